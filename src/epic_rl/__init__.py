@@ -1,0 +1,64 @@
+"""Lifelong reinforcement learning with guarantees that are true.
+
+The names in `__all__` are the whole public interface. Every submodule is private, and may change.
+"""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING, Any
+
+from epic_rl.errors import DivergenceError, EpicError, EpisodeError, InputError
+from epic_rl.tasks.builtin import register_all as _register_all
+
+if TYPE_CHECKING:
+    from epic_rl.api.inspection import check, families
+    from epic_rl.api.lifelong import Lifelong
+    from epic_rl.api.scoring import certify, evaluate, load
+    from epic_rl.api.statistics import certify_returns, theory
+    from epic_rl.api.training import resume, train
+    from epic_rl.lifetime.progress import Progress
+    from epic_rl.policies.world import Policy, WorldPolicy
+
+__all__ = [
+    "DivergenceError",
+    "EpicError",
+    "EpisodeError",
+    "InputError",
+    "Lifelong",
+    "Policy",
+    "Progress",
+    "WorldPolicy",
+    "certify",
+    "certify_returns",
+    "check",
+    "evaluate",
+    "families",
+    "load",
+    "resume",
+    "theory",
+    "train",
+]
+
+# Imported on first use, so that `epic --help` and `gymnasium.make` stay quick.
+_HOMES = {
+    "api.inspection": ("check", "families"),
+    "api.lifelong": ("Lifelong",),
+    "api.scoring": ("certify", "evaluate", "load"),
+    "api.statistics": ("certify_returns", "theory"),
+    "api.training": ("resume", "train"),
+    "lifetime.progress": ("Progress",),
+    "policies.world": ("Policy", "WorldPolicy"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(_import_module(f"epic_rl.{home}"), name)
+    raise AttributeError(f"module 'epic_rl' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+_register_all()

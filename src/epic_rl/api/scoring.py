@@ -1,0 +1,169 @@
+"""Loading, evaluating and certifying a policy on new tasks."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from epic_rl.errors import InputError
+from epic_rl.guarantees.claims import Claims
+from epic_rl.lifetime.heldout import Exam, certify_heldout
+from epic_rl.lifetime.players import CallablePlayer, Draw, Player, WorldPlayer
+from epic_rl.lifetime.progress import OnProgress
+from epic_rl.lifetime.settings import Config, EvaluationTasks, Seed
+from epic_rl.policies.world import Policy, WorldPolicy
+from epic_rl.runs.config import resolve
+from epic_rl.runs.folder import CONFIG, RunFolder
+from epic_rl.runs.policy_file import read_world
+from epic_rl.schema import Section, parse
+from epic_rl.seeding import Purpose, Seeds
+from epic_rl.simulators.choice import simulator_for
+from epic_rl.tasks.builtin import family_named
+from epic_rl.tasks.family import Family, FamilySettings
+
+Subject = str | Path | Policy | Callable[[Any], Any]
+
+
+class _Request(Section):
+    tasks: EvaluationTasks | None
+    seed: Seed | None
+    draw: Seed | Literal["mean"] | None
+    deterministic: bool
+
+
+def load(path: str | Path) -> WorldPolicy:
+    """The world policy of a run folder or a saved file. It runs no code from the file."""
+    return WorldPolicy(read_world(Path(path)))
+
+
+def evaluate(
+    policy: Subject,
+    *,
+    tasks: int | None = None,
+    task: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+    draw: Draw = None,
+    deterministic: bool = False,
+    family: str | Path | None = None,
+    on_progress: OnProgress = None,
+) -> dict[str, Any]:
+    """The mean return on new tasks, as `epic evaluate --json` prints it.
+
+    `policy` is as for `certify`. `task` holds some parameters at given values.
+    """
+    request = parse(_Request, {"tasks": tasks, "seed": seed, "draw": draw, "deterministic": deterministic})
+    config = _config(policy, family)
+    chosen = Family(config.family).with_fixed(task or {})
+    with _examined(policy, chosen, config, request, Purpose.EVALUATE) as (player, exam):
+        outcomes = exam.sit(player, on_progress)
+    outcomes.require_unbroken()
+    returns = outcomes.returns
+    return {
+        "mean_return": float(returns.mean()),
+        "standard_error": float(returns.std(ddof=1) / np.sqrt(len(returns))) if len(returns) > 1 else None,
+        "min_return": float(returns.min()),
+        "max_return": float(returns.max()),
+        "tasks": len(returns),
+        "evaluation_steps": outcomes.steps,
+    }
+
+
+def certify(
+    policy: Subject,
+    *,
+    family: str | Path | None = None,
+    tasks: int | None = None,
+    delta: float | None = None,
+    seed: int | None = None,
+    draw: Draw = None,
+    deterministic: bool = False,
+    fail_below: float | None = None,
+    fail_on_termination: bool = False,
+    fail_cost_above: float | None = None,
+    quantile: float | None = None,
+    cvar: float | None = None,
+    cvar_threshold: float | None = None,
+    require: float | None = None,
+    require_failure: float | None = None,
+    on_progress: OnProgress = None,
+) -> dict[str, Any]:
+    """Certificate C on new tasks, as `epic certify --json` prints it.
+
+    `policy` is a run folder. With `family`, it may also be a saved policy file, a function from
+    an observation to an action, or an object with `act`; a `reset` method is called before
+    each episode. "passed" in the result says whether `require` and `require_failure` were met.
+    """
+    request = parse(_Request, {"tasks": tasks, "seed": seed, "draw": draw, "deterministic": deterministic})
+    config = _config(policy, family)
+    claims = parse(
+        Claims,
+        {
+            "delta": config.certificate.delta if delta is None else delta,
+            "fail_below": fail_below,
+            "fail_on_termination": fail_on_termination,
+            "fail_cost_above": fail_cost_above,
+            "quantile": quantile,
+            "cvar": cvar,
+            "cvar_threshold": cvar_threshold,
+            "require": require,
+            "require_failure": require_failure,
+        },
+    )
+    chosen = Family(config.family)
+    claims.require_consistent(chosen.span)
+    with _examined(policy, chosen, config, request, Purpose.CERTIFY) as (player, exam):
+        return certify_heldout(player, exam, claims, on_progress)[0]
+
+
+def _config(policy: Subject, family: str | Path | None) -> Config:
+    stored = isinstance(policy, str | Path)
+    if family is None:
+        if not stored or Path(str(policy)).is_file():
+            raise InputError(
+                "A policy without its run folder needs a family: a built-in name or a TOML file."
+            )
+        return RunFolder(Path(str(policy))).read_config()
+    config = resolve(family, {})[0]
+    if stored and (Path(str(policy)) / CONFIG).exists():
+        trained_on = _environment_of(RunFolder(Path(str(policy))).read_config().family)
+        if (other := _environment_of(config.family)) != trained_on:
+            raise InputError(
+                f"{family} is a family of {other}, but {policy} was trained on {trained_on}. "
+                "To score the policy on another environment anyway, give its policy.safetensors."
+            )
+    return config
+
+
+def _environment_of(family: FamilySettings) -> str | None:
+    return family_named(family.base).environment.name if family.base else family.env or family.factory
+
+
+@contextmanager
+def _examined(
+    policy: Subject, family: Family, config: Config, request: _Request, purpose: Purpose
+) -> Iterator[tuple[Player, Exam]]:
+    def exam(generation: int) -> Exam:
+        seeds = Seeds(config.train.seed if request.seed is None else request.seed, purpose, generation)
+        return Exam(family, seeds, request.tasks or config.certificate.tasks, config.train.tasks)
+
+    spaces = family.any_spaces()
+    if isinstance(policy, str | Path):
+        world = read_world(Path(policy))
+        world.blueprint.require_spaces(*spaces, family.name)
+        with closing(simulator_for(family, config.train.workers)) as simulator:
+            yield (
+                WorldPlayer(world, simulator, request.draw, request.deterministic),
+                exam(len(world.lineage) - 1),
+            )
+    elif not callable(getattr(policy, "act", policy)):
+        raise InputError(
+            f"A {type(policy).__name__} cannot act. Give a run folder, a function or a drawn policy."
+        )
+    elif request.draw is not None or request.deterministic:
+        raise InputError(
+            "draw and deterministic apply to a stored world policy, not to a policy that you pass in."
+        )
+    else:
+        yield CallablePlayer(policy, family), exam(0)

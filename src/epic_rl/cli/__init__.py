@@ -1,0 +1,1 @@
+"""The epic command: parse, call the library, print. Private."""

@@ -1,0 +1,248 @@
+"""The commands and their flags."""
+
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import epic_rl
+from epic_rl.cli import summaries
+from epic_rl.cli.running import Result, run
+from epic_rl.errors import InputError
+from epic_rl.lifetime.progress import OnProgress
+from epic_rl.runs.pairs import parse_pairs
+
+app = typer.Typer(
+    help="Lifelong reinforcement learning with guarantees that are true.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+FamilyName = Annotated[str, Argument(metavar="FAMILY|FILE.toml", help="A built-in family, or your own.")]
+Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
+Sets = Annotated[
+    list[str] | None, Option("--set", metavar="SECTION.KEY=VALUE", help="Change a setting. Repeatable.")
+]
+NewTasks = Annotated[int | None, Option(help="How many new tasks to play.")]
+NewSeed = Annotated[int | None, Option(help="Seed of the new tasks. By default, the run's.")]
+Draw = Annotated[
+    str | None, Option(metavar="SEED|mean", help="One set of weights, not a fresh draw for each task.")
+]
+Deterministic = Annotated[
+    bool, Option("--deterministic", help="Take the likeliest action, not a sampled one.")
+]
+OtherFamily = Annotated[str | None, Option(metavar="FILE.toml", help="Other tasks of the same environment.")]
+Delta = Annotated[float | None, Option(help="The chance that a statement is false. Usually 0.05.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"epic-rl {version('epic-rl')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _main(
+    _: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Holds the flags that come before a command."""
+
+
+@app.command()
+def families(as_json: Json = False) -> None:
+    """List the built-in task families."""
+    run(lambda _: epic_rl.families(), summaries.families, as_json)
+
+
+@app.command()
+def check(family: FamilyName, sets: Sets = None, as_json: Json = False) -> None:
+    """Try a family in seconds, before a long run."""
+    run(lambda _: epic_rl.check(family, settings=parse_pairs(sets or [], "--set")), summaries.check, as_json)
+
+
+@app.command()
+def train(
+    family: FamilyName,
+    method: Annotated[str | None, Option(help="epic (the default) or epicg.")] = None,
+    tasks: Annotated[int | None, Option(help="K: tasks in the life.")] = None,
+    memory: Annotated[int | None, Option(help="N: tasks in a block.")] = None,
+    draws: Annotated[
+        int | None, Option(help="M: draws of the weights for each task, an episode each.")
+    ] = None,
+    horizon: Annotated[int | None, Option(help="H: the most steps in an episode.")] = None,
+    seed: Annotated[int | None, Option(help="Fixes the tasks and all other randomness.")] = None,
+    preset: Annotated[
+        str | None, Option(metavar="paper|certified", help="A named group of settings.")
+    ] = None,
+    init: Annotated[Path | None, Option(metavar="DIR", help="Start from this run's world policy.")] = None,
+    sets: Sets = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="The run folder. By default, a new one in runs/.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Train a world policy, and certify it."""
+
+    def work(on_progress: OnProgress) -> Result:
+        return epic_rl.train(
+            family,
+            method=method,
+            tasks=tasks,
+            memory=memory,
+            draws=draws,
+            horizon=horizon,
+            seed=seed,
+            preset=preset,
+            init=init,
+            settings=parse_pairs(sets or [], "--set"),
+            out=out,
+            on_progress=on_progress,
+        )
+
+    run(work, summaries.training, as_json)
+
+
+@app.command()
+def resume(
+    folder: Folder,
+    tasks: Annotated[int | None, Option(help="Extend the life to this many tasks in all.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Finish an interrupted run, or extend one."""
+    run(
+        lambda on_progress: epic_rl.resume(folder, tasks=tasks, on_progress=on_progress),
+        summaries.training,
+        as_json,
+    )
+
+
+@app.command()
+def evaluate(
+    folder: Folder,
+    tasks: NewTasks = None,
+    task: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="Hold a parameter fixed. Repeatable.")
+    ] = None,
+    seed: NewSeed = None,
+    draw: Draw = None,
+    deterministic: Deterministic = False,
+    family: OtherFamily = None,
+    as_json: Json = False,
+) -> None:
+    """Measure the mean return on new tasks."""
+    options: dict[str, Any] = {"tasks": tasks, "seed": seed, "draw": draw, "deterministic": deterministic}
+
+    def work(on_progress: OnProgress) -> Result:
+        fixed = parse_pairs(task or [], "--task")
+        return epic_rl.evaluate(folder, task=fixed, family=family, on_progress=on_progress, **options)
+
+    run(work, summaries.evaluation, as_json)
+
+
+@app.command()
+def certify(
+    folder: Annotated[Path | None, Argument(metavar="[DIR]", help="A run folder.")] = None,
+    tasks: NewTasks = None,
+    delta: Delta = None,
+    seed: NewSeed = None,
+    draw: Draw = None,
+    deterministic: Deterministic = False,
+    family: OtherFamily = None,
+    fail_below: Annotated[float | None, Option(help="A return below this is a failure.")] = None,
+    fail_on_termination: Annotated[
+        bool, Option("--fail-on-termination", help="So is a termination.")
+    ] = False,
+    fail_cost_above: Annotated[float | None, Option(help="So is a total cost above this.")] = None,
+    quantile: Annotated[float | None, Option(help="Bound this quantile of the return, such as 0.1.")] = None,
+    cvar: Annotated[float | None, Option(help="Bound the mean of this worst share, such as 0.1.")] = None,
+    cvar_threshold: Annotated[float | None, Option(help="A prior guess at that share's quantile.")] = None,
+    require: Annotated[float | None, Option(help="Exit 1 unless this mean return is certified.")] = None,
+    require_failure: Annotated[
+        float | None, Option(help="Exit 1 unless this failure rate is certified.")
+    ] = None,
+    returns: Annotated[
+        Path | None, Option(metavar="FILE", help="Certify a CSV file of returns, not a run.")
+    ] = None,
+    return_range: Annotated[
+        tuple[float, float] | None,
+        Option("--range", metavar="LOW HIGH", help="The file's range, chosen beforehand."),
+    ] = None,
+    column: Annotated[str | None, Option(help="The file's column of returns.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Certify a run on new tasks, or a file of returns."""
+    claims = _given(
+        delta=delta,
+        fail_below=fail_below,
+        quantile=quantile,
+        cvar=cvar,
+        cvar_threshold=cvar_threshold,
+        require=require,
+        require_failure=require_failure,
+    )
+    for_runs = _given(
+        tasks=tasks,
+        seed=seed,
+        draw=draw,
+        deterministic=deterministic,
+        family=family,
+        fail_on_termination=fail_on_termination,
+        fail_cost_above=fail_cost_above,
+    )
+
+    def work(on_progress: OnProgress) -> Result:
+        if folder and not returns:
+            _refuse(_given(range=return_range, column=column), "--returns")
+            return epic_rl.certify(folder, on_progress=on_progress, **claims, **for_runs)
+        if folder or not returns:
+            raise InputError("Give either a run folder, or --returns FILE with --range LOW HIGH.")
+        _refuse(for_runs, "a run folder")
+        if return_range is None:
+            raise InputError("--returns needs --range LOW HIGH, chosen before looking at the returns.")
+        return epic_rl.certify_returns(returns, return_range, column=column, **claims)
+
+    run(work, summaries.certification, as_json)
+
+
+def _given(**flags: Any) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None and value is not False}
+
+
+def _refuse(flags: dict[str, Any], needed: str) -> None:
+    for name in flags:
+        raise InputError(f"--{name.replace('_', '-')} applies only with {needed}. Leave it out.")
+
+
+@app.command()
+def theory(
+    tasks: Annotated[int | None, Option(help="K: tasks in the life.")] = None,
+    memory: Annotated[int | None, Option(help="N: tasks in a block.")] = None,
+    horizon: Annotated[int | None, Option(help="H: steps in an episode, each paying from 0 to 1.")] = None,
+    kl: Annotated[
+        float | None, Option(help="The KL to the prior; for Eq. 25 and 40, summed over blocks.")
+    ] = None,
+    samples: Annotated[int | None, Option(help="Eq. 2's sample size. By default, K.")] = None,
+    radius: Annotated[float | None, Option(help="r: how far the posterior moves in a block.")] = None,
+    s_min: Annotated[float | None, Option(help="The least probability above zero.")] = None,
+    kappa: Annotated[
+        float | None, Option(help="The confidence exponent. By default, that which gives δ.")
+    ] = None,
+    epsilon: Annotated[float | None, Option(help="Theorem 3.4's accuracy.")] = None,
+    prior_rate: Annotated[float | None, Option(help="λ. By default, 0.9.")] = None,
+    prior_decay: Annotated[float | None, Option(help="α. By default, 0.95.")] = None,
+    delta: Delta = None,
+    as_json: Json = False,
+) -> None:
+    """Compute the paper's formulas, which are not guarantees."""
+    inputs = {"tasks": tasks, "memory": memory, "horizon": horizon, "kl": kl, "samples": samples}
+    inputs |= {"radius": radius, "s_min": s_min, "kappa": kappa, "epsilon": epsilon}
+    inputs |= {"prior_rate": prior_rate, "prior_decay": prior_decay, "delta": delta}
+    run(lambda _: epic_rl.theory(**inputs), summaries.theory, as_json)

@@ -1,0 +1,88 @@
+"""Each command's result for a person to read."""
+
+import shutil
+import textwrap
+from pathlib import Path
+
+from epic_rl.cli.running import Result
+from epic_rl.guarantees.wording import TITLES, headline
+
+
+def _paragraph(text: str, indent: str = "") -> None:
+    width = min(shutil.get_terminal_size().columns, 100)
+    print(textwrap.fill(text, width, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False))
+
+
+def _certificates(result: Result) -> None:
+    for name, certificate in result["certificates"].items():
+        print(f"\n{TITLES[name]}: {headline(certificate)}")
+        for key in ("statement", "reason", "advice"):
+            if key in certificate:
+                _paragraph(certificate[key], "  ")
+    if result.get("first_fault"):
+        print("\nAn episode broke:")
+        _paragraph(result["first_fault"], "  ")
+    print()
+    _paragraph(result["caution"])
+
+
+def training(result: Result) -> None:
+    print(
+        f"Trained {result['method']} on {result['tasks']:,} tasks of {result['family']}: "
+        f"{result['env_steps']:,} steps, {result['seconds']:.1f} s."
+    )
+    print(f"Held-out return: {result['heldout_return']:.5g}")
+    _certificates(result)
+    print(f"\nReport: {Path(result['run']) / 'report.html'}")
+
+
+def evaluation(result: Result) -> None:
+    error = "" if result["standard_error"] is None else f" ± {result['standard_error']:.2g} (standard error)"
+    print(f"Mean return on {result['tasks']:,} new tasks: {result['mean_return']:.5g}{error}")
+    print(
+        f"Lowest {result['min_return']:.5g}, highest {result['max_return']:.5g}. For a guarantee, use epic certify."
+    )
+
+
+def certification(result: Result) -> None:
+    if result["mean_return"] is not None:
+        print(f"Measured mean return on {result['tasks']:,} tasks: {result['mean_return']:.5g}")
+    _certificates(result)
+
+
+def families(result: Result) -> None:
+    print(f"{'Family':<23}{'Horizon':>7}  {'Return range':<15}Parameters")
+    for family in result["families"]:
+        span = "[{:g}, {:g}]".format(*family["return_range"])
+        print(f"{family['name']:<23}{family['horizon']:>7}  {span:<15}{', '.join(family['parameters'])}")
+
+
+def check(result: Result) -> None:
+    returns, declared = result["returns"], result["return_range"] or "none"
+    rows = {
+        "Family": f"{result['family']}, at most {result['horizon']} steps an episode",
+        "Observations": result["observation_space"],
+        "Actions": result["action_space"],
+        "Returns": f"{min(returns):.5g} to {max(returns):.5g} on {len(returns)} tasks, untrained (range: {declared})",
+        "Speed": f"{result['steps_per_second']:,.0f} steps a second",
+        "Not varied": ", ".join(result["untested_parameters"]),
+    }
+    for label, text in rows.items():
+        if text:
+            print(f"{label + ':':<14}{text}")
+    print()
+    for warning in result["warnings"]:
+        _paragraph(f"Warning: {warning}")
+    if not result["warnings"]:
+        print("No problem found.")
+
+
+def theory(result: Result) -> None:
+    print(result["label"], end="\n\n")
+    for name, terms in result["formulas"].items():
+        shown = (
+            f"{term} = {'undefined' if value is None else f'{value:.9g}'}" for term, value in terms.items()
+        )
+        print(f"{name:<15}{', '.join(shown)}")
+    for name, absent in result["missing"].items():
+        print(f"{name:<15}needs {', '.join('--' + key.replace('_', '-') for key in absent)}")

@@ -1,0 +1,38 @@
+"""The errors that users meet, each with a message that names the cause."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class EpicError(Exception):
+    """Base of every error that epic-rl raises on purpose."""
+
+
+class InputError(EpicError, ValueError):
+    """A setting, argument or file cannot be used."""
+
+
+class EpisodeError(EpicError):
+    """An environment raised, hung, died or returned a value that is not finite."""
+
+
+class DivergenceError(EpicError):
+    """An update produced weights that are not finite."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str], prefix: str = "") -> InputError:
+    """An error for a mistyped name, with the nearest known one."""
+    by_lower_case = {option.lower(): prefix + option for option in sorted(known)}
+    nearest = get_close_matches(name.lower(), by_lower_case, n=1)
+    if nearest:
+        remedy = f"Did you mean {by_lower_case[nearest[0]]!r}?"
+    elif by_lower_case:
+        remedy = f"Choose from: {', '.join(list(by_lower_case.values())[:40])}."
+    else:
+        remedy = "There are none to choose from."
+    return InputError(f"Unknown {kind} {prefix + name!r}. {remedy}")
+
+
+def describe(error: BaseException) -> str:
+    """Someone else's exception on one line."""
+    return " ".join(f"{type(error).__name__}: {error}".split())[:500].rstrip(".:")

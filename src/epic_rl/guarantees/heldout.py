@@ -1,0 +1,82 @@
+"""Certificate C: the mean and the tails, from i.i.d. episodes of a frozen procedure."""
+
+import math
+from bisect import bisect_left
+
+import numpy as np
+from scipy.special import bdtr, betainccinv
+
+from epic_rl.guarantees.kl import kl_lower, largest_refuted
+
+_MOST_STAKE = 0.95
+_MOST_TASKS = 10**12
+
+
+def mean_lower(scores: np.ndarray, delta: float) -> float:
+    """The betting bound. The scores must be in the order in which they were drawn."""
+    threshold, seen = -math.log(delta), np.arange(2, len(scores) + 2)
+    means = (0.5 + np.cumsum(scores)) / seen
+    variances = (0.25 + np.cumsum((scores - means) ** 2)) / seen
+    bets = np.sqrt(2 * threshold / (len(scores) * np.concatenate([[0.25], variances[:-1]])))
+
+    def refuted(mean: float) -> bool:
+        wealth = np.cumsum(np.log1p(np.minimum(bets, _MOST_STAKE / mean) * (scores - mean)))
+        return bool(wealth.max() >= threshold)
+
+    return largest_refuted(refuted)
+
+
+def order_free_mean_lower(scores: np.ndarray, delta: float) -> float:
+    bound = kl_lower(min(float(np.mean(scores)), 1.0), -math.log(delta) / len(scores))
+    # Equal values may or may not have been sorted; the smaller bound is right either way.
+    return min(bound, mean_lower(scores, delta)) if np.ptp(scores) == 0 else bound
+
+
+def looks_ordered(returns: np.ndarray) -> bool:
+    """Whether the values are sorted, or follow their row number far too closely for chance."""
+    rises, falls = returns[1:] > returns[:-1], returns[1:] < returns[:-1]
+    if not (rises.any() and falls.any()):
+        return True
+    ranks = np.unique(returns, return_inverse=True)[1]
+    return bool(abs(np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]) * math.sqrt(len(ranks) - 1) > 5)
+
+
+def failure_upper(failures: float, episodes: int, delta: float) -> float:
+    """Clopper and Pearson's bound."""
+    return 1.0 if failures >= episodes else float(betainccinv(failures + 1, episodes - failures, delta))
+
+
+def quantile_rank(episodes: int, share: float, delta: float) -> int | None:
+    """A new return is below the rank-th smallest one with probability at most `share`."""
+    return bisect_left(range(episodes), True, key=lambda k: bdtr(k, episodes, share) > delta) or None
+
+
+def cvar_lower(
+    scores: np.ndarray, share: float, delta: float, threshold: float, ordered: bool = False
+) -> float:
+    """The mean of the worst `share`, given a threshold in (0, 1] that was fixed beforehand."""
+    capped = (order_free_mean_lower if ordered else mean_lower)(np.minimum(scores / threshold, 1.0), delta)
+    return max(0.0, threshold * (1 - (1 - capped) / share))
+
+
+def dkw_cvar_lower(scores: np.ndarray, share: float, delta: float) -> float:
+    """The same with no threshold, and much looser."""
+    count = len(scores)
+    slack = math.sqrt(-math.log(min(delta, 0.5)) / (2 * count))
+    weights = np.clip(share - slack - np.arange(count) / count, 0, 1 / count)
+    return float(np.sum(np.sort(scores) * weights) / share)
+
+
+def tasks_for_failure_rate(wanted: float, delta: float, observed: float = 0.0) -> int | None:
+    """How many tasks bring the failure bound to `wanted`, if a share `observed` of them fail."""
+    enough = bisect_left(
+        range(_MOST_TASKS), True, lo=1, key=lambda n: failure_upper(observed * n, n, delta) <= wanted
+    )
+    return enough if observed < wanted and enough < _MOST_TASKS else None
+
+
+def tasks_for_mean(scores: np.ndarray, wanted: float, delta: float) -> int | None:
+    """A rough count of the tasks that would certify `wanted`, from the best bet's rate of growth."""
+    stakes = _MOST_STAKE / wanted * 0.7 ** np.arange(40)
+    growth = max(float(np.mean(np.log1p(stake * (scores - wanted)))) for stake in stakes)
+    return math.ceil(-math.log(delta) / growth) if growth > 1 / _MOST_TASKS else None

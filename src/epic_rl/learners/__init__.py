@@ -1,0 +1,1 @@
+"""The methods that improve a world policy. Private."""

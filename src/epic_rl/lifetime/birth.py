@@ -1,0 +1,46 @@
+"""A learner at the start of its life."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from epic_rl import limits
+from epic_rl.errors import InputError
+from epic_rl.learners.protocol import Learner, Setup
+from epic_rl.learners.registry import method_named
+from epic_rl.lifetime.settings import TrainSettings
+from epic_rl.policies.blueprint import Blueprint
+from epic_rl.policies.normaliser import Moments
+from epic_rl.policies.world import LEAST_STD, Gaussian, World
+from epic_rl.schema import Section
+from epic_rl.seeding import Purpose, Seeds, Use
+from epic_rl.simulators.episodes import bytes_per_episode
+
+
+def first_world(blueprint: Blueprint, seed: int, inherited: World | None) -> World:
+    if inherited:
+        inherited.blueprint.require_spaces(blueprint.observation_space, blueprint.action_space, "the new run")
+        return replace(inherited, lineage=(*inherited.lineage, seed))
+    settings = blueprint.settings
+    mean = blueprint.network.initial(Seeds(seed, Purpose.TRAIN).rng(Use.INITIAL), settings.action_std)
+    spread = np.abs(mean) if settings.noise == "multiplicative" else np.ones_like(mean)
+    weights = Gaussian(mean, np.maximum(settings.sigma * spread, LEAST_STD))
+    return World(blueprint, weights, Moments.empty(blueprint.inputs), (seed,))
+
+
+def training_seeds(world: World) -> Seeds:
+    return Seeds(world.lineage[-1], Purpose.TRAIN, generation=len(world.lineage) - 1)
+
+
+def require_block_fits(blueprint: Blueprint, train: TrainSettings, horizon: int) -> None:
+    most = min(limits.BLOCK_BYTES // bytes_per_episode(blueprint, horizon), limits.EPISODES_PER_BLOCK)
+    if train.memory * train.draws > most:
+        raise InputError(
+            f"A block of {train.memory:,} tasks × {train.draws:,} draws is too large: at a horizon of "
+            f"{horizon:,}, {most:,} episodes fit the limit. Lower train.memory, train.draws or the horizon."
+        )
+
+
+def new_learner(world: World, train: TrainSettings, settings: Section, task_parameters: int) -> Learner:
+    setup = Setup(world, settings, training_seeds(world), train.memory, train.draws, task_parameters)
+    return method_named(train.method).build(setup)

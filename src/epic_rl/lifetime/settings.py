@@ -1,0 +1,50 @@
+"""The [train] and [certificate] sections, and all the settings of a life together."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from epic_rl import limits
+from epic_rl.policies.blueprint import PolicySettings
+from epic_rl.schema import NonNegative, OpenShare, Section, Whole
+from epic_rl.tasks.family import FamilySettings
+
+Seed = Annotated[Whole, Field(ge=0, le=limits.SEED)]
+Workers = Annotated[Whole, Field(ge=0, le=limits.WORKERS)]
+EvaluationTasks = Annotated[Whole, Field(ge=1, le=limits.EVALUATION_TASKS)]
+_BlockSide = Annotated[Whole, Field(ge=1, le=limits.EPISODES_PER_BLOCK)]
+_Steps = Annotated[Whole, Field(ge=1, le=2**62)]
+
+
+class TrainSettings(Section):
+    method: str = "epic"
+    tasks: Annotated[Whole, Field(ge=1, le=limits.TASKS)] = 1000
+    memory: _BlockSide = 5
+    draws: _BlockSide = 4
+    steps: _Steps | None = None
+    task_steps: _Steps | None = None
+    seed: Seed = 0
+    init: str | None = None
+    workers: Workers | None = None
+    checkpoint_seconds: NonNegative = 2.0
+
+
+class CertificateSettings(Section):
+    delta: OpenShare = 0.05
+    tasks: EvaluationTasks = 200
+    snapshots: Annotated[tuple[Annotated[NonNegative, Field(lt=1)], ...], Field(max_length=16)] = ()
+    rollouts: Annotated[Whole, Field(ge=1, le=1000)] = 4
+
+
+@dataclass(frozen=True)
+class Config:
+    family: FamilySettings
+    train: TrainSettings
+    policy: PolicySettings
+    learner: Section
+    certificate: CertificateSettings
+
+    def written(self) -> dict[str, dict[str, Any]]:
+        """As TOML holds it. TOML has no null, so a setting that is None is left out."""
+        return {name: section.model_dump(exclude_none=True) for name, section in vars(self).items()}

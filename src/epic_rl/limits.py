@@ -1,0 +1,25 @@
+"""Limits on size. docs/reference.md lists them for users."""
+
+from pathlib import Path
+
+from epic_rl.errors import InputError
+
+TASKS = 10_000_000
+EVALUATION_TASKS = 1_000_000
+EPISODES_PER_BLOCK = 100_000
+HORIZON = 100_000
+WEIGHTS = 5_000_000
+BLOCK_BYTES = 4 * 2**30
+SEED = 2**63 - 1
+WORKERS = 1024
+TABLE_ROWS = 200_000
+RETURN_ROWS = 5_000_000
+SETTINGS_BYTES = 2**20
+CSV_BYTES = 256 * 2**20
+
+
+def require_file(path: Path, most_bytes: int) -> None:
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. Check the path.")
+    if path.stat().st_size > most_bytes:
+        raise InputError(f"{path} is larger than the limit of {most_bytes // 2**20} MiB.")

@@ -1,0 +1,1 @@
+"""Networks, action distributions, the normaliser and the world policy. Private."""

@@ -1,0 +1,75 @@
+"""From a network's choices to valid actions, and from action masks to allowed logits."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from epic_rl.errors import InputError
+from epic_rl.policies.heads import CategoricalHead, GaussianHead
+
+
+class BoxActions:
+    """Entries with two finite bounds are mapped onto them; the rest are only clipped."""
+
+    def __init__(self, space: spaces.Box, squash: bool) -> None:
+        self._space = space
+        self._low, self._high = space.low.ravel().astype(float), space.high.ravel().astype(float)
+        # Bounds near the largest float32 are Gymnasium's older way to write "unbounded".
+        bounded = (self._low > -1e30) & (self._high < 1e30)
+        low, high = np.where(bounded, self._low, -1.0), np.where(bounded, self._high, 1.0)
+        self._middle, self._reach = (high + low) / 2, (high - low) / 2
+        self._squashed = bounded & squash
+        self._whole = not np.issubdtype(space.dtype, np.floating)
+        self.head = GaussianHead(len(low))
+
+    def decode(self, choices: np.ndarray) -> Any:
+        unit = np.where(self._squashed, np.tanh(choices), choices)
+        action = np.minimum(np.maximum(self._middle + self._reach * unit, self._low), self._high)
+        if self._whole:
+            action = np.rint(action)
+        return action.astype(self._space.dtype).reshape(choices.shape[:-1] + self._space.shape)
+
+    def allowed(self, mask: Any) -> np.ndarray:
+        raise InputError("An action mask needs discrete actions, but the action space is a Box.")
+
+
+class DiscreteActions:
+    """Discrete, MultiDiscrete and MultiBinary spaces, as independent choices."""
+
+    def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary) -> None:
+        self._space = space
+        if isinstance(space, spaces.MultiBinary):
+            sizes, self._start = np.full(space.shape, 2), np.zeros(1, int)
+        else:
+            sizes = np.asarray(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+            self._start = np.ravel(space.start)
+        self.head = CategoricalHead(tuple(sizes.ravel().tolist()))
+        self._first_logits = np.cumsum(self.head.sizes) - self.head.sizes
+
+    def decode(self, choices: np.ndarray) -> Any:
+        if isinstance(self._space, spaces.Discrete):
+            return int(choices[0] + self._start[0])
+        return (choices + self._start).astype(self._space.dtype).reshape(self._space.shape)
+
+    def allowed(self, mask: Any) -> np.ndarray:
+        """Takes the mask of Gymnasium's `space.sample`, or a flag for each option in one row."""
+        flags = _flat(mask)
+        if isinstance(self._space, spaces.MultiBinary) and len(flags) == self.head.width:
+            # Gymnasium's code for each bit: 0 forces it off, 1 forces it on, 2 leaves it free.
+            flags = np.stack([flags != 1, flags != 0], axis=-1).ravel()
+        if len(flags) != self.head.outputs:
+            raise InputError(
+                f"The action mask has {len(flags)} entries, but {self._space} "
+                f"has {self.head.outputs} options."
+            )
+        allowed = flags != 0
+        if not np.logical_or.reduceat(allowed, self._first_logits).all():
+            raise InputError("The action mask allows no action.")
+        return allowed
+
+
+def _flat(mask: Any) -> np.ndarray:
+    if isinstance(mask, tuple | list) and mask:
+        return np.concatenate([_flat(part) for part in mask])
+    return np.ravel(mask)

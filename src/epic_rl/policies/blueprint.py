@@ -1,0 +1,83 @@
+"""Everything about a policy but its numbers: spaces, network and action coding."""
+
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from gymnasium import spaces
+from pydantic import Field
+
+from epic_rl import limits
+from epic_rl.errors import InputError
+from epic_rl.policies.actions import BoxActions, DiscreteActions
+from epic_rl.policies.network import FeatureScores, Network, Perceptron
+from epic_rl.policies.spaces import continuous_entries, layout, require_supported
+from epic_rl.schema import Positive, Section, Whole
+
+Widths = Annotated[tuple[Annotated[Whole, Field(ge=1, le=8192)], ...], Field(max_length=16)]
+
+
+class PolicySettings(Section):
+    kind: Literal["mlp", "linear", "features"] = "mlp"
+    hidden: Widths = (64, 64)
+    bounds: Literal["tanh", "clip"] = "tanh"
+    normalise: bool = True
+    noise: Literal["additive", "multiplicative"] = "additive"
+    sigma: Annotated[Positive, Field(ge=1e-6, le=100)] = 0.01
+    action_std: Annotated[Positive, Field(ge=1e-6, le=1e6)] = 0.6
+
+
+class Blueprint:
+    def __init__(
+        self, observation_space: spaces.Space, action_space: spaces.Space, settings: PolicySettings
+    ) -> None:
+        require_supported(observation_space, action_space)
+        self.observation_space, self.action_space = observation_space, action_space
+        self.settings = settings
+        self.inputs = spaces.flatdim(observation_space)
+        self.actions: BoxActions | DiscreteActions
+        if isinstance(action_space, spaces.Box):
+            self.actions = BoxActions(action_space, squash=settings.bounds == "tanh")
+        else:
+            self.actions = DiscreteActions(action_space)  # type: ignore[arg-type]
+        self.network = Network(self._body(), self.actions.head)
+        if self.network.size > limits.WEIGHTS:
+            raise InputError(
+                f"The policy would have {self.network.size:,} weights; the limit is "
+                f"{limits.WEIGHTS:,}. Make policy.hidden or the observation smaller."
+            )
+        # One-hot entries need no scaling, and scaling each action's features apart
+        # would no longer give a Gibbs policy in those features.
+        scales = settings.normalise and settings.kind != "features"
+        self.scaled = continuous_entries(observation_space) & scales
+
+    def _body(self) -> Perceptron | FeatureScores:
+        outputs = self.actions.head.outputs
+        if self.settings.kind != "features":
+            hidden = self.settings.hidden if self.settings.kind == "mlp" else ()
+            return Perceptron((self.inputs, *hidden, outputs))
+        shape = self.observation_space.shape or ()
+        has_rows = isinstance(self.observation_space, spaces.Box) and shape[:-1] == (outputs,)
+        if not (has_rows and isinstance(self.action_space, spaces.Discrete)):
+            raise InputError(
+                "policy.kind = 'features' needs Discrete(n) actions and a Box observation of shape "
+                f"(n, features), not {self.action_space} and {self.observation_space}."
+            )
+        return FeatureScores(outputs, shape[1])
+
+    def flatten(self, observation: Any) -> np.ndarray:
+        flat = np.asarray(spaces.flatten(self.observation_space, observation), np.float32)
+        if flat.shape != (self.inputs,):
+            raise ValueError(f"the observation has {flat.size} entries, not {self.inputs}")
+        return flat
+
+    def require_spaces(self, observations: spaces.Space, actions: spaces.Space, whose: str) -> None:
+        require_supported(observations, actions)
+        if layout(observations) != layout(self.observation_space):
+            raise InputError(
+                f"The observation_space of {whose} is {observations}, "
+                f"but the policy's is {self.observation_space}."
+            )
+        if actions != self.action_space:
+            raise InputError(
+                f"The action_space of {whose} is {actions}, but the policy's is {self.action_space}."
+            )

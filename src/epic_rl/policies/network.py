@@ -1,0 +1,101 @@
+"""Networks as functions of one flat weight vector, for NumPy and JAX alike."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from epic_rl.policies.heads import Array, Head
+
+Layers = list[tuple[Array, Array]]
+
+
+@dataclass(frozen=True)
+class Perceptron:
+    """Tanh layers of the given widths, from the input's to the output's."""
+
+    widths: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return sum((rows + 1) * columns for rows, columns in pairwise(self.widths))
+
+    def initial(self, rng: np.random.Generator, output_gain: float) -> np.ndarray:
+        parts = []
+        for depth, (rows, columns) in enumerate(pairwise(self.widths), start=2):
+            gain = output_gain if depth == len(self.widths) else 1.0
+            parts.append(rng.normal(0, gain / np.sqrt(rows), rows * columns))
+            # Not zero: multiplicative noise could never explore a weight of zero.
+            parts.append(rng.normal(0, 0.01 * gain, columns))
+        return np.concatenate(parts).astype(np.float32)
+
+    def unpack(self, weights: Array) -> Layers:
+        lead, start, layers = weights.shape[:-1], 0, []
+        for rows, columns in pairwise(self.widths):
+            middle = start + rows * columns
+            matrix = weights[..., start:middle].reshape(*lead, rows, columns)
+            start = middle + columns
+            layers.append((matrix, weights[..., None, middle:start]))
+        return layers
+
+    def apply(self, xp: Any, layers: Layers, inputs: Array) -> Array:
+        for matrix, bias in layers[:-1]:
+            inputs = xp.tanh(inputs @ matrix + bias)
+        matrix, bias = layers[-1]
+        return inputs @ matrix + bias
+
+
+@dataclass(frozen=True)
+class FeatureScores:
+    """The paper's Gibbs policy: each action's logit is θ·ψ(s, a), from a row of features."""
+
+    actions: int
+    size: int
+
+    def initial(self, rng: np.random.Generator, output_gain: float) -> np.ndarray:
+        return rng.normal(0, output_gain / np.sqrt(self.size), self.size).astype(np.float32)
+
+    def unpack(self, weights: Array) -> Layers:
+        return [(weights[..., None, None, : self.size], None)]
+
+    def apply(self, xp: Any, layers: Layers, inputs: Array) -> Array:
+        features = inputs.reshape(*inputs.shape[:-1], self.actions, self.size)
+        return xp.sum(features * layers[0][0], axis=-1)
+
+
+@dataclass(frozen=True)
+class Network:
+    """Weights of shape (..., size) act on inputs of shape (..., steps, inputs)."""
+
+    body: Perceptron | FeatureScores
+    head: Head
+
+    @property
+    def size(self) -> int:
+        return self.body.size + self.head.spreads
+
+    def initial(self, rng: np.random.Generator, action_std: float) -> np.ndarray:
+        log_std = np.full(self.head.spreads, np.log(action_std), np.float32)
+        return np.concatenate([self.body.initial(rng, output_gain=0.01), log_std])
+
+    def unpack(self, weights: Array) -> tuple[Layers, Array]:
+        return self.body.unpack(weights), weights[..., None, self.body.size :]
+
+    def choose(
+        self, xp: Any, unpacked: tuple[Layers, Array], inputs: Array, noise: Array, mask: Array
+    ) -> Array:
+        """Sampled choices; with zero noise, the likeliest."""
+        layers, log_std = unpacked
+        return self.head.choose(xp, self.body.apply(xp, layers, inputs), log_std, noise, mask)
+
+    def judge(
+        self, xp: Any, weights: Array, inputs: Array, choices: Array, mask: Array
+    ) -> tuple[Array, Array]:
+        """The log-probability of each choice, and the entropy that it was chosen with."""
+        layers, log_std = self.unpack(weights)
+        outputs = self.body.apply(xp, layers, inputs)
+        return (
+            self.head.log_prob(xp, outputs, log_std, choices, mask),
+            self.head.entropy(xp, outputs, log_std, mask),
+        )

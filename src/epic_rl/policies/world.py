@@ -1,0 +1,118 @@
+"""The world policy, and the single policies that are drawn from it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from epic_rl.errors import InputError, describe
+from epic_rl.policies.blueprint import Blueprint
+from epic_rl.policies.normaliser import Moments, Normaliser
+from epic_rl.seeding import Purpose, Seeds, Use
+
+# Multiplicative noise would give a weight of zero no spread at all, and so an infinite KL.
+LEAST_STD = 1e-6
+
+
+class Gaussian(NamedTuple):
+    """A diagonal Gaussian over weights."""
+
+    mean: np.ndarray
+    std: np.ndarray
+
+    def at(self, noise: np.ndarray) -> np.ndarray:
+        return self.mean + self.std * noise
+
+    def noise(self, rng: np.random.Generator) -> np.ndarray:
+        return rng.standard_normal(len(self.mean), dtype=np.float32)
+
+
+@dataclass(frozen=True)
+class World:
+    """All that decides how the agent behaves. It never changes: learning makes a new one."""
+
+    blueprint: Blueprint
+    weights: Gaussian
+    moments: Moments
+    # The training seeds of every run that shaped it, oldest first.
+    lineage: tuple[int, ...]
+
+    @cached_property
+    def normaliser(self) -> Normaliser:
+        return self.moments.normaliser(self.blueprint.scaled)
+
+    def draw(self, seed: int) -> np.ndarray:
+        return self.weights.at(self.weights.noise(Seeds(seed, Purpose.SAMPLE).rng(Use.WEIGHTS)))
+
+
+class Policy:
+    """One set of weights. Get one from `WorldPolicy.sample` or `WorldPolicy.mean`."""
+
+    def __init__(self, world: World, weights: np.ndarray, seed: int) -> None:
+        self._blueprint, self._normaliser = world.blueprint, world.normaliser
+        self._unpacked = world.blueprint.network.unpack(weights)
+        self._rng = Seeds(seed, Purpose.SAMPLE).rng(Use.EPISODE)
+
+    def act(
+        self,
+        observation: Any,
+        *,
+        reward: float = 0.0,
+        task: Mapping[str, Any] | None = None,
+        mask: Any = None,
+        deterministic: bool = False,
+    ) -> Any:
+        """A valid action for a raw observation.
+
+        `mask` marks the allowed actions; left out, it is the observation's "action_mask" entry
+        if it has one. `deterministic` takes the likeliest action. A policy that depends on the
+        observation alone ignores `reward` and `task`.
+        """
+        blueprint, network = self._blueprint, self._blueprint.network
+        try:
+            flat = blueprint.flatten(observation)
+        except (ValueError, TypeError, LookupError) as error:
+            raise InputError(
+                f"The observation does not fit {blueprint.observation_space}: {describe(error)}."
+            ) from None
+        if not np.isfinite(flat).all():
+            raise InputError("The observation holds a value that is not finite.")
+        if mask is None and isinstance(observation, Mapping):
+            mask = observation.get("action_mask")
+        allowed = None if mask is None else blueprint.actions.allowed(mask)
+        noise = 0.0 if deterministic else network.head.noise(self._rng, 1)
+        inputs = self._normaliser.apply(np, flat[None])
+        return blueprint.actions.decode(network.choose(np, self._unpacked, inputs, noise, allowed)[0])
+
+    def reset(self) -> None:
+        """Begin an episode. A policy that depends on the observation alone has nothing to clear."""
+
+
+class WorldPolicy:
+    """A Gaussian over a policy's weights. Get one from `epic_rl.load` or `Lifelong.world`."""
+
+    def __init__(self, world: World) -> None:
+        self._world = world
+
+    @property
+    def observation_space(self) -> spaces.Space:
+        return self._world.blueprint.observation_space
+
+    @property
+    def action_space(self) -> spaces.Space:
+        return self._world.blueprint.action_space
+
+    def sample(self, seed: int | None = None) -> Policy:
+        """One draw of the weights. The seed also fixes the noise in the policy's actions."""
+        if seed is None:
+            seed = int(np.random.default_rng().integers(2**63))
+        if not isinstance(seed, int | np.integer) or seed < 0:
+            raise InputError(f"seed cannot be {seed!r}: it must be a whole number from 0 up.")
+        return Policy(self._world, self._world.draw(int(seed)), int(seed))
+
+    def mean(self) -> Policy:
+        """The policy at the Gaussian's mean."""
+        return Policy(self._world, self._world.weights.mean, seed=0)

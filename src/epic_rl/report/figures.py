@@ -1,0 +1,100 @@
+"""A run's figures as SVG. Long runs are averaged into bins, so the page stays small."""
+
+import io
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+Log = Mapping[str, Sequence[str]]
+
+_BLUE, _ORANGE, _GREEN, _GREY = "#0072b2", "#d55e00", "#009e73", "#777777"  # Okabe and Ito's palette
+_MOST_POINTS = 400
+_MOST_DOTS = 1000
+_MOST_CATEGORIES = 12
+_STYLE = {
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "font.size": 10,
+    "legend.frameon": False,
+    "svg.hashsalt": "epic-rl",
+    "text.parse_math": False,
+}
+
+
+@contextmanager
+def _drawing(svg: io.BytesIO, x_label: str, y_label: str, size: tuple[float, float]) -> Iterator[Axes]:
+    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+        figure = Figure(figsize=size, layout="constrained")
+        axes = figure.add_subplot(xlabel=x_label[:60], ylabel=y_label)
+        yield axes
+        figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type", "Format")))
+
+
+def _numbers(cells: Sequence[str]) -> np.ndarray:
+    return np.array([cell or "nan" for cell in cells], float)
+
+
+def _binned(values: np.ndarray, bins: int = _MOST_POINTS) -> np.ndarray:
+    return np.array([part.mean() for part in np.array_split(values, min(bins, len(values)))])
+
+
+def _marker(points: np.ndarray) -> str:
+    return "o" if len(points) < 30 else ""
+
+
+def learning_curve(tasks: Log, blocks: Log, heldout_lower: float | None) -> bytes:
+    svg, seen = io.BytesIO(), _binned(_numbers(blocks["tasks"]))
+    with _drawing(svg, "Tasks seen", "Return", (8, 3.6)) as axes:
+        returns = _binned(_numbers(blocks["return"]))
+        axes.plot(
+            seen, returns, color=_BLUE, marker=_marker(seen), label="Return before learning from the task"
+        )
+        if any(tasks["return_after"]):
+            after, index = _binned(_numbers(tasks["return_after"])), _binned(_numbers(tasks["task"]) + 1)
+            axes.plot(index, after, color=_GREY, marker=_marker(index), label="Return after learning from it")
+        if any(blocks["lifetime_lower"]):
+            lower = _binned(_numbers(blocks["lifetime_lower"]))
+            axes.plot(seen, lower, color=_GREEN, linestyle=":", label="Certified mean of the life so far (A)")
+        if heldout_lower is not None:
+            axes.axhline(
+                heldout_lower, color=_ORANGE, linestyle="--", label="Certified for the final policy (C)"
+            )
+        axes.figure.legend(loc="outside lower center", ncols=2)
+    return svg.getvalue()
+
+
+def kl_curve(blocks: Log) -> bytes:
+    svg, seen = io.BytesIO(), _binned(_numbers(blocks["tasks"]))
+    with _drawing(svg, "Tasks seen", "KL to the evolving prior (nats)", (8, 2.8)) as axes:
+        axes.plot(seen, _binned(_numbers(blocks["kl"])), color=_BLUE, marker=_marker(seen))
+        axes.set_ylim(bottom=0)
+    return svg.getvalue()
+
+
+def return_by_parameter(name: str, heldout: Log) -> bytes:
+    svg, returns, cells = io.BytesIO(), _numbers(heldout["return"]), np.array(heldout[name])
+    returns, cells = returns[np.isfinite(returns)], cells[np.isfinite(returns)]
+    with _drawing(svg, name, "Held-out return", (4, 3)) as axes:
+        try:
+            values = cells.astype(float)
+        except ValueError:
+            common = [label for label, _ in Counter(cells.tolist()).most_common(_MOST_CATEGORIES)]
+            means = [returns[cells == label].mean() for label in common]
+            axes.bar(range(len(common)), means, color=_BLUE)
+            axes.set_xticks(range(len(common)), [label[:16] for label in common], rotation=30, ha="right")
+        else:
+            axes.plot(
+                values[:_MOST_DOTS], returns[:_MOST_DOTS], ".", color=_BLUE, alpha=0.3, markeredgewidth=0
+            )
+            if len(values) >= 40:
+                order = np.argsort(values)
+                axes.plot(
+                    _binned(values[order], 8), _binned(returns[order], 8), "o-", color=_ORANGE, markersize=4
+                )
+    return svg.getvalue()

@@ -1,0 +1,45 @@
+"""report.html: one page with everything inside it."""
+
+from base64 import b64encode
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from epic_rl.guarantees.wording import TITLES, headline
+from epic_rl.report import figures
+from epic_rl.runs import logs
+from epic_rl.runs.archive import damage_reported, write_atomically
+from epic_rl.runs.folder import CONFIG, REPORT, RunFolder
+
+_MOST_PARAMETERS = 24
+
+
+def write_report(folder: RunFolder, result: dict[str, Any]) -> None:
+    with damage_reported(folder.path):
+        tasks, blocks, heldout = (
+            logs.read_log(folder.path / name) for name in (logs.TASKS, logs.BLOCKS, logs.HELDOUT)
+        )
+        varying = [name for name in list(heldout)[2:] if len(set(heldout[name])) > 1]
+        pictures = {
+            "learning": figures.learning_curve(tasks, blocks, result["certificates"]["heldout"]["lower"]),
+            "kl": figures.kl_curve(blocks),
+            "parameters": {
+                name: figures.return_by_parameter(name, heldout) for name in varying[:_MOST_PARAMETERS]
+            },
+        }
+    templates = Environment(
+        loader=PackageLoader("epic_rl.report", ""), autoescape=True, undefined=StrictUndefined
+    )
+    templates.filters |= {
+        "headline": headline,
+        "svg": lambda svg: f"data:image/svg+xml;base64,{b64encode(svg).decode()}",
+    }
+    page = templates.get_template("run.html").render(
+        result=result,
+        titles=TITLES,
+        heldout_tasks=len(heldout["task"]),
+        left_out=varying[_MOST_PARAMETERS:],
+        config=(folder.path / CONFIG).read_text(encoding="utf-8"),
+        **pictures,
+    )
+    write_atomically(folder.path / REPORT, page.encode())

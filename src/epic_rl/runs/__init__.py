@@ -1,0 +1,1 @@
+"""Settings, and the files of a run. Private."""

@@ -1,0 +1,78 @@
+"""Arrays with a JSON description in one safetensors file: versioned, checksummed, written atomically."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from epic_rl.errors import InputError, describe
+
+FORMAT = 1
+# One key, because safetensors writes several in an order that changes from run to run.
+_KEY = "epic_rl"
+
+
+def require_known_format(version: Any, path: Path) -> None:
+    if type(version) is not int or not 1 <= version <= FORMAT:
+        raise InputError(
+            f"{path} has format {version!r}, but this release reads up to {FORMAT}. Upgrade epic-rl."
+        )
+
+
+def write_atomically(path: Path, content: bytes, keep_old_as: Path | None = None) -> None:
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if keep_old_as and path.exists():
+            path.replace(keep_old_as)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _checksum(arrays: Mapping[str, np.ndarray], description: Mapping[str, Any]) -> str:
+    digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
+    for name in sorted(arrays):
+        digest.update(name.encode() + arrays[name].tobytes())
+    return digest.hexdigest()
+
+
+def encode(arrays: Mapping[str, np.ndarray], description: Mapping[str, Any]) -> bytes:
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    header = {"format": FORMAT, "description": description, "sha256": _checksum(contiguous, description)}
+    return bytes(save(contiguous, {_KEY: json.dumps(header)}))
+
+
+def read_archive(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    if not path.is_file():
+        raise InputError(f"{path} is missing.")
+    with damage_reported(path):
+        with safe_open(path, framework="numpy") as file:
+            header = json.loads(file.metadata()[_KEY])
+            require_known_format(header["format"], path)
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+        if header["sha256"] != _checksum(arrays, header["description"]):
+            raise ValueError("its checksum does not match")
+        return arrays, header["description"]
+
+
+@contextmanager
+def damage_reported(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (SafetensorError, ValueError, LookupError, TypeError, AssertionError, RecursionError) as error:
+        raise InputError(
+            f"{path} is damaged, or is not from epic-rl ({describe(error)}). Restore it from a copy."
+        ) from None

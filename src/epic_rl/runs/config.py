@@ -1,0 +1,90 @@
+"""From a family's name or file, a preset and overrides to every resolved setting."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from epic_rl.errors import InputError
+from epic_rl.learners.registry import METHODS, method_named
+from epic_rl.lifetime.settings import CertificateSettings, Config, TrainSettings
+from epic_rl.policies.blueprint import PolicySettings
+from epic_rl.policies.world import World
+from epic_rl.runs.defaults import LONG_TASKS, Layer, default_layers, preset_layer
+from epic_rl.runs.layers import dotted_layer, merged, read_layer
+from epic_rl.runs.policy_file import read_world
+from epic_rl.schema import Section, parse
+from epic_rl.tasks.builtin import FAMILIES, family_named
+from epic_rl.tasks.family import FamilySettings
+
+
+def resolve(source: str | Path, overrides: Mapping[str, Any]) -> tuple[Config, World | None]:
+    """The settings, and the world policy that train.init names."""
+    name = str(source).lower()
+    if name not in FAMILIES and (name.endswith(".toml") or Path(source).is_file()):
+        written, complete = read_layer(Path(source))
+    else:
+        written, complete = {"family": {"base": name}}, False
+    return resolve_layers(written, dotted_layer(overrides), complete)
+
+
+def resolve_layers(written: Layer, overrides: Layer, complete: bool = False) -> tuple[Config, World | None]:
+    chosen = merged([{"family": {}, "train": {}}, written, overrides])
+    preset = chosen["train"].pop("preset", None)
+    train = parse(TrainSettings, chosen["train"], "train.")
+    family = parse(FamilySettings, chosen["family"], "family.")
+    environment = family_named(family.base).environment.name if family.base else None
+    method_named(train.method)
+    presets = [] if preset is None else [preset_layer(str(preset), environment, train.method)]
+    inherited = read_world(Path(train.init)) if train.init else None
+    inherited_layer = {"policy": inherited.blueprint.settings.model_dump()} if inherited else {}
+    if complete:
+        # A run's own file takes no tuned defaults, which may have changed since it was written.
+        layers = [written, *presets, inherited_layer, overrides]
+    else:
+        defaults = [_base_layer(family), *default_layers(environment, train.method)]
+        layers = [*defaults, LONG_TASKS if train.task_steps else {}, *presets, inherited_layer, chosen]
+    config = parsed(merged(layers))
+    if inherited and config.policy != inherited.blueprint.settings:
+        key = next(key for key, value in config.policy if value != getattr(inherited.blueprint.settings, key))
+        raise InputError(f"policy.{key} cannot be set with --init: the policy is that of {train.init}.")
+    return config, inherited
+
+
+def parsed(layer: Layer) -> Config:
+    train = parse(TrainSettings, {k: v for k, v in layer.get("train", {}).items() if k != "preset"}, "train.")
+    return Config(
+        parse(FamilySettings, layer.get("family", {}), "family."),
+        train,
+        parse(PolicySettings, layer.get("policy", {}), "policy."),
+        _learner_settings(train.method, layer.get("learner", {})),
+        parse(CertificateSettings, layer.get("certificate", {}), "certificate."),
+    )
+
+
+def _learner_settings(method: str, values: Mapping[str, Any]) -> Section:
+    section = method_named(method).settings
+    for key in values.keys() - section.model_fields.keys():
+        if owners := [name for name, other in METHODS.items() if key in other.settings.model_fields]:
+            raise InputError(
+                f"learner.{key} is a setting of {' and '.join(owners)}, not of {method}. Remove it."
+            )
+    return parse(section, values, "learner.")
+
+
+def _base_layer(family: FamilySettings) -> Layer:
+    if family.base is None:
+        return {}
+    base = family_named(family.base)
+    horizon = family.horizon or base.horizon
+    # With a table, a certificate speaks of its rows, so nothing else may vary unasked.
+    inherited = {} if family.table else base.parameters
+    parameters = {name: written for name, written in inherited.items() if name not in family.attributes}
+    return_range = base.environment.return_range(horizon)
+    return {
+        "family": {
+            "horizon": horizon,
+            "return_range": return_range,
+            "reward": base.reward,
+            "parameters": parameters,
+        }
+    }

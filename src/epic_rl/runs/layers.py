@@ -1,0 +1,82 @@
+"""Settings as users write them: TOML files and dotted names."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from epic_rl import limits
+from epic_rl.errors import InputError, unknown
+from epic_rl.runs.archive import require_known_format
+from epic_rl.runs.defaults import Layer
+
+_SECTIONS = ("family", "train", "policy", "learner", "certificate")
+_NAMED_TABLES = ("parameters", "attributes")
+_PATHS = (("family", "table"), ("family", "search_path"), ("train", "init"))
+
+
+def read_layer(path: Path) -> tuple[Layer, bool]:
+    """A file's settings, and whether a run wrote it, in which case it is complete."""
+    limits.require_file(path, limits.SETTINGS_BYTES)
+    try:
+        written = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+    complete = "format" in written
+    if complete:
+        require_known_format(written.pop("format"), path)
+    layer = _anchored(_checked(written), path.parent)
+    family = layer.setdefault("family", {})
+    if "factory" in family or ":" in str(family.get("env", "")):
+        family.setdefault("search_path", str(path.parent.resolve()))
+    return layer, complete
+
+
+def dotted_layer(settings: Mapping[str, Any]) -> Layer:
+    """From {"train.tasks": 500} to {"train": {"tasks": 500}}."""
+    layers = []
+    for key, value in settings.items():
+        section, *rest = key.split(".", 2)
+        if not rest and section not in _SECTIONS:
+            raise InputError(
+                f"The setting {key!r} needs its section, as in train.tasks: {', '.join(_SECTIONS)}."
+            )
+        for name in reversed(rest):
+            value = {name: str(value) if isinstance(value, Path) else value}
+        layers.append(_checked({section: value}))
+    return _anchored(merged(layers), Path())
+
+
+def merged(layers: Iterable[Layer]) -> Layer:
+    """Later layers win. A parameter's distribution is replaced whole, never mixed."""
+    result: Layer = {}
+    for layer in layers:
+        for section, values in layer.items():
+            target = result.setdefault(section, {})
+            for key, value in values.items():
+                target[key] = {**target.get(key, {}), **value} if key in _NAMED_TABLES else value
+    return result
+
+
+def _checked(written: Mapping[str, Any]) -> Layer:
+    for section, values in written.items():
+        if not isinstance(values, Mapping):
+            raise InputError(f"{section!r} must be a section, or stand under one: {', '.join(_SECTIONS)}.")
+        if section not in _SECTIONS:
+            raise unknown("section", section, _SECTIONS)
+        for key in _NAMED_TABLES:
+            if not isinstance(values.get(key, {}), Mapping):
+                raise InputError(f"{section}.{key} must be a table of names, such as [family.{key}].")
+    return {section: dict(values) for section, values in written.items()}
+
+
+def _anchored(layer: Layer, folder: Path) -> Layer:
+    for section, key in _PATHS:
+        if isinstance(value := layer.get(section, {}).get(key), str):
+            try:
+                layer[section][key] = str((folder / Path(value).expanduser()).resolve())
+            except (ValueError, RuntimeError):
+                raise InputError(f"{section}.{key} cannot be {value!r}: it is not a valid path.") from None
+    return layer

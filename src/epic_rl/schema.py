@@ -1,0 +1,50 @@
+"""The base of every section of settings, and its errors in plain words."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from epic_rl.errors import InputError, unknown
+
+
+def _refuse_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it must be a number")
+    return value
+
+
+Whole = Annotated[int, BeforeValidator(_refuse_boolean)]
+Real = Annotated[float, BeforeValidator(_refuse_boolean)]
+Positive = Annotated[Real, Field(gt=0)]
+NonNegative = Annotated[Real, Field(ge=0)]
+Share = Annotated[Real, Field(ge=0, le=1)]
+OpenShare = Annotated[Real, Field(gt=0, lt=1)]
+
+
+class Section(BaseModel):
+    """A stored config.toml takes these field defaults for any setting newer than itself.
+
+    So a new field's default must be the behaviour from before the field existed.
+    """
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+SectionT = TypeVar("SectionT", bound=Section)
+
+
+def parse(section: type[SectionT], values: Mapping[str, Any], prefix: str = "") -> SectionT:
+    for key in values:
+        if key not in section.model_fields:
+            raise unknown("setting", key, section.model_fields, prefix)
+    try:
+        return section.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        if not first["loc"]:
+            raise InputError(cause) from None
+        key = str(first["loc"][0])
+        given = repr(values.get(key))[:80]
+        raise InputError(f"{prefix}{key} cannot be {given}: {cause}.") from None

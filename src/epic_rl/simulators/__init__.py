@@ -1,0 +1,1 @@
+"""Ways to play a batch of episodes, behind one interface. Private."""

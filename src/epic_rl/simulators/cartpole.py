@@ -1,0 +1,83 @@
+"""Whole CartPole episodes, policy included, as one compiled scan."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from epic_rl.policies.network import Network
+from epic_rl.policies.normaliser import Normaliser
+from epic_rl.simulators.compiling import compiled
+from epic_rl.simulators.episodes import Actors, Episodes
+from epic_rl.tasks import cartpole
+from epic_rl.tasks.parameters import CARTPOLE
+from epic_rl.tasks.task import Trial
+
+# Episodes in one call. A fixed number compiles once, and makes an episode's bits
+# independent of how many others are played with it.
+_LANES = 50
+
+
+@compiled("network", "reward")
+def _rollout(
+    network: Network,
+    reward: str,
+    normaliser: Normaliser,
+    weights: jax.Array,
+    starts: jax.Array,
+    noise: jax.Array,
+    tasks: jax.Array,
+) -> Any:
+    unpacked = network.unpack(weights)
+    task = dict(zip(CARTPOLE, tasks.T, strict=True))
+
+    def step(carry: tuple[jax.Array, jax.Array], step_noise: jax.Array) -> Any:
+        state, alive = carry
+        inputs = normaliser.apply(jnp, state)[:, None]
+        choice = network.choose(jnp, unpacked, inputs, step_noise[:, None], None)[:, 0]
+        state = jnp.where(alive[:, None], cartpole.advance(jnp, state, choice[:, 0] == 1, task), state)
+        paid, ended = cartpole.outcome(jnp, state, task, reward)
+        return (state, alive & ~ended), (state, choice, paid, alive)
+
+    first = (starts, jnp.ones(len(starts), bool))
+    (_, survived), steps = jax.lax.scan(step, first, noise.swapaxes(0, 1))
+    states, choices, rewards, alive = (column.swapaxes(0, 1) for column in steps)
+    return jnp.concatenate([starts[:, None], states], axis=1), choices, rewards, alive.sum(axis=1), ~survived
+
+
+class CartPoleSimulator:
+    def __init__(self, horizon: int, reward: str) -> None:
+        self.horizon, self._reward = horizon, reward
+
+    def play(self, trials: Sequence[Trial], actors: Actors) -> Episodes:
+        seeds, noises = zip(*(actors.randomness(trial, self.horizon) for trial in trials), strict=True)
+        starts = [cartpole.start(seed) for seed in seeds]
+        tasks = [
+            [trial.task.parameters.get(name, known.nominal) for name, known in CARTPOLE.items()]
+            for trial in trials
+        ]
+        inputs = [np.asarray(rows, np.float32) for rows in (actors.weights, starts, noises, tasks)]
+        calls = []
+        for first in range(0, len(trials), _LANES):
+            lanes = np.minimum(np.arange(first, first + _LANES), len(trials) - 1)
+            arguments = (rows[lanes] for rows in inputs)
+            calls.append(_rollout(actors.blueprint.network, self._reward, actors.normaliser, *arguments))
+        observations, choices, rewards, lengths, terminated = (
+            np.concatenate(column)[: len(trials)] for column in zip(*calls, strict=True)
+        )
+        episodes = replace(
+            Episodes.blank(len(trials), self.horizon, actors.blueprint),
+            observations=observations,
+            choices=choices.astype(np.float32),
+            rewards=rewards.astype(np.float64),
+            lengths=lengths,
+            terminated=terminated,
+        )
+        episodes.faults[~np.isfinite(observations[:, -1]).all(axis=1)] = "reached a state that is not finite"
+        return episodes
+
+    def close(self) -> None:
+        """Nothing is held."""

@@ -1,0 +1,47 @@
+"""Which simulator plays a family."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+
+import gymnasium
+
+from epic_rl.simulators.episodes import Simulator
+from epic_rl.simulators.stepping import InProcessSimulator, Opener
+from epic_rl.simulators.workers import WorkerSimulator
+from epic_rl.tasks.family import Family
+from epic_rl.tasks.recipe import Recipe
+from epic_rl.tasks.task import Task
+
+
+@contextmanager
+def _fresh_env(recipe: Recipe, task: Task) -> Iterator[gymnasium.Env]:
+    with closing(recipe.build(task.parameters)) as env:
+        yield env
+
+
+def opener(family: Family) -> Opener:
+    """A new environment for every episode, so that no state can leak from one to the next."""
+    return partial(_fresh_env, family.recipe)
+
+
+def simulator_for(family: Family, workers: int | None = None) -> Simulator:
+    """`workers` is the number of threads or processes: None for all cores, 0 for this process."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    count = cores if workers is None else workers
+    # Attributes belong to the Gymnasium environment, which the fast simulators never build.
+    ours = None if family.recipe.attributes else family.environment
+    if ours and ours.name == "cartpole":
+        from epic_rl.simulators.cartpole import CartPoleSimulator
+
+        return CartPoleSimulator(family.horizon, family.settings.reward or "alive")
+    if ours and ours.is_robot:
+        from epic_rl.simulators.robots import RobotSimulator
+
+        return RobotSimulator(ours.name, family.horizon, max(count, 1))
+    local = InProcessSimulator(opener(family), family.horizon, family.settings.cost_key)
+    # One worker is slower than none, and is worth it only to contain code that is not ours.
+    if count == 0 or (count == 1 and ours):
+        return local
+    return WorkerSimulator(local, count, family.settings.step_timeout)

@@ -1,0 +1,22 @@
+"""How JAX compiles for this package."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from platformdirs import user_cache_dir
+
+if not jax.config.jax_compilation_cache_dir:
+    _cache = os.environ.get("EPIC_RL_CACHE", user_cache_dir("epic-rl"))
+    if _cache:
+        jax.config.update("jax_compilation_cache_dir", _cache)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+# The matrices are small, so threads only add cost, and a sum split over
+# another number of threads would round differently.
+_OPTIONS = {"xla_cpu_multi_thread_eigen": False}
+
+
+def compiled(*static_argnames: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return lambda function: jax.jit(function, static_argnames=static_argnames, compiler_options=_OPTIONS)

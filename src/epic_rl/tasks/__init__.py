@@ -1,0 +1,1 @@
+"""Families of tasks: environments, parameter distributions, tables and streams. Private."""

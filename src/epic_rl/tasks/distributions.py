@@ -1,0 +1,196 @@
+"""How one parameter varies from task to task, as written in a family's file."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from epic_rl.errors import InputError, unknown
+
+_DEEPEST = 8
+
+
+@dataclass(frozen=True)
+class Distribution:
+    # From a generator and the task's position in the stream to a value.
+    draw: Callable[[np.random.Generator, int], Any]
+    # Values that span it, for trying an environment before training.
+    examples: list[Any]
+    words: str
+    iid: bool = True
+
+
+def parse_distribution(key: str, written: Any, depth: int = 0) -> Distribution:
+    if not isinstance(written, Mapping):
+        return _constant(_Form(key, {"constant": written}, "constant", depth))
+    kinds = [name for name in written if name in _KINDS]
+    if not kinds:
+        raise InputError(f"{key}: {unknown('distribution', next(iter(written), ''), _KINDS)}")
+    if len(kinds) > 1 or depth > _DEEPEST:
+        raise InputError(f"{key} must be one distribution, nested at most {_DEEPEST} deep.")
+    build, options = _KINDS[kinds[0]]
+    for name in written:
+        if name not in (*kinds, *options):
+            raise InputError(f"{key}: {unknown(f'option of {kinds[0]}', name, options)}")
+    return build(_Form(key, written, kinds[0], depth))
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
+
+
+@dataclass(frozen=True)
+class _Form:
+    """One written distribution, with ways to read its fields."""
+
+    key: str
+    written: Mapping[str, Any]
+    kind: str
+    depth: int
+
+    def require(self, condition: object, need: str) -> None:
+        if not condition:
+            raise InputError(
+                f"{self.key} cannot be {repr(dict(self.written))[:120]}: {self.kind} needs {need}."
+            )
+
+    def items(self) -> list[Any]:
+        items = self.written[self.kind]
+        self.require(isinstance(items, list | tuple) and items, "a list with something in it")
+        return list(items)
+
+    def pair(self, need: str) -> tuple[float, float]:
+        items = self.items()
+        self.require(len(items) == 2 and all(map(_is_number, items)), f"two finite numbers, {need}")
+        return float(items[0]), float(items[1])
+
+    def parts(self) -> list[Distribution]:
+        key = f"{self.key}.{self.kind}"
+        return [
+            parse_distribution(f"{key}[{i}]", part, self.depth + 1) for i, part in enumerate(self.items())
+        ]
+
+    def count(self, name: str, default: int | None = None) -> int:
+        value = self.written.get(name, default)
+        self.require(type(value) is int and value >= 1, f"{name} = a whole number of tasks")
+        return int(value)
+
+
+def _constant(form: _Form) -> Distribution:
+    value = form.written["constant"]
+    form.require(value == value, "a value other than NaN")
+    return Distribution(lambda rng, position: value, [value], repr(value))
+
+
+def _uniform(form: _Form) -> Distribution:
+    low, high = form.pair("[low, high]")
+    form.require(low <= high, "the lower end first")
+    return Distribution(lambda rng, _: rng.uniform(low, high), [low, high], f"uniform on [{low:g}, {high:g}]")
+
+
+def _log_uniform(form: _Form) -> Distribution:
+    low, high = form.pair("[low, high]")
+    form.require(0 < low <= high, "ends above zero, the lower first")
+
+    def draw(rng: np.random.Generator, position: int) -> float:
+        return min(max(math.exp(rng.uniform(math.log(low), math.log(high))), low), high)
+
+    return Distribution(draw, [low, high], f"log-uniform on [{low:g}, {high:g}]")
+
+
+def _normal(form: _Form) -> Distribution:
+    mean, std = form.pair("[mean, standard deviation]")
+    form.require(std > 0, "a standard deviation above zero")
+    given = {end: form.written[end] for end in ("min", "max") if end in form.written}
+    form.require(all(map(_is_number, given.values())), "finite numbers for min and max")
+    low, high = given.get("min", -math.inf), given.get("max", math.inf)
+    first, last = (min(max(float(ndtr((end - mean) / std)), 1e-16), 1 - 1e-16) for end in (low, high))
+    form.require(last - first > 1e-6, "min below max, with some of its probability between them")
+
+    def at(share: float) -> float:
+        return float(min(max(mean + std * ndtri(first + share * (last - first)), low), high))
+
+    words = f"normal with mean {mean:g} and sd {std:g}" + (f" within [{low:g}, {high:g}]" if given else "")
+    return Distribution(lambda rng, _: at(rng.random()), [at(1e-6), at(1 - 1e-6)], words)
+
+
+def _weighted(form: _Form, parts: list[Distribution]) -> Distribution:
+    weights = form.written.get("weights", [1] * len(parts))
+    numbers = isinstance(weights, list | tuple) and all(_is_number(w) and w >= 0 for w in weights)
+    form.require(numbers and len(weights) == len(parts) and sum(weights), "a weight from 0 up for each entry")
+    edges = [edge / sum(weights) for edge in accumulate(weights)][:-1]
+    words = f"one of ({_listed(parts)})"
+    if "weights" in form.written:
+        words += f" with weights {list(weights[:6])}"
+    return Distribution(
+        lambda rng, position: parts[bisect_right(edges, rng.random())].draw(rng, position),
+        _examples([part for part, weight in zip(parts, weights, strict=True) if weight]),
+        words,
+        all(part.iid for part in parts),
+    )
+
+
+def _choice(form: _Form) -> Distribution:
+    return _weighted(form, [parse_distribution(form.key, {"constant": value}) for value in form.items()])
+
+
+def _drift(form: _Form) -> Distribution:
+    parts, over = form.parts(), form.count("over")
+    form.require(len(parts) == 2 and all(map(_is_number, _examples(parts))), "[first, last], both numeric")
+
+    def draw(rng: np.random.Generator, position: int) -> float:
+        share = min(position / max(over - 1, 1), 1.0)
+        return float((1 - share) * parts[0].draw(rng, position) + share * parts[1].draw(rng, position))
+
+    words = f"drifting from {parts[0].words} to {parts[1].words} over {over} tasks"
+    return Distribution(draw, _examples(parts), words, iid=False)
+
+
+def _switch(form: _Form) -> Distribution:
+    parts, at = form.parts(), form.written.get("at")
+    times = at if isinstance(at, list | tuple) else [at]
+    rising = all(type(time) is int for time in times) and all(a < b for a, b in pairwise([0, *times]))
+    form.require(rising and len(times) == len(parts) - 1, "at = the rising task numbers of its switches")
+    return Distribution(
+        lambda rng, position: parts[bisect_right(times, position)].draw(rng, position),
+        _examples(parts),
+        f"switching through ({_listed(parts)}) at tasks {list(times[:6])}",
+        iid=False,
+    )
+
+
+def _cycle(form: _Form) -> Distribution:
+    parts, every = form.parts(), form.count("every", 1)
+    return Distribution(
+        lambda rng, position: parts[position // every % len(parts)].draw(rng, position),
+        _examples(parts),
+        f"cycling through ({_listed(parts)}) every {every} tasks",
+        iid=False,
+    )
+
+
+def _examples(parts: list[Distribution]) -> list[Any]:
+    return [example for part in parts for example in part.examples]
+
+
+def _listed(parts: list[Distribution]) -> str:
+    more = [f"and {len(parts) - 6} more"] if len(parts) > 6 else []
+    return "; ".join([part.words for part in parts[:6]] + more)
+
+
+_KINDS: dict[str, tuple[Callable[[_Form], Distribution], tuple[str, ...]]] = {
+    "constant": (_constant, ()),
+    "uniform": (_uniform, ()),
+    "log_uniform": (_log_uniform, ()),
+    "normal": (_normal, ("min", "max")),
+    "choice": (_choice, ("weights",)),
+    "mixture": (lambda form: _weighted(form, form.parts()), ("weights",)),
+    "drift": (_drift, ("over",)),
+    "switch": (_switch, ("at",)),
+    "cycle": (_cycle, ("every",)),
+}

@@ -1,0 +1,74 @@
+"""The order in which an agent meets tasks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from epic_rl.seeding import Purpose, Seeds, Use
+from epic_rl.tasks.distributions import Distribution
+from epic_rl.tasks.table import Table
+from epic_rl.tasks.task import Task
+
+_MOST_EXAMPLES = 12
+
+
+@dataclass(frozen=True)
+class TaskStream:
+    distributions: Mapping[str, Distribution]
+    table: Table | None = None
+    in_order: bool = False
+
+    @property
+    def names(self) -> list[str]:
+        return sorted([*self.distributions, *(self.table.columns if self.table else ())])
+
+    def task(self, seeds: Seeds, index: int, lifespan: int = 1) -> Task:
+        """Outside training, a stream that changes is met at a random moment within `lifespan`."""
+        rng, position = seeds.rng(Use.TASK, index), index
+        if seeds.purpose is not Purpose.TRAIN and self.not_iid:
+            position = int(rng.integers(lifespan))
+        parameters: dict[str, Any] = {}
+        if self.table:
+            rows = len(self.table.rows)
+            parameters = self.table.row(position % rows if self.in_order else int(rng.integers(rows)))
+        for name in sorted(self.distributions):
+            parameters[name] = self.distributions[name].draw(rng, position)
+        return Task(index, parameters)
+
+    def examples(self, name: str) -> list[Any]:
+        """Different values of one parameter, its extremes among them."""
+        from_table = self.table is not None and name in self.table.columns
+        values = self.table.columns[name] if self.table and from_table else self.distributions[name].examples
+        distinct = list({repr(value): value for value in values}.values())
+        if len(distinct) > _MOST_EXAMPLES and all(isinstance(value, int | float) for value in distinct):
+            return [min(distinct), max(distinct)]
+        return distinct[:_MOST_EXAMPLES]
+
+    def example_tasks(self) -> list[Task]:
+        """Tasks that the stream could give, and that reach each parameter's extremes."""
+        first = self.task(Seeds(0, Purpose.CHECK), 0).parameters
+        variants = [first]
+        for name in self.names:
+            for value in self.examples(name):
+                if self.table and name in self.table.columns:
+                    variants.append(first | self.table.row(self.table.columns[name].index(value)))
+                else:
+                    variants.append(first | {name: value})
+        distinct = {repr(variant): variant for variant in variants}.values()
+        return [Task(index, parameters) for index, parameters in enumerate(distinct)]
+
+    @property
+    def not_iid(self) -> str | None:
+        """Why the tasks are not independent and identically distributed, if they are not."""
+        causes = [f"{name} is {d.words}" for name, d in self.distributions.items() if not d.iid]
+        if self.in_order:
+            causes.append("the table's rows are taken in order")
+        return f"The task stream is not i.i.d.: {'; '.join(causes)}." if causes else None
+
+    @property
+    def words(self) -> str:
+        parts = [f"{name} {distribution.words}" for name, distribution in sorted(self.distributions.items())]
+        if self.table:
+            how = "taken in order" if self.in_order else "drawn uniformly with replacement"
+            parts.insert(0, f"the {len(self.table.rows)} rows of its table, {how}, and those rows only")
+        return ", ".join(parts) or "one task, with no parameter that varies"
