@@ -10,6 +10,7 @@ from epic_rl.errors import DivergenceError, EpicError, EpisodeError, InputError
 from epic_rl.tasks.builtin import register_all as _register_all
 
 if TYPE_CHECKING:
+    from epic_rl.api.adapting import adapt
     from epic_rl.api.inspection import check, families
     from epic_rl.api.lifelong import Lifelong
     from epic_rl.api.scoring import certify, evaluate, load
@@ -27,6 +28,7 @@ __all__ = [
     "Policy",
     "Progress",
     "WorldPolicy",
+    "adapt",
     "certify",
     "certify_returns",
     "check",
@@ -40,6 +42,7 @@ __all__ = [
 
 # Imported on first use, so that `epic --help` and `gymnasium.make` stay quick.
 _HOMES = {
+    "api.adapting": ("adapt",),
     "api.inspection": ("check", "families"),
     "api.lifelong": ("Lifelong",),
     "api.scoring": ("certify", "evaluate", "load"),

@@ -21,6 +21,8 @@ class Purpose(IntEnum):
     SAMPLE = 5
     CHECK = 6
     PILOT = 7
+    ADAPT = 8
+    MEASURE = 9
 
 
 class Use(IntEnum):
@@ -31,6 +33,7 @@ class Use(IntEnum):
     EPISODE = 2
     UPDATE = 3
     INITIAL = 4
+    ADAPTATION = 5
 
 
 @dataclass(frozen=True)

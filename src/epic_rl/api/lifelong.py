@@ -59,13 +59,15 @@ class Lifelong:
         arguments = {"train.init": init, "family.horizon": horizon, "family.return_range": return_range}
         overrides = dotted_layer({**named, **arguments, "certificate.delta": delta, **(settings or {})})
         config, inherited = resolve_layers({}, overrides)
+        if config.adapt:
+            raise InputError(f"Lifelong takes the method epic or epicg, not {method!r}.")
         blueprint = Blueprint(observation_space, action_space, config.policy)
         self._begin(config, first_world(blueprint, config.train.seed, inherited))
 
     def _begin(self, config: Config, world: World) -> None:
         require_block_fits(world.blueprint, config.train, config.family.horizon or 1)
         self._config = config
-        self._learner = new_learner(world, config.train, config.learner, task_parameters=0)
+        self._learner = new_learner(world, config, len(config.policy.task_inputs))
         ends = config.family.return_range
         self._ledger = Ledger(ReturnRange.checked(ends) if ends else None, self._learner.unit)
         self._tasks = self._env_steps = 0
@@ -112,8 +114,11 @@ class Lifelong:
         if self._actor:
             self._actor.reset()
 
-    def learn(self, env: gymnasium.Env) -> dict[str, Any]:
-        """Play one task, and learn from it. The environment is left open, and is not kept."""
+    def learn(self, env: gymnasium.Env, *, task: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Play one task, and learn from it. The environment is left open, and is not kept.
+
+        `task` holds the parameters that policy.task_inputs names, if any.
+        """
         blueprint, train = self._learner.world.blueprint, self._config.train
         blueprint.require_spaces(env.observation_space, env.action_space, "the environment")
         horizon = self._config.family.horizon or (env.spec and env.spec.max_episode_steps) or _USUAL_HORIZON
@@ -121,12 +126,11 @@ class Lifelong:
         self._config = replace(
             self._config, family=self._config.family.model_copy(update={"horizon": horizon})
         )
-        task = Task(self._tasks, {})
+        seen = blueprint.senses.task_values(task or {}).tolist()
+        met = Task(self._tasks, dict(zip(blueprint.senses.task_inputs, seen, strict=True)))
         self._tasks += 1
         try:
-            experience = self._learner.play(
-                [task], 0, InProcessSimulator(lambda _: nullcontext(env), horizon)
-            )
+            experience = self._learner.play([met], 0, InProcessSimulator(lambda _: nullcontext(env), horizon))
         except EpisodeError:
             # The caller may carry on, and a certificate must not forget the tasks that went worst.
             self._score(np.full(train.draws, np.nan), block_ends=False)
@@ -142,7 +146,7 @@ class Lifelong:
             self._learner.end_block()
         lower = self._ledger.lower(self._config.certificate.delta)
         return {
-            "task": task.index,
+            "task": met.index,
             "return": float(returns.mean()),
             "env_steps": steps,
             "lifetime_lower": lower,
@@ -193,10 +197,10 @@ _STORED_FIELDS = [field.name for field in fields(Episodes) if field.name != "fau
 
 def _packed(experience: Experience) -> State:
     episodes = {name: getattr(experience.episodes, name) for name in _STORED_FIELDS}
-    return episodes | {"weight_noise": experience.weight_noise}
+    return episodes | {"weight_noise": experience.weight_noise, "task_numbers": experience.task_numbers}
 
 
 def _unpacked(stored: State) -> Experience:
     count = len(stored["lengths"])
     episodes = Episodes(**{name: stored[name] for name in _STORED_FIELDS}, faults=np.full(count, "", object))
-    return Experience(episodes, stored["weight_noise"], np.empty((count, 0)))
+    return Experience(episodes, stored["weight_noise"], stored["task_numbers"])

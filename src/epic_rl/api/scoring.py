@@ -2,22 +2,26 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import Field
 
 from epic_rl.errors import InputError
 from epic_rl.guarantees.claims import Claims
+from epic_rl.learners.adaptation import require_replay_fits
+from epic_rl.learners.settings import AdaptSettings
 from epic_rl.lifetime.heldout import Exam, certify_heldout
-from epic_rl.lifetime.players import CallablePlayer, Draw, Player, WorldPlayer
+from epic_rl.lifetime.players import AdaptingPlayer, CallablePlayer, Draw, Player, WorldPlayer
 from epic_rl.lifetime.progress import OnProgress
 from epic_rl.lifetime.settings import Config, EvaluationTasks, Seed
 from epic_rl.policies.world import Policy, WorldPolicy
-from epic_rl.runs.config import resolve
+from epic_rl.runs.config import adaptation_for, resolve
 from epic_rl.runs.folder import CONFIG, RunFolder
 from epic_rl.runs.policy_file import read_world
-from epic_rl.schema import Section, parse
+from epic_rl.schema import Section, Whole, parse
 from epic_rl.seeding import Purpose, Seeds
 from epic_rl.simulators.choice import simulator_for
 from epic_rl.tasks.builtin import family_named
@@ -31,6 +35,12 @@ class _Request(Section):
     seed: Seed | None
     draw: Seed | Literal["mean"] | None
     deterministic: bool
+    adapt_steps: Annotated[Whole, Field(ge=0)] | None
+    adapt_method: str | None
+
+
+def _request(*values: Any) -> _Request:
+    return parse(_Request, dict(zip(_Request.model_fields, values, strict=True)))
 
 
 def load(path: str | Path) -> WorldPolicy:
@@ -46,6 +56,8 @@ def evaluate(
     seed: int | None = None,
     draw: Draw = None,
     deterministic: bool = False,
+    adapt_steps: int | None = None,
+    adapt_method: str | None = None,
     family: str | Path | None = None,
     on_progress: OnProgress = None,
 ) -> dict[str, Any]:
@@ -53,7 +65,7 @@ def evaluate(
 
     `policy` is as for `certify`. `task` holds some parameters at given values.
     """
-    request = parse(_Request, {"tasks": tasks, "seed": seed, "draw": draw, "deterministic": deterministic})
+    request = _request(tasks, seed, draw, deterministic, adapt_steps, adapt_method)
     config = _config(policy, family)
     chosen = Family(config.family).with_fixed(task or {})
     with _examined(policy, chosen, config, request, Purpose.EVALUATE) as (player, exam):
@@ -79,6 +91,8 @@ def certify(
     seed: int | None = None,
     draw: Draw = None,
     deterministic: bool = False,
+    adapt_steps: int | None = None,
+    adapt_method: str | None = None,
     fail_below: float | None = None,
     fail_on_termination: bool = False,
     fail_cost_above: float | None = None,
@@ -95,7 +109,7 @@ def certify(
     an observation to an action, or an object with `act`; a `reset` method is called before
     each episode. "passed" in the result says whether `require` and `require_failure` were met.
     """
-    request = parse(_Request, {"tasks": tasks, "seed": seed, "draw": draw, "deterministic": deterministic})
+    request = _request(tasks, seed, draw, deterministic, adapt_steps, adapt_method)
     config = _config(policy, family)
     claims = parse(
         Claims,
@@ -127,7 +141,8 @@ def _config(policy: Subject, family: str | Path | None) -> Config:
         return RunFolder(Path(str(policy))).read_config()
     config = resolve(family, {})[0]
     if stored and (Path(str(policy)) / CONFIG).exists():
-        trained_on = _environment_of(RunFolder(Path(str(policy))).read_config().family)
+        own = RunFolder(Path(str(policy))).read_config()
+        config, trained_on = replace(own, family=config.family), _environment_of(own.family)
         if (other := _environment_of(config.family)) != trained_on:
             raise InputError(
                 f"{family} is a family of {other}, but {policy} was trained on {trained_on}. "
@@ -152,18 +167,30 @@ def _examined(
     if isinstance(policy, str | Path):
         world = read_world(Path(policy))
         world.blueprint.require_spaces(*spaces, family.name)
+        family.require_numeric(world.blueprint.senses.task_inputs)
+        adaptation = _adaptation(config, request)
+        if adaptation:
+            require_replay_fits(world.blueprint, adaptation)
         with closing(simulator_for(family, config.train.workers)) as simulator:
-            yield (
-                WorldPlayer(world, simulator, request.draw, request.deterministic),
-                exam(len(world.lineage) - 1),
-            )
+            player = WorldPlayer(world, simulator, request.draw, request.deterministic)
+            yield AdaptingPlayer(player, adaptation) if adaptation else player, exam(len(world.lineage) - 1)
     elif not callable(getattr(policy, "act", policy)):
         raise InputError(
             f"A {type(policy).__name__} cannot act. Give a run folder, a function or a drawn policy."
         )
-    elif request.draw is not None or request.deterministic:
+    elif request.draw is not None or request.deterministic or request.adapt_steps:
         raise InputError(
-            "draw and deterministic apply to a stored world policy, not to a policy that you pass in."
+            "draw, deterministic and adapt_steps apply to a stored world policy, not to one passed in."
         )
     else:
         yield CallablePlayer(policy, family), exam(0)
+
+
+def _adaptation(config: Config, request: _Request) -> AdaptSettings | None:
+    """A method that learns each task apart does so here too, unless one fixed controller is asked for."""
+    steps, usual = request.adapt_steps, config.per_task_adaptation
+    if steps is None and usual and request.draw is None:
+        steps = usual.steps
+    if request.adapt_method and not steps:
+        raise InputError("--adapt-method needs --adapt-steps.")
+    return adaptation_for(config, steps, request.adapt_method) if steps else None

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from epic_rl.errors import DivergenceError, EpisodeError, InputError
+from epic_rl.learners.registry import ADAPT
 from epic_rl.lifetime.ending import conclude, final_exam
 from epic_rl.lifetime.life import Life, blueprint_for
 from epic_rl.lifetime.progress import OnProgress, Progress
@@ -63,6 +64,12 @@ def train(
     config, inherited = resolve(family, overrides)
     stem = re.sub(r"[^\w.-]+", "-", Path(family).name.removesuffix(".toml"))
     folder = RunFolder.unused(out, f"{stem}-{config.train.method}-seed{config.train.seed}")
+    return run_life(folder, config, inherited, on_progress, started)
+
+
+def run_life(
+    folder: RunFolder, config: Config, inherited: World | None, on_progress: OnProgress, started: float
+) -> dict[str, Any]:
     life = _new_life(config, inherited)
     with folder.created(life.config, inherited):
         return _reported(folder, _live(folder, life, Journal(folder, life), on_progress), started)
@@ -82,11 +89,7 @@ def resume(run: str | Path, *, tasks: int | None = None, on_progress: OnProgress
         life.config = config
         _require_room_to_grow(folder, life, stored)
         result = folder.read_json(RESULT)
-        if (
-            result
-            and result.get("tasks") == life.tasks
-            and (life.tasks == config.train.tasks or life.out_of_steps)
-        ):
+        if result and result.get("tasks") == life.tasks and life.is_over:
             journal.write_policy()
         else:
             if folder.read_json(VERSIONS) not in (None, library_versions()):
@@ -111,20 +114,29 @@ def _require_room_to_grow(folder: RunFolder, life: Life, stored: Config) -> None
         raise InputError(
             f"{folder.path} is planned for {least} tasks, and a life cannot be shortened to {wanted}."
         )
+    if wanted > stored.train.tasks and stored.train.method == ADAPT:
+        raise InputError(
+            f"{folder.path} is adapted to one task, and cannot be extended. Adapt it again instead."
+        )
     if wanted > stored.train.tasks and life.out_of_steps:
         raise InputError(f"{folder.path} has spent its train.steps. Start a new run from it with --init.")
 
 
 def _live(folder: RunFolder, life: Life, journal: Journal, on_progress: OnProgress) -> dict[str, Any]:
     train, report = life.config.train, on_progress or (lambda progress: None)
+
+    def report_steps(spent: int) -> None:
+        if train.task_steps:
+            report(Progress("Steps on this block", spent, train.memory * train.task_steps))
+
     try:
         journal.begin()
         with closing(simulator_for(life.family, train.workers)) as simulator:
-            report(Progress("Training", life.tasks, train.tasks))
-            for record in life.blocks(simulator):
+            for record in life.blocks(simulator, report_steps):
                 journal.record(record)
-                recent = float(record.returns.mean())
-                report(Progress("Training", life.tasks, train.tasks, recent, record.lifetime_lower))
+                if train.method != ADAPT:
+                    recent = float(record.lesson.first.mean())
+                    report(Progress("Training", life.tasks, train.tasks, recent, record.lifetime_lower))
             journal.save()
             result, outcomes = conclude(life, simulator, on_progress)
     except BaseException as error:

@@ -38,6 +38,9 @@ Deterministic = Annotated[
     bool, Option("--deterministic", help="Take the likeliest action, not a sampled one.")
 ]
 OtherFamily = Annotated[str | None, Option(metavar="FILE.toml", help="Other tasks of the same environment.")]
+AdaptSteps = Annotated[int | None, Option(help="First adapt to each task for this many steps.")]
+AdaptMethod = Annotated[str | None, Option(metavar="sac|fine-tune", help="How to adapt.")]
+Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder. By default, a new one in runs/.")]
 Delta = Annotated[float | None, Option(help="The chance that a statement is false. Usually 0.05.")]
 
 
@@ -71,7 +74,7 @@ def check(family: FamilyName, sets: Sets = None, as_json: Json = False) -> None:
 @app.command()
 def train(
     family: FamilyName,
-    method: Annotated[str | None, Option(help="epic (the default) or epicg.")] = None,
+    method: Annotated[str | None, Option(help="epic (the default), epicg or epicg-sac.")] = None,
     tasks: Annotated[int | None, Option(help="K: tasks in the life.")] = None,
     memory: Annotated[int | None, Option(help="N: tasks in a block.")] = None,
     draws: Annotated[
@@ -84,9 +87,7 @@ def train(
     ] = None,
     init: Annotated[Path | None, Option(metavar="DIR", help="Start from this run's world policy.")] = None,
     sets: Sets = None,
-    out: Annotated[
-        Path | None, Option(metavar="DIR", help="The run folder. By default, a new one in runs/.")
-    ] = None,
+    out: Out = None,
     as_json: Json = False,
 ) -> None:
     """Train a world policy, and certify it."""
@@ -135,10 +136,13 @@ def evaluate(
     draw: Draw = None,
     deterministic: Deterministic = False,
     family: OtherFamily = None,
+    adapt_steps: AdaptSteps = None,
+    adapt_method: AdaptMethod = None,
     as_json: Json = False,
 ) -> None:
     """Measure the mean return on new tasks."""
-    options: dict[str, Any] = {"tasks": tasks, "seed": seed, "draw": draw, "deterministic": deterministic}
+    options = _given(tasks=tasks, seed=seed, draw=draw, deterministic=deterministic)
+    options |= _given(adapt_steps=adapt_steps, adapt_method=adapt_method)
 
     def work(on_progress: OnProgress) -> Result:
         fixed = parse_pairs(task or [], "--task")
@@ -156,6 +160,8 @@ def certify(
     draw: Draw = None,
     deterministic: Deterministic = False,
     family: OtherFamily = None,
+    adapt_steps: AdaptSteps = None,
+    adapt_method: AdaptMethod = None,
     fail_below: Annotated[float | None, Option(help="A return below this is a failure.")] = None,
     fail_on_termination: Annotated[
         bool, Option("--fail-on-termination", help="So is a termination.")
@@ -194,6 +200,8 @@ def certify(
         draw=draw,
         deterministic=deterministic,
         family=family,
+        adapt_steps=adapt_steps,
+        adapt_method=adapt_method,
         fail_on_termination=fail_on_termination,
         fail_cost_above=fail_cost_above,
     )
@@ -210,6 +218,30 @@ def certify(
         return epic_rl.certify_returns(returns, return_range, column=column, **claims)
 
     run(work, summaries.certification, as_json)
+
+
+@app.command()
+def adapt(
+    folder: Folder,
+    task: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="The new task. Repeatable.")] = None,
+    steps: Annotated[int | None, Option(help="Environment steps to learn from.")] = None,
+    method: AdaptMethod = None,
+    from_scratch: Annotated[
+        bool, Option("--from-scratch", help="The control: start from new weights.")
+    ] = False,
+    seed: Annotated[int, Option(help="Fixes the draw and all other randomness.")] = 0,
+    sets: Sets = None,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Learn one task from a draw of a run's world policy."""
+    options = _given(steps=steps, method=method, from_scratch=from_scratch, seed=seed, out=out)
+
+    def work(on_progress: OnProgress) -> Result:
+        chosen, settings = parse_pairs(task or [], "--task"), parse_pairs(sets or [], "--set")
+        return epic_rl.adapt(folder, task=chosen, settings=settings, on_progress=on_progress, **options)
+
+    run(work, summaries.training, as_json)
 
 
 def _given(**flags: Any) -> dict[str, Any]:

@@ -27,13 +27,28 @@ def _certificates(result: Result) -> None:
 
 
 def training(result: Result) -> None:
-    print(
-        f"Trained {result['method']} on {result['tasks']:,} tasks of {result['family']}: "
-        f"{result['env_steps']:,} steps, {result['seconds']:.1f} s."
-    )
-    print(f"Held-out return: {result['heldout_return']:.5g}")
+    cost = f"{result['env_steps']:,} steps, {result['seconds']:.1f} s"
+    if "return_before" in result:
+        task = ", ".join(f"{name}={value!r}" for name, value in result["task"].items()) or "its nominal task"
+        print(f"Adapted {result['family']} to {task}: {cost}.")
+        print(
+            f"Return before: {_figure(result['return_before'])}\nReturn after: {result['return_after']:.5g}"
+        )
+        if result["worse"]:
+            print("Adaptation made the policy worse. Keep the source run's policy, or adapt for longer.")
+    else:
+        print(f"Trained {result['method']} on {result['tasks']:,} tasks of {result['family']}: {cost}.")
+        print(f"Held-out return: {result['heldout_return']:.5g}")
+    if measures := result["measures"]:
+        shown = (f"{name.replace('_', ' ')} {_figure(measures[name])}" for name in measures["formulas"])
+        print(f"Measures, on {len(measures['probe_tasks'])} probe tasks: {', '.join(shown)}")
+        _paragraph(f"Forward transfer is the {measures['formulas']['forward_transfer']}.", "  ")
     _certificates(result)
     print(f"\nReport: {Path(result['run']) / 'report.html'}")
+
+
+def _figure(value: float | None) -> str:
+    return "not available" if value is None else f"{value:.4g}"
 
 
 def evaluation(result: Result) -> None:

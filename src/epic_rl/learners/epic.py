@@ -57,7 +57,7 @@ class Epic(GaussianLearner):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         # The critic only trains, so it may see the parameters that the policy does not.
-        inputs = self.blueprint.inputs + setup.task_parameters
+        inputs = self.blueprint.senses.size + setup.task_parameters
         critic = Perceptron((inputs, *self.settings.critic_hidden, 1))
         self._design = _Design(self.blueprint.network, critic, self.blueprint.settings.noise, self.settings)
         trained = {"critic": critic.initial(setup.seeds.rng(Use.INITIAL, episode=1), output_gain=0.1)}
@@ -139,7 +139,7 @@ def _improve(
     network, critic, noise, settings = design
     played = played_steps(batch["lengths"], batch["rewards"].shape[1])
     tasks = now.task_normaliser.apply(jnp, batch["task_numbers"])
-    inputs = now.normaliser.apply(jnp, batch["observations"])
+    inputs = now.normaliser.apply(jnp, batch["inputs"])
 
     old_scale = state["value_scale"]
     values = old_scale[0] + old_scale[1] * _values(critic, state["critic"], inputs, tasks)
@@ -161,7 +161,7 @@ def _improve(
 
     std = posterior.std_of(jnp, state["mean"], state["rho"], noise)
     behaviour = state["mean"] + std * batch["weight_noise"]
-    seen = now.played_with.apply(jnp, batch["observations"][:, :-1])
+    seen = now.played_with.apply(jnp, batch["inputs"][:, :-1])
     samples = {
         "inputs": inputs,
         "choices": batch["choices"],

@@ -58,7 +58,7 @@ def _step(
     pace: jax.Array,
 ) -> dict[str, jax.Array]:
     played = played_steps(batch["lengths"], batch["rewards"].shape[1])
-    inputs = normaliser.apply(jnp, batch["observations"][:, :-1])
+    inputs = normaliser.apply(jnp, batch["inputs"][:, :-1])
     advantages = _advantages(batch, played, settings.discount)
     if settings.standardise:
         advantages /= played.sum() * mean_and_spread(advantages, played)[1]

@@ -14,8 +14,17 @@ from epic_rl.learners.settings import GaussianSettings
 from epic_rl.policies.normaliser import Moments
 from epic_rl.policies.world import Gaussian, World
 from epic_rl.seeding import Use
-from epic_rl.simulators.episodes import Actors, Simulator
+from epic_rl.simulators.episodes import Actors, Episodes, Simulator
 from epic_rl.tasks.task import Task, Trial
+
+
+def require_finite(state: State, episodes: Episodes, rate: str) -> None:
+    for name, value in state.items():
+        if not np.isfinite(value).all():
+            raise DivergenceError(
+                f"An update made {name!r} not finite, on returns as large as "
+                f"{np.abs(episodes.returns).max():.3g}. Lower {rate}, or scale the rewards down."
+            )
 
 
 class GaussianLearner:
@@ -62,23 +71,23 @@ class GaussianLearner:
 
     def update(self, experience: Experience, progress: float, target: BoundTarget | None) -> None:
         moments = self.world.moments
-        if target is None and self.blueprint.scaled.any():
+        if target is None and self._normaliser_moves():
             episodes = experience.episodes
-            moments = moments.including(episodes.observations[:, :-1][episodes.played])
-        pace = 1 - (1 - self.settings.final_learning_share) * min(progress, 1.0)
-        changed = self._learn(experience, moments, pace, target)
+            moments = moments.including(episodes.inputs[:, :-1][episodes.played])
+        changed = self._learn(experience, moments, self._pace(progress), target)
         state = self._state | {name: np.asarray(value) for name, value in changed.items()}
         state |= {"moments": moments.to_array(), "updates": np.array(state["updates"] + 1)}
         with np.errstate(all="ignore"):
             state["std"] = posterior.std_of(np, state["mean"], state["rho"], self.blueprint.settings.noise)
-        broken = [name for name, value in state.items() if not np.isfinite(value).all()]
-        if broken:
-            raise DivergenceError(
-                f"Update {state['updates']} made {broken[0]!r} not finite, on returns as large as "
-                f"{np.abs(experience.episodes.returns).max():.3g}. Lower learner.learning_rate "
-                f"(now {self.settings.learning_rate:g}), or scale the rewards down."
-            )
+        require_finite(state, experience.episodes, f"the learning_rate (now {self.settings.learning_rate:g})")
         self._state = state
+
+    def _pace(self, progress: float) -> float:
+        """The share of the learning rate to use."""
+        return 1 - (1 - self.settings.final_learning_share) * min(progress, 1.0)
+
+    def _normaliser_moves(self) -> bool:
+        return bool(self.blueprint.scaled.any())
 
     def _learn(
         self, experience: Experience, moments: Moments, pace: float, target: BoundTarget | None
@@ -90,7 +99,7 @@ class GaussianLearner:
         """A block for JAX. A partial one is padded with empty episodes, so nothing recompiles."""
         episodes = experience.episodes
         columns = {
-            "observations": episodes.observations,
+            "inputs": episodes.inputs,
             "choices": episodes.choices,
             "masks": episodes.masks if episodes.masks.shape[-1] else None,
             "rewards": episodes.rewards.astype(np.float32),
@@ -113,7 +122,7 @@ class GaussianLearner:
             key: value for key, value in self._state.items() if key.split(".")[0] in (*names, "adam_steps")
         }
 
-    def end_block(self) -> float:
+    def end_block(self) -> float | None:
         weights, prior, rate = self.world.weights, self.prior, float(self._state["prior_rate"])
         self._state = self._state | {
             "prior_mean": (1 - rate) * prior.mean + rate * weights.mean,

@@ -6,6 +6,7 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from epic_rl.learners.settings import AdaptSettings
 from epic_rl.policies.world import Gaussian, World
 from epic_rl.seeding import Seeds
 from epic_rl.simulators.episodes import Episodes, Simulator
@@ -24,6 +25,7 @@ class Setup:
     memory: int
     draws: int
     task_parameters: int
+    adapt: AdaptSettings | None = None
 
 
 @dataclass(frozen=True)
@@ -65,8 +67,8 @@ class Learner(Protocol):
     def update(self, experience: Experience, progress: float, target: BoundTarget | None) -> None:
         """Learn, `progress` of the way through the life. On an error, nothing has changed."""
 
-    def end_block(self) -> float:
-        """Move the evolving prior, and return the KL to it from before the move."""
+    def end_block(self) -> float | None:
+        """Move the evolving prior, if there is one, and return the KL to it from before the move."""
 
     def state(self) -> State:
         """Arrays that later updates leave untouched."""

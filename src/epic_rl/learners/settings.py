@@ -1,9 +1,10 @@
-"""The [learner] section of each method. Kept apart so that checking it needs no JAX."""
+"""The settings of each method. Kept apart so that checking them needs no JAX."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field
 
+from epic_rl import limits
 from epic_rl.policies.blueprint import Widths
 from epic_rl.schema import NonNegative, OpenShare, Positive, Section, Share, Whole
 
@@ -33,3 +34,23 @@ class EpicgSettings(GaussianSettings):
     learning_rate: Positive = 0.01
     optimiser: Literal["adam", "sgd"] = "adam"
     standardise: bool = True
+
+
+class AdaptSettings(Section):
+    """The [adapt] section: how one task gets a policy of its own."""
+
+    method: Literal["sac", "fine-tune"] = "sac"
+    steps: Annotated[Whole, Field(ge=1, le=limits.STEPS)] = 20_000
+    episodes: Annotated[Whole, Field(ge=1, le=1000)] = 1
+    learning_rate: Positive = 3e-4
+    critic_learning_rate: Positive = 1e-3
+    critic_hidden: Widths = (64, 64)
+    discount: Annotated[Share, Field(lt=1)] = 0.99
+    warm_share: Annotated[Share, Field(lt=1)] = 0.2
+    # The rest are for SAC alone.
+    pull: NonNegative = 1.0
+    minibatch: Annotated[Whole, Field(ge=1, le=4096)] = 128
+    updates_per_step: Annotated[Positive, Field(le=100)] = 1.0
+    return_steps: Annotated[Whole, Field(ge=1, le=100)] = 3
+    target_rate: OpenShare = 0.02
+    temperature: Positive = 0.02

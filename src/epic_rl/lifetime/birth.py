@@ -6,13 +6,13 @@ import numpy as np
 
 from epic_rl import limits
 from epic_rl.errors import InputError
+from epic_rl.learners.adaptation import require_replay_fits
 from epic_rl.learners.protocol import Learner, Setup
 from epic_rl.learners.registry import method_named
-from epic_rl.lifetime.settings import TrainSettings
+from epic_rl.lifetime.settings import Config, TrainSettings
 from epic_rl.policies.blueprint import Blueprint
 from epic_rl.policies.normaliser import Moments
 from epic_rl.policies.world import LEAST_STD, Gaussian, World
-from epic_rl.schema import Section
 from epic_rl.seeding import Purpose, Seeds, Use
 from epic_rl.simulators.episodes import bytes_per_episode
 
@@ -25,7 +25,7 @@ def first_world(blueprint: Blueprint, seed: int, inherited: World | None) -> Wor
     mean = blueprint.network.initial(Seeds(seed, Purpose.TRAIN).rng(Use.INITIAL), settings.action_std)
     spread = np.abs(mean) if settings.noise == "multiplicative" else np.ones_like(mean)
     weights = Gaussian(mean, np.maximum(settings.sigma * spread, LEAST_STD))
-    return World(blueprint, weights, Moments.empty(blueprint.inputs), (seed,))
+    return World(blueprint, weights, Moments.empty(blueprint.senses.size), (seed,))
 
 
 def training_seeds(world: World) -> Seeds:
@@ -41,6 +41,11 @@ def require_block_fits(blueprint: Blueprint, train: TrainSettings, horizon: int)
         )
 
 
-def new_learner(world: World, train: TrainSettings, settings: Section, task_parameters: int) -> Learner:
-    setup = Setup(world, settings, training_seeds(world), train.memory, train.draws, task_parameters)
+def new_learner(world: World, config: Config, task_parameters: int) -> Learner:
+    train = config.train
+    if config.adapt:
+        require_replay_fits(world.blueprint, config.adapt)
+    setup = Setup(
+        world, config.learner, training_seeds(world), train.memory, train.draws, task_parameters, config.adapt
+    )
     return method_named(train.method).build(setup)

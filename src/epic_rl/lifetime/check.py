@@ -68,7 +68,7 @@ def check_family(family: Family, blueprint: Blueprint, simulator: Simulator) -> 
 def _same(pair: Episodes) -> bool:
     length = pair.lengths[0]
     records = (
-        pair.observations[:, : length + 1],
+        pair.inputs[:, : length + 1],
         pair.rewards[:, :length],
         pair.lengths,
         pair.costs,

@@ -1,11 +1,13 @@
 """What is measured and certified when a life ends."""
 
+import json
 from typing import Any
 
 from epic_rl.guarantees.claims import Claims
+from epic_rl.learners.registry import ADAPT
 from epic_rl.lifetime.heldout import Exam, certify_heldout
 from epic_rl.lifetime.life import Life
-from epic_rl.lifetime.players import Outcomes, WorldPlayer
+from epic_rl.lifetime.players import AdaptingPlayer, Outcomes, WorldPlayer
 from epic_rl.lifetime.progress import OnProgress
 from epic_rl.lifetime.window import certify_window
 from epic_rl.seeding import Purpose, Seeds
@@ -22,19 +24,42 @@ def conclude(
     life: Life, simulator: Simulator, on_progress: OnProgress = None
 ) -> tuple[dict[str, Any], Outcomes]:
     player, delta = WorldPlayer(life.learner.world, simulator), life.config.certificate.delta
-    heldout, outcomes = certify_heldout(player, final_exam(life), Claims(delta=delta), on_progress)
+    adaptation = life.config.per_task_adaptation
+    examinee = AdaptingPlayer(player, adaptation) if adaptation else player
+    heldout, outcomes = certify_heldout(examinee, final_exam(life), Claims(delta=delta), on_progress)
     pac_bayes, window_steps = certify_window(life, player, on_progress)
     lifetime = life.ledger.certificate(delta, life.family.horizon)
-    return {
+    result = {
         "family": life.family.name,
         "method": life.config.train.method,
         "seed": life.config.train.seed,
         "tasks": life.tasks,
         "env_steps": life.env_steps,
-        "evaluation_steps": heldout["evaluation_steps"] + window_steps,
+        "evaluation_steps": life.evaluation_steps + heldout["evaluation_steps"] + window_steps,
         "heldout_return": heldout["mean_return"],
         "certificates": heldout["certificates"] | {"lifetime": lifetime, "pac_bayes": pac_bayes},
+        "measures": life.measures.summary(life.family.span),
         "iid": life.family.stream.not_iid is None,
         "first_fault": heldout["first_fault"],
         "caution": heldout["caution"],
-    }, outcomes
+    }
+    if life.config.train.method == ADAPT:
+        result |= _before_and_after(life, result, simulator, on_progress)
+    return result, outcomes
+
+
+def _before_and_after(
+    life: Life, result: dict[str, Any], simulator: Simulator, on_progress: OnProgress
+) -> dict[str, Any]:
+    """The starting policy plays the very episodes that the adapted one did, so the two compare fairly."""
+    exam, start = final_exam(life), WorldPlayer(life.first_world, simulator)
+    before = exam.sit(start, on_progress, "Before adapting")
+    return_before = exam.mean_return(before)
+    return {
+        "task": json.loads(json.dumps(exam.task(0).parameters, default=str), parse_constant=str),
+        "certificates": {"heldout": result["certificates"]["heldout"]},
+        "return_before": return_before,
+        "return_after": result["heldout_return"],
+        "worse": return_before is not None and result["heldout_return"] < return_before,
+        "evaluation_steps": result["evaluation_steps"] + before.steps,
+    }

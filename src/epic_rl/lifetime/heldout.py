@@ -32,6 +32,12 @@ class Exam:
         trials = (Trial(self.task(index), self.seeds) for index in range(self.count))
         return play_all(player, trials, counter(on_progress, stage, self.count))
 
+    def mean_return(self, outcomes: Outcomes) -> float | None:
+        """A broken episode counts as the bottom of the range, and with no range there is no mean."""
+        span = self.family.span
+        mean = float(np.mean(np.nan_to_num(outcomes.returns, nan=span.low) if span else outcomes.returns))
+        return None if np.isnan(mean) else mean
+
 
 def certify_heldout(
     player: Player, exam: Exam, claims: Claims, on_progress: OnProgress = None
@@ -48,7 +54,7 @@ def certify_heldout(
         outcomes.require_unbroken()
     scope = (
         f"It covers {player.words}, in one episode of at most {family.horizon} steps, on {family.words}. "
-        f"It rests on {exam.count} tasks that training never met."
+        f"It rests on {exam.count} tasks that were drawn afresh, apart from training."
     )
     evidence = Evidence(
         outcomes.returns,
@@ -58,12 +64,8 @@ def certify_heldout(
         outcomes.costs,
         obstacle=family.stream.not_iid,
     )
-    returns = (
-        outcomes.returns if family.span is None else np.nan_to_num(outcomes.returns, nan=family.span.low)
-    )
-    mean = float(returns.mean())
     return certificates.certify(evidence, claims) | {
-        "mean_return": None if np.isnan(mean) else mean,
+        "mean_return": exam.mean_return(outcomes),
         "tasks": exam.count,
         "evaluation_steps": outcomes.steps + pilot_steps,
         "first_fault": outcomes.first_fault,

@@ -1,6 +1,6 @@
 """The one loop that every method runs in. It yields a record after each block, and writes no file."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,9 @@ from epic_rl.guarantees.wording import NO_RANGE
 from epic_rl.learners.protocol import BoundTarget, State, part_of, prefixed
 from epic_rl.lifetime.birth import first_world, new_learner, require_block_fits, training_seeds
 from epic_rl.lifetime.ledger import Ledger
+from epic_rl.lifetime.lesson import Lesson, teach
+from epic_rl.lifetime.measures import Measures
+from epic_rl.lifetime.probing import take_probe
 from epic_rl.lifetime.settings import Config
 from epic_rl.lifetime.snapshots import Snapshot, bound_target, snapshot_times
 from epic_rl.policies.blueprint import Blueprint
@@ -22,10 +25,9 @@ from epic_rl.tasks.task import Task
 @dataclass(frozen=True)
 class BlockRecord:
     tasks: list[Task]
-    returns: np.ndarray  # for each task, before anything learned from it
-    returns_after: np.ndarray | None  # on the last visit, for tasks that are played more than once
-    steps: np.ndarray  # the life's total once each task's steps are counted
-    kl: float
+    lesson: Lesson
+    steps_before: int
+    kl: float | None
     lifetime_lower: float | None
 
 
@@ -33,6 +35,7 @@ def blueprint_for(family: Family, config: Config) -> Blueprint:
     """Builds example tasks, so that a mistake in the family shows before any training."""
     examples = family.stream.example_tasks()
     blueprint = Blueprint(*family.spaces_of(examples[0]), config.policy)
+    family.require_numeric(config.policy.task_inputs)
     if family.environment is None or family.recipe.attributes:
         for task in examples[1:]:
             blueprint.require_spaces(*family.spaces_of(task), f"the task with {task.parameters}")
@@ -43,72 +46,94 @@ class Life:
     def __init__(
         self, config: Config, family: Family, blueprint: Blueprint, inherited: World | None = None
     ) -> None:
-        train = config.train
-        self._task_cost = train.draws * family.horizon  # the most steps that one visit to a task can take
+        train, adaptation = config.train, config.per_task_adaptation
         require_block_fits(blueprint, train, family.horizon)
-        for name, budget in (("steps", train.steps), ("task_steps", train.task_steps)):
-            if budget is not None and budget < self._task_cost:
-                raise InputError(
-                    f"train.{name} cannot be {budget}: one task's {train.draws} episodes may take "
-                    f"{self._task_cost} steps. Raise it, or lower train.draws."
-                )
+        self._adaptation_steps = adaptation.steps if adaptation else 0
+        if train.steps is not None and train.steps <= self._adaptation_steps:
+            raise InputError(
+                f"train.steps must be more than one task's adapt.steps ({self._adaptation_steps})."
+            )
         self.config, self.family = config, family
         world = first_world(blueprint, train.seed, inherited)
         self.seeds = training_seeds(world)
-        self.learner = new_learner(world, train, config.learner, len(family.stream.names))
+        self.learner = new_learner(world, config, len(family.stream.names))
+        self.first_world = self.learner.world
         self.ledger = Ledger(family.span, self.learner.unit)
+        self.measures = Measures()
         self.snapshots: list[Snapshot] = []
-        self.tasks = self.env_steps = 0
+        self.tasks = self.env_steps = self.evaluation_steps = 0
         self.planned_tasks = train.tasks
 
     @property
     def out_of_steps(self) -> bool:
         return self._affordable_tasks() == 0
 
-    def blocks(self, simulator: Simulator) -> Iterator[BlockRecord]:
-        """After an error the life is in no usable state: restore an earlier one."""
+    @property
+    def is_over(self) -> bool:
+        return self.tasks >= self.config.train.tasks or self.out_of_steps
+
+    def blocks(
+        self, simulator: Simulator, on_steps: Callable[[int], None] = lambda steps: None
+    ) -> Iterator[BlockRecord]:
+        """`on_steps` hears of a block's steps as they are spent. After an error, restore an earlier state."""
         train, times = self.config.train, self.snapshot_times()
-        while self.tasks < train.tasks and not self.out_of_steps:
+        while not self.is_over:
             if self.tasks in times:
                 world = self.learner.world
                 self.snapshots.append(Snapshot(self.tasks, world.weights, world.moments.to_array()))
             next_stop = min(time for time in (*times, train.tasks) if time > self.tasks)
             count = min(train.memory, next_stop - self.tasks, self._affordable_tasks())
             tasks = [self.family.stream.task(self.seeds, self.tasks + offset) for offset in range(count)]
-            yield self._learn(tasks, simulator, self._target(times))
+            yield self._learn(tasks, simulator, self._target(times), on_steps)
 
-    def _learn(self, tasks: list[Task], simulator: Simulator, target: BoundTarget | None) -> BlockRecord:
-        train, steps_before = self.config.train, self.env_steps
-        spent, means = np.zeros(len(tasks), np.int64), list[np.ndarray]()
-        while not means or self._may_revisit(spent):
-            within = float(spent.sum()) / train.task_steps if train.task_steps else 0.0
-            progress = max((self.tasks + within) / train.tasks, self.env_steps / (train.steps or np.inf))
-            experience = self.learner.play(tasks, len(means), simulator)
-            returns = experience.episodes.returns.reshape(len(tasks), -1)
-            if not means:
-                self.ledger = self.ledger.including(returns)
-            means.append(returns.mean(axis=1))
-            spent += experience.episodes.lengths.reshape(len(tasks), -1).sum(axis=1)
-            self.env_steps = steps_before + int(spent.sum())
-            self.learner.update(experience, progress, target)
+    def _learn(
+        self,
+        tasks: list[Task],
+        simulator: Simulator,
+        target: BoundTarget | None,
+        on_steps: Callable[[int], None],
+    ) -> BlockRecord:
+        def progress(spent: int) -> float:
+            on_steps(spent)
+            return self._progress(spent)
+
+        train, steps_before, progress_before = self.config.train, self.env_steps, self._progress()
+        steps_left = train.steps and train.steps - self.env_steps
+        lesson = teach(self.learner, tasks, simulator, self.config, self.seeds, progress, steps_left, target)
+        self.ledger = self.ledger.including(lesson.practice.returns[0])
         self.tasks += len(tasks)
-        return BlockRecord(
-            tasks,
-            returns=means[0],
-            returns_after=means[-1] if len(means) > 1 else None,
-            steps=steps_before + np.cumsum(spent),
-            kl=self.learner.end_block(),
-            lifetime_lower=self.ledger.lower(self.config.certificate.delta),
-        )
+        self.env_steps += int(lesson.steps.sum())
+        self.evaluation_steps += lesson.evaluation_steps
+        if self._probe_is_due(progress_before):
+            earlier = [self.family.stream.task(self.seeds, probe.task) for probe in self.measures.probes]
+            probe, steps = take_probe(
+                self.learner.world, [*earlier, tasks[-1]], lesson, self.config, simulator
+            )
+            self.measures = Measures((*self.measures.probes, probe))
+            self.evaluation_steps += steps
+        lower = self.ledger.lower(self.config.certificate.delta)
+        return BlockRecord(tasks, lesson, steps_before, self.learner.end_block(), lower)
 
-    def _may_revisit(self, spent: np.ndarray) -> bool:
-        within_budget = spent.max() + self._task_cost <= (self.config.train.task_steps or 0)
-        return bool(within_budget) and self._affordable_tasks() >= len(spent)
+    def _progress(self, spent: int = 0) -> float:
+        """The share of the life that is over, once the current block has spent so many steps."""
+        train = self.config.train
+        tasks = self.tasks + spent / (train.task_steps or np.inf)
+        return max(tasks / train.tasks, (self.env_steps + spent) / (train.steps or np.inf))
+
+    def _probe_is_due(self, progress_before: float) -> bool:
+        """After the first block, the last, and evenly between."""
+        gaps = self.config.measures.probes - 1
+        crossed = int(gaps * self._progress()) > int(gaps * progress_before)
+        return gaps >= 0 and (self.is_over or (gaps > 0 and (crossed or not self.measures.probes)))
 
     def _affordable_tasks(self) -> int:
-        """How many more tasks can surely be played without passing train.steps."""
+        """How many tasks to take on next, so that each has steps to learn from within train.steps."""
         train = self.config.train
-        return train.memory if train.steps is None else (train.steps - self.env_steps) // self._task_cost
+        if train.steps is None:
+            return train.memory
+        most = train.draws * self.family.horizon + self._adaptation_steps
+        whole, rest = divmod(train.steps - self.env_steps, most)
+        return whole + (rest > self._adaptation_steps)
 
     def pac_bayes_obstacle(self) -> str | None:
         """Why certificate B cannot hold for this life, however it goes on."""
@@ -136,10 +161,11 @@ class Life:
 
     def state(self) -> State:
         state = prefixed("learner", self.learner.state()) | {
-            "counts": np.array([self.tasks, self.env_steps, self.planned_tasks]),
+            "counts": np.array([self.tasks, self.env_steps, self.evaluation_steps, self.planned_tasks]),
             "ledger": self.ledger.to_array(),
             "snapshot_times": np.array([snapshot.time for snapshot in self.snapshots], np.int64),
         }
+        state |= prefixed("probe", self.measures.state())
         for snapshot in self.snapshots:
             state |= prefixed(
                 f"snapshot{snapshot.time}", {**snapshot.prior._asdict(), "moments": snapshot.moments}
@@ -148,7 +174,8 @@ class Life:
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         self.learner.restore(part_of("learner", state))
-        self.tasks, self.env_steps, self.planned_tasks = state["counts"].tolist()
+        self.tasks, self.env_steps, self.evaluation_steps, self.planned_tasks = state["counts"].tolist()
+        self.measures = Measures.restored(part_of("probe", state))
         self.ledger = self.ledger.restored(state["ledger"])
         self.snapshots = []
         for time in state["snapshot_times"].tolist():

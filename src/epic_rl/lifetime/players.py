@@ -1,7 +1,7 @@
 """Frozen procedures that can be scored on tasks: a world policy, or any callable."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import islice
 from typing import Any, Literal, Protocol
 
@@ -9,12 +9,14 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from epic_rl.errors import EpisodeError
-from epic_rl.policies.world import World
+from epic_rl.errors import DivergenceError, EpisodeError
+from epic_rl.learners.adaptation import adapt
+from epic_rl.learners.settings import AdaptSettings
+from epic_rl.policies.world import Policy, World
 from epic_rl.seeding import Use
 from epic_rl.simulators.choice import opener
 from epic_rl.simulators.episodes import Actors, Simulator, bytes_per_episode
-from epic_rl.simulators.stepping import Controller, require_finite, run_episode
+from epic_rl.simulators.stepping import Controller, Outcome, require_finite, run_episode
 from epic_rl.tasks.family import Family
 from epic_rl.tasks.task import Trial
 
@@ -27,7 +29,7 @@ _BATCH_EPISODES = 250
 @dataclass(frozen=True)
 class Outcomes:
     returns: np.ndarray  # NaN for a broken episode
-    lengths: np.ndarray
+    lengths: np.ndarray  # with any steps of adaptation
     terminated: np.ndarray
     costs: np.ndarray
     faults: np.ndarray  # for a broken episode, a sentence that names its task; otherwise ""
@@ -79,6 +81,12 @@ def play_all(player: Player, trials: Iterable[Trial], on_played: Callable[[int],
     return Outcomes(*(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(Outcomes)))
 
 
+def fresh_draw(world: World, trial: Trial) -> np.ndarray:
+    return world.weights.at(
+        world.weights.noise(trial.seeds.rng(Use.WEIGHTS, trial.task.index, trial.episode))
+    )
+
+
 @dataclass(frozen=True)
 class WorldPlayer:
     world: World
@@ -103,20 +111,44 @@ class WorldPlayer:
         fitting = _BATCH_BYTES // bytes_per_episode(self.world.blueprint, self.simulator.horizon)
         return max(1, min(_BATCH_EPISODES, fitting))
 
-    def play(self, trials: Sequence[Trial]) -> Outcomes:
-        gaussian = self.world.weights
+    def weights_for(self, trial: Trial) -> np.ndarray:
         if self.draw is None:
-            rngs = (trial.seeds.rng(Use.WEIGHTS, trial.task.index, trial.episode) for trial in trials)
-            weights = gaussian.at(np.stack([gaussian.noise(rng) for rng in rngs]))
-        else:
-            weights = np.tile(
-                gaussian.mean if self.draw == "mean" else self.world.draw(self.draw), (len(trials), 1)
-            )
+            return fresh_draw(self.world, trial)
+        return self.world.weights.mean if self.draw == "mean" else self.world.draw(self.draw)
+
+    def play(self, trials: Sequence[Trial]) -> Outcomes:
+        weights = np.stack([self.weights_for(trial) for trial in trials])
         actors = Actors(self.world.blueprint, self.world.normaliser, weights, self.deterministic)
         played = self.simulator.play(trials, actors)
         return Outcomes.of(
             trials, played.returns, played.lengths, played.terminated, played.costs, played.faults
         )
+
+
+@dataclass(frozen=True)
+class AdaptingPlayer:
+    """Draws weights, adapts them to the task, and then plays a new episode."""
+
+    start: WorldPlayer
+    settings: AdaptSettings
+    batch_size = 1
+
+    @property
+    def words(self) -> str:
+        how = "soft actor-critic" if self.settings.method == "sac" else "on-policy fine-tuning"
+        return f"{self.start.words}, after {self.settings.steps} steps of {how} on that task alone"
+
+    def play(self, trials: Sequence[Trial]) -> Outcomes:
+        (trial,), start = trials, self.start
+        try:
+            adapted, practice = adapt(
+                start.world.collapsed(start.weights_for(trial)), trial, self.settings, start.simulator
+            )
+        except (EpisodeError, DivergenceError) as error:
+            broken = Outcomes.of(trials, [np.nan], [0], [False], [np.nan], [""])
+            return replace(broken, faults=np.array([f"While adapting to {trial.task}: {error}"], object))
+        scored = replace(start, world=adapted, draw="mean").play(trials)
+        return replace(scored, lengths=scored.lengths + self.settings.steps + practice.unused_steps)
 
 
 class CallablePlayer(Controller):
@@ -130,24 +162,27 @@ class CallablePlayer(Controller):
         self._choose = getattr(policy, "act", policy)
 
     def play(self, trials: Sequence[Trial]) -> Outcomes:
-        family, open_env = self._family, opener(self._family)
-        played = [
-            run_episode(
-                open_env(trial.task), trial.randomness()[0], family.horizon, family.settings.cost_key, self
-            )
-            for trial in trials
-        ]
+        played = [self._play_one(trial) for trial in trials]
         rows = [(sum(one.rewards), len(one.rewards), one.terminated, one.cost, one.fault) for one in played]
         return Outcomes.of(trials, *zip(*rows, strict=True))
+
+    def _play_one(self, trial: Trial) -> Outcome:
+        family, self._task = self._family, trial.task
+        opened = opener(family)(trial.task)
+        return run_episode(opened, trial.randomness()[0], family.horizon, family.settings.cost_key, self)
 
     def begin(self, env: gymnasium.Env) -> None:
         self._space = env.observation_space
         if hasattr(self._policy, "reset"):
             self._policy.reset()
 
-    def see(self, observation: Any, step: int) -> None:
+    def see(self, observation: Any, reward: float, step: int) -> None:
+        self._reward = reward
         if self._space.is_np_flattenable:
             require_finite(np.asarray(spaces.flatten(self._space, observation)))
 
     def act(self, observation: Any, info: Mapping[str, Any], step: int) -> Any:
+        if isinstance(self._policy, Policy):
+            mask = info.get("action_mask")
+            return self._policy.act(observation, reward=self._reward, task=self._task.parameters, mask=mask)
         return self._choose(observation)

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from epic_rl import limits
+from epic_rl.learners.registry import method_named
+from epic_rl.learners.settings import AdaptSettings
 from epic_rl.policies.blueprint import PolicySettings
 from epic_rl.schema import NonNegative, OpenShare, Section, Whole
 from epic_rl.tasks.family import FamilySettings
@@ -14,7 +16,7 @@ Seed = Annotated[Whole, Field(ge=0, le=limits.SEED)]
 Workers = Annotated[Whole, Field(ge=0, le=limits.WORKERS)]
 EvaluationTasks = Annotated[Whole, Field(ge=1, le=limits.EVALUATION_TASKS)]
 _BlockSide = Annotated[Whole, Field(ge=1, le=limits.EPISODES_PER_BLOCK)]
-_Steps = Annotated[Whole, Field(ge=1, le=2**62)]
+_Steps = Annotated[Whole, Field(ge=1, le=limits.STEPS)]
 
 
 class TrainSettings(Section):
@@ -37,6 +39,11 @@ class CertificateSettings(Section):
     rollouts: Annotated[Whole, Field(ge=1, le=1000)] = 4
 
 
+class MeasureSettings(Section):
+    probes: Annotated[Whole, Field(ge=0, le=100)] = 4
+    episodes: Annotated[Whole, Field(ge=1, le=1000)] = 4
+
+
 @dataclass(frozen=True)
 class Config:
     family: FamilySettings
@@ -44,7 +51,18 @@ class Config:
     policy: PolicySettings
     learner: Section
     certificate: CertificateSettings
+    measures: MeasureSettings
+    adapt: AdaptSettings | None  # only for a method that adapts
+
+    @property
+    def per_task_adaptation(self) -> AdaptSettings | None:
+        """How each task is learned apart from the world policy, for a method that does so."""
+        return self.adapt if method_named(self.train.method).adapts_each_task else None
+
+    @property
+    def sections(self) -> dict[str, Section]:
+        return {name: section for name, section in vars(self).items() if section is not None}
 
     def written(self) -> dict[str, dict[str, Any]]:
         """As TOML holds it. TOML has no null, so a setting that is None is left out."""
-        return {name: section.model_dump(exclude_none=True) for name, section in vars(self).items()}
+        return {name: section.model_dump(exclude_none=True) for name, section in self.sections.items()}

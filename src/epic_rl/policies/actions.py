@@ -19,12 +19,12 @@ class BoxActions:
         bounded = (self._low > -1e30) & (self._high < 1e30)
         low, high = np.where(bounded, self._low, -1.0), np.where(bounded, self._high, 1.0)
         self._middle, self._reach = (high + low) / 2, (high - low) / 2
-        self._squashed = bounded & squash
+        self.squashed = bounded & squash
         self._whole = not np.issubdtype(space.dtype, np.floating)
         self.head = GaussianHead(len(low))
 
     def decode(self, choices: np.ndarray) -> Any:
-        unit = np.where(self._squashed, np.tanh(choices), choices)
+        unit = np.where(self.squashed, np.tanh(choices), choices)
         action = np.minimum(np.maximum(self._middle + self._reach * unit, self._low), self._high)
         if self._whole:
             action = np.rint(action)

@@ -10,6 +10,7 @@ from epic_rl import limits
 from epic_rl.errors import InputError
 from epic_rl.policies.actions import BoxActions, DiscreteActions
 from epic_rl.policies.network import FeatureScores, Network, Perceptron
+from epic_rl.policies.senses import Senses
 from epic_rl.policies.spaces import continuous_entries, layout, require_supported
 from epic_rl.schema import Positive, Section, Whole
 
@@ -21,6 +22,9 @@ class PolicySettings(Section):
     hidden: Widths = (64, 64)
     bounds: Literal["tanh", "clip"] = "tanh"
     normalise: bool = True
+    history: bool = False
+    task_inputs: tuple[str, ...] = ()
+    observed: Annotated[Whole, Field(ge=1)] | None = None
     noise: Literal["additive", "multiplicative"] = "additive"
     sigma: Annotated[Positive, Field(ge=1e-6, le=100)] = 0.01
     action_std: Annotated[Positive, Field(ge=1e-6, le=1e6)] = 0.6
@@ -33,12 +37,14 @@ class Blueprint:
         require_supported(observation_space, action_space)
         self.observation_space, self.action_space = observation_space, action_space
         self.settings = settings
-        self.inputs = spaces.flatdim(observation_space)
+        self._entries = spaces.flatdim(observation_space)
         self.actions: BoxActions | DiscreteActions
         if isinstance(action_space, spaces.Box):
             self.actions = BoxActions(action_space, squash=settings.bounds == "tanh")
         else:
             self.actions = DiscreteActions(action_space)  # type: ignore[arg-type]
+        observed = min(settings.observed or self._entries, self._entries)
+        self.senses = Senses(observed, self.actions.head, settings.history, settings.task_inputs)
         self.network = Network(self._body(), self.actions.head)
         if self.network.size > limits.WEIGHTS:
             raise InputError(
@@ -48,13 +54,13 @@ class Blueprint:
         # One-hot entries need no scaling, and scaling each action's features apart
         # would no longer give a Gibbs policy in those features.
         scales = settings.normalise and settings.kind != "features"
-        self.scaled = continuous_entries(observation_space) & scales
+        self.scaled = self.senses.scaled(continuous_entries(observation_space)) & scales
 
     def _body(self) -> Perceptron | FeatureScores:
         outputs = self.actions.head.outputs
         if self.settings.kind != "features":
             hidden = self.settings.hidden if self.settings.kind == "mlp" else ()
-            return Perceptron((self.inputs, *hidden, outputs))
+            return Perceptron((self.senses.size, *hidden, outputs))
         shape = self.observation_space.shape or ()
         has_rows = isinstance(self.observation_space, spaces.Box) and shape[:-1] == (outputs,)
         if not (has_rows and isinstance(self.action_space, spaces.Discrete)):
@@ -62,12 +68,16 @@ class Blueprint:
                 "policy.kind = 'features' needs Discrete(n) actions and a Box observation of shape "
                 f"(n, features), not {self.action_space} and {self.observation_space}."
             )
+        if self.senses.size != self._entries:
+            raise InputError(
+                "policy.kind = 'features' cannot have history, task_inputs or observed. Remove them."
+            )
         return FeatureScores(outputs, shape[1])
 
     def flatten(self, observation: Any) -> np.ndarray:
         flat = np.asarray(spaces.flatten(self.observation_space, observation), np.float32)
-        if flat.shape != (self.inputs,):
-            raise ValueError(f"the observation has {flat.size} entries, not {self.inputs}")
+        if flat.shape != (self._entries,):
+            raise ValueError(f"the observation has {flat.size} entries, not {self._entries}")
         return flat
 
     def require_spaces(self, observations: spaces.Space, actions: spaces.Space, whose: str) -> None:

@@ -36,6 +36,10 @@ class GaussianHead:
         standard = (choice - outputs) * xp.exp(-log_std)
         return xp.sum(-0.5 * standard**2 - log_std - 0.5 * math.log(2 * math.pi), axis=-1)
 
+    def code(self, xp: Any, choice: Array) -> Array:
+        """A choice as one bounded number for each output."""
+        return xp.tanh(choice)
+
     def entropy(self, xp: Any, outputs: Array, log_std: Array, mask: Array) -> Array:
         return xp.sum(log_std + 0.5 * math.log(2 * math.pi * math.e), axis=-1)
 
@@ -73,6 +77,17 @@ class CategoricalHead:
     def entropy(self, xp: Any, outputs: Array, log_std: Array, mask: Array) -> Array:
         log_probs = self._log_softmax(xp, outputs, mask)
         return -xp.sum(xp.exp(log_probs) * log_probs, axis=(-2, -1))
+
+    def code(self, xp: Any, choice: Array) -> Array:
+        """A choice as a one for each chosen option, and a zero for the rest."""
+        return self._ungrouped(choice[..., None] == xp.arange(max(self.sizes))).astype(np.float32)
+
+    def probabilities(self, xp: Any, outputs: Array, mask: Array) -> Array:
+        return self._ungrouped(xp.exp(self._log_softmax(xp, outputs, mask)))
+
+    def _ungrouped(self, grouped: Array) -> Array:
+        flat = grouped.reshape(*grouped.shape[:-2], -1)
+        return flat if self._padding is None else flat[..., np.flatnonzero(self._padding[1])]
 
     def _log_softmax(self, xp: Any, outputs: Array, mask: Array) -> Array:
         logits = self._grouped(xp, outputs, mask)

@@ -13,9 +13,10 @@ Layers = list[tuple[Array, Array]]
 
 @dataclass(frozen=True)
 class Perceptron:
-    """Tanh layers of the given widths, from the input's to the output's."""
+    """Layers of the given widths, from the input's to the output's, with tanh or ReLU between."""
 
     widths: tuple[int, ...]
+    relu: bool = False
 
     @property
     def size(self) -> int:
@@ -41,7 +42,8 @@ class Perceptron:
 
     def apply(self, xp: Any, layers: Layers, inputs: Array) -> Array:
         for matrix, bias in layers[:-1]:
-            inputs = xp.tanh(inputs @ matrix + bias)
+            sums = inputs @ matrix + bias
+            inputs = xp.where(sums > 0, sums, 0.0) if self.relu else xp.tanh(sums)
         matrix, bias = layers[-1]
         return inputs @ matrix + bias
 

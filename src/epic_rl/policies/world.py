@@ -1,7 +1,7 @@
 """The world policy, and the single policies that are drawn from it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -44,6 +44,10 @@ class World:
     def normaliser(self) -> Normaliser:
         return self.moments.normaliser(self.blueprint.scaled)
 
+    def collapsed(self, weights: np.ndarray) -> "World":
+        """A world that is, as nearly as a Gaussian can be, one set of weights."""
+        return replace(self, weights=Gaussian(weights, np.full_like(weights, LEAST_STD)))
+
     def draw(self, seed: int) -> np.ndarray:
         return self.weights.at(self.weights.noise(Seeds(seed, Purpose.SAMPLE).rng(Use.WEIGHTS)))
 
@@ -55,6 +59,7 @@ class Policy:
         self._blueprint, self._normaliser = world.blueprint, world.normaliser
         self._unpacked = world.blueprint.network.unpack(weights)
         self._rng = Seeds(seed, Purpose.SAMPLE).rng(Use.EPISODE)
+        self.reset()
 
     def act(
         self,
@@ -67,9 +72,9 @@ class Policy:
     ) -> Any:
         """A valid action for a raw observation.
 
-        `mask` marks the allowed actions; left out, it is the observation's "action_mask" entry
-        if it has one. `deterministic` takes the likeliest action. A policy that depends on the
-        observation alone ignores `reward` and `task`.
+        `reward` is the previous step's, for a policy with history. `task` holds the parameters, for a
+        policy that sees them. `mask` marks the allowed actions; left out, it is the observation's
+        "action_mask" entry if it has one. `deterministic` takes the likeliest action.
         """
         blueprint, network = self._blueprint, self._blueprint.network
         try:
@@ -78,17 +83,23 @@ class Policy:
             raise InputError(
                 f"The observation does not fit {blueprint.observation_space}: {describe(error)}."
             ) from None
-        if not np.isfinite(flat).all():
-            raise InputError("The observation holds a value that is not finite.")
+        if not (np.isfinite(flat).all() and np.isfinite(reward)):
+            raise InputError("The observation or the reward holds a value that is not finite.")
         if mask is None and isinstance(observation, Mapping):
             mask = observation.get("action_mask")
         allowed = None if mask is None else blueprint.actions.allowed(mask)
         noise = 0.0 if deterministic else network.head.noise(self._rng, 1)
-        inputs = self._normaliser.apply(np, flat[None])
-        return blueprint.actions.decode(network.choose(np, self._unpacked, inputs, noise, allowed)[0])
+        senses = blueprint.senses
+        inputs, memory = senses.sense(np, self._memory, flat, reward, senses.task_values(task or {}))
+        choice = network.choose(np, self._unpacked, self._normaliser.apply(np, inputs[None]), noise, allowed)[
+            0
+        ]
+        self._memory = senses.acted(np, memory, choice)
+        return blueprint.actions.decode(choice)
 
     def reset(self) -> None:
-        """Begin an episode. A policy that depends on the observation alone has nothing to clear."""
+        """Begin an episode: clear the history."""
+        self._memory = self._blueprint.senses.begin(np)
 
 
 class WorldPolicy:

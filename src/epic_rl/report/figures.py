@@ -69,6 +69,13 @@ def learning_curve(tasks: Log, blocks: Log, heldout_lower: float | None) -> byte
     return svg.getvalue()
 
 
+def practice_curve(visits: Log) -> bytes:
+    svg, steps = io.BytesIO(), _binned(_numbers(visits["env_steps"]))
+    with _drawing(svg, "Environment steps", "Return", (8, 3)) as axes:
+        axes.plot(steps, _binned(_numbers(visits["return"])), color=_BLUE, marker=_marker(steps))
+    return svg.getvalue()
+
+
 def kl_curve(blocks: Log) -> bytes:
     svg, seen = io.BytesIO(), _binned(_numbers(blocks["tasks"]))
     with _drawing(svg, "Tasks seen", "KL to the evolving prior (nats)", (8, 2.8)) as axes:

@@ -16,13 +16,13 @@ _MOST_PARAMETERS = 24
 
 def write_report(folder: RunFolder, result: dict[str, Any]) -> None:
     with damage_reported(folder.path):
-        tasks, blocks, heldout = (
-            logs.read_log(folder.path / name) for name in (logs.TASKS, logs.BLOCKS, logs.HELDOUT)
-        )
+        names = (logs.TASKS, logs.BLOCKS, logs.VISITS, logs.HELDOUT)
+        tasks, blocks, visits, heldout = (logs.read_log(folder.path / name) for name in names)
         varying = [name for name in list(heldout)[2:] if len(set(heldout[name])) > 1]
         pictures = {
             "learning": figures.learning_curve(tasks, blocks, result["certificates"]["heldout"]["lower"]),
-            "kl": figures.kl_curve(blocks),
+            "practice": figures.practice_curve(visits) if visits["return"] else None,
+            "kl": figures.kl_curve(blocks) if any(blocks["kl"]) else None,
             "parameters": {
                 name: figures.return_by_parameter(name, heldout) for name in varying[:_MOST_PARAMETERS]
             },

@@ -20,7 +20,7 @@ from epic_rl.runs.policy_file import POLICY, pack_world
 
 _log = logging.getLogger("epic_rl")
 
-_LOGS = (logs.TASKS, logs.BLOCKS)
+_LOGS = (logs.TASKS, logs.BLOCKS, logs.VISITS)
 # Changing any other setting in mid-life could void a certificate.
 _FREE_SETTINGS = {
     "train.tasks",
@@ -138,7 +138,7 @@ def _ends_a_row(path: Path, size: int) -> bool:
 
 
 def _binding_settings(life: Life) -> dict[str, Any]:
-    sections = vars(life.config).items()
+    sections = life.config.sections.items()
     settings = {f"{name}.{key}": value for name, section in sections for key, value in section}
     if table := life.family.stream.table:
         settings["family.table"] = hashlib.sha256(repr(table.columns).encode()).hexdigest()

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from epic_rl.errors import InputError
-from epic_rl.learners.registry import METHODS, method_named
-from epic_rl.lifetime.settings import CertificateSettings, Config, TrainSettings
+from epic_rl.learners.registry import ADAPT, METHODS, method_named
+from epic_rl.learners.settings import AdaptSettings
+from epic_rl.lifetime.settings import CertificateSettings, Config, MeasureSettings, TrainSettings
 from epic_rl.policies.blueprint import PolicySettings
 from epic_rl.policies.world import World
 from epic_rl.runs.defaults import LONG_TASKS, Layer, default_layers, preset_layer
@@ -32,7 +33,7 @@ def resolve_layers(written: Layer, overrides: Layer, complete: bool = False) -> 
     preset = chosen["train"].pop("preset", None)
     train = parse(TrainSettings, chosen["train"], "train.")
     family = parse(FamilySettings, chosen["family"], "family.")
-    environment = family_named(family.base).environment.name if family.base else None
+    environment = _environment(family)
     method_named(train.method)
     presets = [] if preset is None else [preset_layer(str(preset), environment, train.method)]
     inherited = read_world(Path(train.init)) if train.init else None
@@ -52,13 +53,37 @@ def resolve_layers(written: Layer, overrides: Layer, complete: bool = False) -> 
 
 def parsed(layer: Layer) -> Config:
     train = parse(TrainSettings, {k: v for k, v in layer.get("train", {}).items() if k != "preset"}, "train.")
+    adapt = None
+    if train.method == ADAPT or method_named(train.method).adapts_each_task:
+        adapt = parse(AdaptSettings, layer.get("adapt", {}), "adapt.")
+    elif layer.get("adapt"):
+        raise InputError(
+            f"The adapt settings belong to epicg-sac and epic adapt, not to {train.method}. Remove them."
+        )
+    if adapt and train.method == ADAPT:
+        train = train.model_copy(
+            update={"tasks": 1, "memory": 1, "draws": adapt.episodes, "task_steps": adapt.steps}
+        )
     return Config(
         parse(FamilySettings, layer.get("family", {}), "family."),
         train,
         parse(PolicySettings, layer.get("policy", {}), "policy."),
         _learner_settings(train.method, layer.get("learner", {})),
         parse(CertificateSettings, layer.get("certificate", {}), "certificate."),
+        parse(MeasureSettings, layer.get("measures", {}), "measures."),
+        adapt,
     )
+
+
+def adaptation_for(config: Config, steps: int, method: str | None) -> AdaptSettings:
+    """The run's own way to adapt, or else that of `epic adapt`."""
+    own = config.per_task_adaptation
+    usual = dict(own) if own else merged(default_layers(_environment(config.family), ADAPT))["adapt"]
+    return parse(AdaptSettings, usual | {"steps": steps} | ({"method": method} if method else {}), "adapt.")
+
+
+def _environment(family: FamilySettings) -> str | None:
+    return family_named(family.base).environment.name if family.base else None
 
 
 def _learner_settings(method: str, values: Mapping[str, Any]) -> Section:

@@ -26,37 +26,69 @@ _ENVIRONMENTS: dict[str | None, Layer] = {
         "certificate": {"tasks": 1000, "snapshots": [0.8]},
     },
     "lander": {"train": {"tasks": 2000, "memory": 5, "draws": 2}, "learner": {"discount": 0.997}},
-    "halfcheetah": {"train": {"tasks": 1000, "memory": 5, "draws": 2}, "policy": {"action_std": 0.4}},
-    "hopper": {"train": {"tasks": 3000, "memory": 5, "draws": 2}},
-    "walker": {"train": {"tasks": 2000, "memory": 4, "draws": 2}},
-    "swimmer": {"train": {"tasks": 1000, "memory": 5, "draws": 2}, "learner": {"discount": 0.999}},
-    "ant": {"train": {"tasks": 500, "memory": 5, "draws": 2}, "policy": {"action_std": 0.15}},
-    "humanoid": {"train": {"tasks": 2000, "memory": 10, "draws": 2}},
+    # Wider action noise lets some seeds settle on a slow gait.
+    "halfcheetah": {"train": {"tasks": 1500, "memory": 5, "draws": 2}, "policy": {"action_std": 0.4}},
+    "hopper": {"train": {"tasks": 2500, "memory": 4, "draws": 2}, "learner": {"learning_rate": 8e-4}},
+    "walker": {"train": {"tasks": 2000, "memory": 4, "draws": 2}, "learner": {"learning_rate": 4e-4}},
+    # Where the goal is hidden, a policy needs history. Ant and Humanoid learn sooner from their
+    # joints' positions and velocities, which come first, than with hundreds of forces besides.
+    "swimmer": {
+        "train": {"tasks": 1000, "memory": 5, "draws": 2},
+        "policy": {"history": True},
+        "learner": {"discount": 0.999},
+    },
+    "ant": {
+        "train": {"tasks": 5000, "memory": 20, "draws": 1},
+        "policy": {"history": True, "observed": 27, "action_std": 0.25},
+    },
+    "humanoid": {
+        "train": {"tasks": 2000, "memory": 10, "draws": 2},
+        "policy": {"history": True, "observed": 45},
+    },
 }
 
 # Other methods keep an environment's settings, except its [learner] section and these.
-_METHODS: dict[tuple[str, str | None], Layer] = {
+_METHODS: dict[str, Layer] = {
+    "epicg-sac": {
+        "train": {"tasks": 500},
+        "adapt": {"method": "sac", "steps": 2000, "pull": 0.1, "learning_rate": 1e-3, "minibatch": 64},
+        "certificate": {"tasks": 100, "snapshots": []},
+    },
+    "adapt": {
+        "adapt": {"method": "sac"},
+        "certificate": {"tasks": 50, "snapshots": []},
+        "measures": {"probes": 0},
+    },
+}
+_PAIRS: dict[tuple[str, str | None], Layer] = {
     ("epicg", "cartpole"): {"learner": {"learning_rate": 0.03}},
+    ("epicg-sac", "cartpole"): {"train": {"memory": 10}, "learner": {"learning_rate": 0.03}},
 }
 
 # A task that is played for many steps is a block of its own.
 LONG_TASKS: Layer = {"train": {"memory": 1, "draws": 10}}
 
+# With nothing to protect, the control may explore widely and learn at once.
+FROM_SCRATCH: Layer = {
+    "policy": {"action_std": 1.0},
+    "adapt": {"learning_rate": 3e-3, "pull": 0.0, "warm_share": 0.02, "temperature": 0.1},
+}
+
 
 def default_layers(environment: str | None, method: str) -> Iterator[Layer]:
-    yield {
-        name: values
-        for name, values in _ENVIRONMENTS[environment].items()
-        if name != "learner" or method == "epic"
-    }
-    yield _METHODS.get((method, environment), {})
+    tuned = _ENVIRONMENTS[environment]
+    yield {name: values for name, values in tuned.items() if name != "learner" or method == "epic"}
+    yield _METHODS.get(method, {})
+    yield _PAIRS.get((method, environment), {})
 
 
 def preset_layer(preset: str, environment: str | None, method: str) -> Layer:
     if preset == "paper":
         printed = {"learning_rate": 1e-4, "final_learning_share": 1.0, "prior_rate": 0.9, "prior_decay": 0.95}
         plain_step = (
-            {"optimiser": "sgd", "standardise": False, "prior_weight": 1.0} if method == "epicg" else {}
+            {"optimiser": "sgd", "standardise": False, "prior_weight": 1.0}
+            if method.startswith("epicg")
+            else {}
         )
         return {
             "train": {"tasks": 2000, "memory": 25, "draws": 10},
@@ -65,5 +97,5 @@ def preset_layer(preset: str, environment: str | None, method: str) -> Layer:
             "certificate": {"snapshots": []},
         }
     if preset == "certified":
-        return {"certificate": {"snapshots": [0.5 if environment == "cartpole" else 0.7]}}
+        return {"certificate": {"snapshots": [0.5 if environment == "cartpole" else 0.75]}}
     raise unknown("preset", preset, ["paper", "certified"])

@@ -51,7 +51,7 @@ class RunFolder:
             raise InputError(f"{self.path} is a file. Choose a folder for --out.")
         taken = [
             name
-            for name in (*_OWN_FILES, logs.TASKS, logs.BLOCKS, logs.HELDOUT)
+            for name in (*_OWN_FILES, logs.TASKS, logs.BLOCKS, logs.VISITS, logs.HELDOUT)
             if (self.path / name).exists()
         ]
         if taken:

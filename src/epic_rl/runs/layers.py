@@ -10,7 +10,7 @@ from epic_rl.errors import InputError, unknown
 from epic_rl.runs.archive import require_known_format
 from epic_rl.runs.defaults import Layer
 
-_SECTIONS = ("family", "train", "policy", "learner", "certificate")
+_SECTIONS = ("family", "train", "policy", "learner", "adapt", "certificate", "measures")
 _NAMED_TABLES = ("parameters", "attributes")
 _PATHS = (("family", "table"), ("family", "search_path"), ("train", "init"))
 

@@ -6,35 +6,43 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from epic_rl.lifetime.life import BlockRecord
 from epic_rl.tasks.task import Task
 
-TASKS, BLOCKS, HELDOUT = "tasks.csv", "blocks.csv", "heldout.csv"
+TASKS, BLOCKS, VISITS, HELDOUT = "tasks.csv", "blocks.csv", "visits.csv", "heldout.csv"
 
 _OWN_COLUMNS = {
     TASKS: ["task", "return", "return_after", "env_steps"],
     BLOCKS: ["tasks", "env_steps", "return", "kl", "lifetime_lower"],
+    VISITS: ["tasks", "env_steps", "return"],
     HELDOUT: ["task", "return"],
 }
 
 
 def header(log: str, parameters: Sequence[str]) -> bytes:
     names = [f"parameter.{name}" if name in _OWN_COLUMNS[TASKS] else name for name in parameters]
-    return _encoded([_OWN_COLUMNS[log] + ([] if log == BLOCKS else names)])
+    return _encoded([_OWN_COLUMNS[log] + ([] if log in (BLOCKS, VISITS) else names)])
 
 
 def block_rows(record: BlockRecord) -> dict[str, bytes]:
-    after = [None] * len(record.tasks) if record.returns_after is None else record.returns_after.tolist()
-    rows = zip(record.tasks, record.returns.tolist(), after, record.steps.tolist(), strict=True)
+    lesson, practice = record.lesson, record.lesson.practice
+    after = [None] * len(record.tasks) if lesson.after is None else lesson.after.tolist()
+    steps = (record.steps_before + np.cumsum(lesson.steps)).tolist()
+    rows = zip(record.tasks, lesson.first.tolist(), after, steps, strict=True)
     tasks_seen = record.tasks[-1].index + 1
-    block = [
-        tasks_seen,
-        int(record.steps[-1]),
-        float(record.returns.mean()),
-        record.kl,
-        record.lifetime_lower,
+    block = [tasks_seen, steps[-1], float(lesson.first.mean()), record.kl, record.lifetime_lower]
+    visit_steps = (record.steps_before + np.cumsum(practice.steps.sum(axis=1))).tolist()
+    visits = [
+        [tasks_seen, *row]
+        for row in zip(visit_steps, practice.returns.mean(axis=(1, 2)).tolist(), strict=True)
     ]
-    return {TASKS: task_rows(rows), BLOCKS: _encoded([block])}
+    return {
+        TASKS: task_rows(rows),
+        BLOCKS: _encoded([block]),
+        VISITS: _encoded(visits if len(visits) > 1 else []),
+    }
 
 
 def task_rows(rows: Iterable[tuple[Any, ...]]) -> bytes:

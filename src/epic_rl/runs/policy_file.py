@@ -36,7 +36,7 @@ def unpack_world(arrays: Mapping[str, np.ndarray], description: Mapping[str, Any
     sizes = {
         "mean": blueprint.network.size,
         "std": blueprint.network.size,
-        "moments": 1 + 2 * blueprint.inputs,
+        "moments": 1 + 2 * blueprint.senses.size,
     }
     for name, size in sizes.items():
         if arrays[name].shape != (size,) or not np.isfinite(arrays[name]).all():

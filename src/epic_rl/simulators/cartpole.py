@@ -10,6 +10,7 @@ import numpy as np
 
 from epic_rl.policies.network import Network
 from epic_rl.policies.normaliser import Normaliser
+from epic_rl.policies.senses import Senses
 from epic_rl.simulators.compiling import compiled
 from epic_rl.simulators.episodes import Actors, Episodes
 from epic_rl.tasks import cartpole
@@ -21,31 +22,36 @@ from epic_rl.tasks.task import Trial
 _LANES = 50
 
 
-@compiled("network", "reward")
+@compiled("network", "senses", "reward")
 def _rollout(
     network: Network,
+    senses: Senses,
     reward: str,
     normaliser: Normaliser,
     weights: jax.Array,
     starts: jax.Array,
     noise: jax.Array,
     tasks: jax.Array,
+    task_values: jax.Array,
 ) -> Any:
     unpacked = network.unpack(weights)
     task = dict(zip(CARTPOLE, tasks.T, strict=True))
 
-    def step(carry: tuple[jax.Array, jax.Array], step_noise: jax.Array) -> Any:
-        state, alive = carry
-        inputs = normaliser.apply(jnp, state)[:, None]
-        choice = network.choose(jnp, unpacked, inputs, step_noise[:, None], None)[:, 0]
+    def step(carry: Any, step_noise: jax.Array) -> Any:
+        state, alive, inputs, memory = carry
+        choice = network.choose(
+            jnp, unpacked, normaliser.apply(jnp, inputs)[:, None], step_noise[:, None], None
+        )[:, 0]
         state = jnp.where(alive[:, None], cartpole.advance(jnp, state, choice[:, 0] == 1, task), state)
         paid, ended = cartpole.outcome(jnp, state, task, reward)
-        return (state, alive & ~ended), (state, choice, paid, alive)
+        inputs, memory = senses.sense(jnp, senses.acted(jnp, memory, choice), state, paid, task_values)
+        return (state, alive & ~ended, inputs, memory), (inputs, choice, paid, alive)
 
-    first = (starts, jnp.ones(len(starts), bool))
-    (_, survived), steps = jax.lax.scan(step, first, noise.swapaxes(0, 1))
-    states, choices, rewards, alive = (column.swapaxes(0, 1) for column in steps)
-    return jnp.concatenate([starts[:, None], states], axis=1), choices, rewards, alive.sum(axis=1), ~survived
+    first, memory = senses.sense(jnp, senses.begin(jnp, _LANES), starts, jnp.zeros(_LANES), task_values)
+    carry = (starts, jnp.ones(_LANES, bool), first, memory)
+    (_, survived, _, _), steps = jax.lax.scan(step, carry, noise.swapaxes(0, 1))
+    later, choices, rewards, alive = (column.swapaxes(0, 1) for column in steps)
+    return jnp.concatenate([first[:, None], later], axis=1), choices, rewards, alive.sum(axis=1), ~survived
 
 
 class CartPoleSimulator:
@@ -59,24 +65,27 @@ class CartPoleSimulator:
             [trial.task.parameters.get(name, known.nominal) for name, known in CARTPOLE.items()]
             for trial in trials
         ]
-        inputs = [np.asarray(rows, np.float32) for rows in (actors.weights, starts, noises, tasks)]
+        columns = [
+            np.asarray(rows, np.float32)
+            for rows in (actors.weights, starts, noises, tasks, actors.task_values(trials))
+        ]
+        shared = (actors.blueprint.network, actors.blueprint.senses, self._reward, actors.normaliser)
         calls = []
         for first in range(0, len(trials), _LANES):
             lanes = np.minimum(np.arange(first, first + _LANES), len(trials) - 1)
-            arguments = (rows[lanes] for rows in inputs)
-            calls.append(_rollout(actors.blueprint.network, self._reward, actors.normaliser, *arguments))
-        observations, choices, rewards, lengths, terminated = (
+            calls.append(_rollout(*shared, *(rows[lanes] for rows in columns)))
+        inputs, choices, rewards, lengths, terminated = (
             np.concatenate(column)[: len(trials)] for column in zip(*calls, strict=True)
         )
         episodes = replace(
             Episodes.blank(len(trials), self.horizon, actors.blueprint),
-            observations=observations,
+            inputs=inputs,
             choices=choices.astype(np.float32),
             rewards=rewards.astype(np.float64),
             lengths=lengths,
             terminated=terminated,
         )
-        episodes.faults[~np.isfinite(observations[:, -1]).all(axis=1)] = "reached a state that is not finite"
+        episodes.faults[~np.isfinite(inputs[:, -1]).all(axis=1)] = "reached a state that is not finite"
         return episodes
 
     def close(self) -> None:

@@ -27,12 +27,15 @@ class Actors:
         noise = self.blueprint.network.head.noise(rng, horizon)
         return reset_seed, np.zeros_like(noise) if self.deterministic else noise
 
+    def task_values(self, trials: Sequence[Trial]) -> np.ndarray:
+        return np.array([self.blueprint.senses.task_values(trial.task.parameters) for trial in trials])
+
 
 @dataclass(frozen=True)
 class Episodes:
     """A row for each episode. Entries past an episode's length are finite and mean nothing."""
 
-    observations: np.ndarray  # (episodes, horizon + 1, inputs), flattened but not normalised
+    inputs: np.ndarray  # (episodes, horizon + 1, inputs), as sensed and not yet normalised
     choices: np.ndarray  # (episodes, horizon, head.width), before any squashing
     masks: np.ndarray  # (episodes, horizon, options); no options where nothing is masked
     rewards: np.ndarray  # (episodes, horizon)
@@ -44,7 +47,7 @@ class Episodes:
     @classmethod
     def blank(cls, count: int, horizon: int, blueprint: Blueprint) -> "Episodes":
         return cls(
-            observations=np.zeros((count, horizon + 1, blueprint.inputs), np.float32),
+            inputs=np.zeros((count, horizon + 1, blueprint.senses.size), np.float32),
             choices=np.zeros((count, horizon, blueprint.network.head.width), np.float32),
             masks=np.ones((count, horizon, 0), bool),
             rewards=np.zeros((count, horizon)),
@@ -93,5 +96,5 @@ class Simulator(Protocol):
 def bytes_per_episode(blueprint: Blueprint, horizon: int) -> int:
     """A rough ceiling, which allows for the copies that an update makes."""
     head = blueprint.network.head
-    per_step = 3 * blueprint.inputs + 3 * head.outputs + 2 * max(blueprint.settings.hidden, default=0)
+    per_step = 3 * blueprint.senses.size + 3 * head.outputs + 2 * max(blueprint.settings.hidden, default=0)
     return 4 * ((horizon + 1) * (per_step + 12) + 4 * blueprint.network.size)

@@ -40,18 +40,24 @@ class RobotSimulator:
         data, unpacked = physics.data, network.unpack(weights)
         direction = np.array([trial.task.parameters.get("direction", 0.0) for trial in trials])
         episodes = Episodes.blank(len(trials), self.horizon, actors.blueprint)
-        episodes.observations[:, 0] = robot.observe(data)
+        senses, task_values = actors.blueprint.senses, actors.task_values(trials)
+        episodes.inputs[:, 0], memory = senses.sense(
+            np, senses.begin(np, len(trials)), robot.observe(data), np.zeros(len(trials)), task_values
+        )
         progress = robot.progress(data, direction)
         alive = np.ones(len(trials), bool)
         for step in range(self.horizon):
-            inputs = actors.normaliser.apply(np, episodes.observations[:, step, None])
+            inputs = actors.normaliser.apply(np, episodes.inputs[:, step, None])
             choices = network.choose(np, unpacked, inputs, noise[step], None)[:, 0]
             actions = actors.blueprint.actions.decode(choices)
             episodes.lengths[:] += alive
             physics.step(actions, alive, episodes.faults)
             before, progress = progress, robot.progress(data, direction)
             rewards, healthy = robot.outcome(data, (progress - before) / physics.step_seconds, actions)
-            episodes.observations[:, step + 1] = robot.observe(data)
+            memory = senses.acted(np, memory, choices)
+            episodes.inputs[:, step + 1], memory = senses.sense(
+                np, memory, robot.observe(data), rewards, task_values
+            )
             episodes.choices[:, step], episodes.rewards[:, step] = choices, rewards
             alive &= healthy
             if not alive.any():

@@ -35,7 +35,7 @@ class Controller:
     def begin(self, env: gymnasium.Env) -> None:
         """The environment has been built, and is about to be reset."""
 
-    def see(self, observation: Any, step: int) -> None:
+    def see(self, observation: Any, reward: float, step: int) -> None:
         raise NotImplementedError
 
     def act(self, observation: Any, info: Mapping[str, Any], step: int) -> Any:
@@ -54,7 +54,7 @@ def run_episode(
         with opened as env:
             controller.begin(env)
             observation, info = env.reset(seed=seed)
-            controller.see(observation, 0)
+            controller.see(observation, 0.0, 0)
             for step in range(horizon):
                 observation, paid, terminated, truncated, info = env.step(
                     controller.act(observation, info, step)
@@ -64,7 +64,7 @@ def run_episode(
                     outcome.cost = _finite(info[cost_key], "cost") + (
                         0 if math.isnan(outcome.cost) else outcome.cost
                     )
-                controller.see(observation, step + 1)
+                controller.see(observation, reward, step + 1)
                 outcome.rewards.append(reward)
                 if terminated or truncated:
                     outcome.terminated = bool(terminated)
@@ -92,13 +92,20 @@ class _Recorder(Controller):
     """Acts with one row of weights, and keeps what an update needs."""
 
     def __init__(
-        self, actors: Actors, weights: np.ndarray, noise: np.ndarray, on_step: Callable[[], None]
+        self,
+        trial: Trial,
+        actors: Actors,
+        weights: np.ndarray,
+        noise: np.ndarray,
+        on_step: Callable[[], None],
     ) -> None:
         self._blueprint, self._normaliser = actors.blueprint, actors.normaliser
         self._unpacked = actors.blueprint.network.unpack(weights)
         self._noise, self._on_step = noise, on_step
+        self._senses = senses = actors.blueprint.senses
+        self._memory, self._task_values = senses.begin(np), senses.task_values(trial.task.parameters)
         self.episodes = Episodes.blank(1, len(noise), actors.blueprint)
-        self._observations, self._choices = self.episodes.observations[0], self.episodes.choices[0]
+        self._inputs, self._choices = self.episodes.inputs[0], self.episodes.choices[0]
 
     def begin(self, env: gymnasium.Env) -> None:
         self._blueprint.require_spaces(env.observation_space, env.action_space, "this task")
@@ -107,17 +114,19 @@ class _Recorder(Controller):
         self._mask_method = env.get_wrapper_attr("action_masks") if has_method else None
         self._on_step()
 
-    def see(self, observation: Any, step: int) -> None:
+    def see(self, observation: Any, reward: float, step: int) -> None:
         flat = self._blueprint.flatten(observation)
         require_finite(flat)
-        self._observations[step] = flat
+        self._inputs[step], self._memory = self._senses.sense(
+            np, self._memory, flat, reward, self._task_values
+        )
         self._on_step()
 
     def act(self, observation: Any, info: Mapping[str, Any], step: int) -> Any:
         allowed = self._allowed(observation, info, step) if self._maskable else None
-        inputs = self._normaliser.apply(np, self._observations[step : step + 1])
+        inputs = self._normaliser.apply(np, self._inputs[step : step + 1])
         choice = self._blueprint.network.choose(np, self._unpacked, inputs, self._noise[step], allowed)[0]
-        self._choices[step] = choice
+        self._choices[step], self._memory = choice, self._senses.acted(np, self._memory, choice)
         return self._blueprint.actions.decode(choice)
 
     def _allowed(self, observation: Any, info: Mapping[str, Any], step: int) -> np.ndarray | None:
@@ -149,7 +158,7 @@ class InProcessSimulator:
         self, trial: Trial, actors: Actors, weights: np.ndarray, on_step: Callable[[], None] = lambda: None
     ) -> Episodes:
         seed, noise = actors.randomness(trial, self.horizon)
-        recorder = _Recorder(actors, weights, noise, on_step)
+        recorder = _Recorder(trial, actors, weights, noise, on_step)
         outcome = run_episode(self.open_env(trial.task), seed, self.horizon, self.cost_key, recorder)
         episodes = recorder.episodes
         episodes.rewards[0, : len(outcome.rewards)] = outcome.rewards

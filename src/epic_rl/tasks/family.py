@@ -1,6 +1,6 @@
 """A family: an environment, a stream of its parameters, a horizon and a return range."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from copy import copy
 from dataclasses import replace
@@ -97,6 +97,26 @@ class Family:
         fixed.stream = replace(stream, table=table, distributions={**stream.distributions, **constants})
         fixed._require_possible_values()
         return fixed
+
+    def single_task(self, values: Mapping[str, Any]) -> FamilySettings:
+        """The settings of one task: the given values, the family's constants, and the rest nominal."""
+        stream, attributes = self.with_fixed(values).stream, self.recipe.attributes
+        examples = {name: stream.examples(name) for name in stream.names}
+        fixed = dict(self._arguments if self.environment else {})
+        fixed |= {name: found[0] for name, found in examples.items() if len(found) == 1}
+        written = {name: {"constant": v} if isinstance(v, Mapping) else v for name, v in fixed.items()}
+        parameters = {name: value for name, value in written.items() if name not in attributes}
+        changes = {"table": None, "table_order": "random", "ignore_columns": (), "parameters": parameters}
+        changes["attributes"] = {name: value for name, value in written.items() if name in attributes}
+        return self.settings.model_copy(update=changes)
+
+    def require_numeric(self, task_inputs: Sequence[str]) -> None:
+        for name in task_inputs:
+            if name not in self.stream.names:
+                error = unknown("parameter", name, self.stream.names)
+                raise InputError(f"policy.task_inputs needs a value that this family does not give. {error}")
+            if not all(isinstance(value, int | float) for value in self.stream.examples(name)):
+                raise InputError(f"policy.task_inputs names {name!r}, whose values are not all numbers.")
 
     def _accepted_arguments(self) -> tuple[dict[str, Any], bool]:
         if self.environment:

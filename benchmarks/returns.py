@@ -1,0 +1,59 @@
+"""Held-out returns and certificates at the default settings, one process for each run."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from statistics import mean
+
+from benchmarks.tables import ROOT, fresh_run, record, task_column
+from epic_rl import families
+
+CASES = {family["name"]: [family["name"]] for family in families()["families"]} | {
+    "cartpole-distance": ["cartpole-uniform", "--horizon", "300", "--set", "family.reward=distance"],
+    "cartpole-epicg": ["cartpole-uniform", "--method", "epicg"],
+    "cartpole-epicg-paper": ["cartpole-uniform", "--method", "epicg", "--preset", "paper"],
+    "cartpole-epicg-sac": ["cartpole-uniform", "--method", "epicg-sac"],
+    "halfcheetah-certified": ["halfcheetah-gravity", "--preset", "certified"],
+    "halfcheetah-long": ["halfcheetah-gravity", "--tasks", "20", "--set", "train.task_steps=250000"],
+    "hopper-certified": ["hopper-gravity", "--preset", "certified"],
+    "pendulum": [str(ROOT / "examples" / "pendulum.toml")],
+    "swimmer-100": ["swimmer-uniform", "--horizon", "100"],
+}
+
+
+def measure(case: str, seed: int) -> None:
+    out = fresh_run(f"{case}-{seed}")
+    command = [sys.executable, "-m", "epic_rl", "train", *CASES[case], "--seed", str(seed), "--out", str(out)]
+    with subprocess.Popen([*command, "--json"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        assert process.stdout is not None
+        result = json.load(process.stdout)
+        usage = os.wait4(process.pid, 0)[2]
+    returns = task_column(out, "return")
+    record(
+        "returns",
+        {"case": case, "seed": seed},
+        {
+            "tasks": result["tasks"],
+            "env_steps": result["env_steps"],
+            "heldout_return": result["heldout_return"],
+            "certificate_c": result["certificates"]["heldout"]["lower"],
+            "certificate_b": result["certificates"]["pac_bayes"]["lower"],
+            "certificate_a": result["certificates"]["lifetime"]["lower"],
+            "life_mean": mean(returns),
+            "tasks_250_to_300": mean(returns[250:300]) if len(returns) >= 300 else None,
+            "cpu_seconds": round(usage.ru_utime + usage.ru_stime),
+            "peak_megabytes": usage.ru_maxrss // 1024,
+        },
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="+", choices=CASES, metavar="CASE", help=", ".join(CASES))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    arguments = parser.parse_args()
+    for case in arguments.cases:
+        for seed in arguments.seeds:
+            measure(case, seed)

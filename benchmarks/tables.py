@@ -1,0 +1,42 @@
+"""Where benchmarks keep their runs, and their small tables of results."""
+
+import csv
+import shutil
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+ROOT = Path(__file__).parent.parent
+RUNS = ROOT / "runs" / "benchmarks"
+
+
+def fresh_run(name: str) -> Path:
+    shutil.rmtree(RUNS / name, ignore_errors=True)
+    return RUNS / name
+
+
+def task_column(run: str | Path, column: str) -> list[float]:
+    with (Path(run) / "tasks.csv").open(newline="") as file:
+        return [float(row[column]) for row in csv.DictReader(file)]
+
+
+def record(table: str, key: dict[str, Any], figures: dict[str, Any]) -> None:
+    """Put a row in benchmarks/results, in place of any earlier one with the same key."""
+    path = ROOT / "benchmarks" / "results" / f"{table}.csv"
+    row = {name: _cell(value) for name, value in (key | figures).items()}
+    print(", ".join(f"{name} {value}" for name, value in row.items() if value), flush=True)
+    RUNS.mkdir(parents=True, exist_ok=True)
+    with FileLock(RUNS / "tables.lock"):
+        earlier = csv.DictReader(path.read_text().splitlines()) if path.exists() else []
+        rows = {tuple(each[name] for name in key): each for each in [*earlier, row]}
+        with path.open("w", newline="") as file:
+            writer = csv.DictWriter(file, list(row), lineterminator="\n")
+            writer.writeheader()
+            writer.writerows(rows[name] for name in sorted(rows))
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.0f}" if abs(value) >= 1e4 else f"{value:.5g}"
+    return "" if value is None else str(value)

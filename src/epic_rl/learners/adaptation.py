@@ -1,0 +1,54 @@
+"""Giving one task a policy of its own, starting from one set of weights."""
+
+from dataclasses import replace
+
+from epic_rl import limits
+from epic_rl.errors import InputError
+from epic_rl.learners.practice import Practice, practise
+from epic_rl.learners.protocol import Learner, Setup
+from epic_rl.learners.settings import AdaptSettings
+from epic_rl.policies.blueprint import Blueprint
+from epic_rl.policies.world import World
+from epic_rl.seeding import Purpose, Seeds, Use
+from epic_rl.simulators.episodes import Simulator
+from epic_rl.tasks.task import Trial
+
+
+def adapter(setup: Setup) -> Learner:
+    """A learner that goes on from the mean of `setup.world`."""
+    assert setup.adapt is not None
+    setup = replace(setup, world=setup.world.collapsed(setup.world.weights.mean), task_parameters=0)
+    if setup.adapt and setup.adapt.method == "sac":
+        from epic_rl.learners.sac import Sac
+
+        return Sac(setup)
+    from epic_rl.learners.fine_tune import FineTune
+
+    return FineTune(setup)
+
+
+def adapter_from_draw(setup: Setup) -> Learner:
+    """The learner of `epic adapt`. It starts from the policy that `world.sample(seed)` gives."""
+    return adapter(replace(setup, world=setup.world.collapsed(setup.world.draw(setup.seeds.seed))))
+
+
+def adapt(
+    start: World, trial: Trial, settings: AdaptSettings, simulator: Simulator
+) -> tuple[World, Practice]:
+    """Uses this task's episodes alone and keeps nothing, which is what lets it be certified."""
+    own_seed = int(trial.seeds.rng(Use.ADAPTATION, trial.task.index, trial.episode).integers(2**63))
+    learner = adapter(Setup(start, None, Seeds(own_seed, Purpose.TRAIN), 1, settings.episodes, 0, settings))
+    practice = practise(
+        learner, [trial.task], simulator, lambda spent: spent / settings.steps, settings.steps
+    )
+    return learner.world, practice
+
+
+def require_replay_fits(blueprint: Blueprint, settings: AdaptSettings) -> None:
+    head = blueprint.network.head
+    most = limits.REPLAY_BYTES // (4 * (2 * blueprint.senses.size + head.width + head.outputs + 2))
+    if settings.method == "sac" and settings.steps > most:
+        raise InputError(
+            f"A replay buffer of {settings.steps:,} steps is too large: {most:,} fit the limit of "
+            f"{limits.REPLAY_BYTES // 2**30} GiB. Adapt for fewer steps, or by fine-tuning."
+        )

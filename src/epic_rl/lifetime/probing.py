@@ -1,0 +1,46 @@
+"""Playing what the lifelong measures need. None of it reaches the learner."""
+
+from dataclasses import replace
+
+from epic_rl.lifetime.birth import first_world, new_learner
+from epic_rl.lifetime.lesson import Lesson, teach
+from epic_rl.lifetime.measures import Probe
+from epic_rl.lifetime.players import WorldPlayer, play_all
+from epic_rl.lifetime.settings import Config
+from epic_rl.policies.world import World
+from epic_rl.seeding import Purpose, Seeds, Use
+from epic_rl.simulators.episodes import Simulator
+from epic_rl.tasks.task import Task, Trial
+
+
+def take_probe(
+    world: World, probed: list[Task], lesson: Lesson, config: Config, simulator: Simulator
+) -> tuple[Probe, int]:
+    """The probe of the lesson's last task, which ends `probed`, and the steps that it took."""
+    seeds, task = Seeds(config.train.seed, Purpose.MEASURE), probed[-1]
+    # Every row replays the same episodes' randomness, so rows differ only by the policy.
+    episodes = config.measures.episodes
+    trials = (Trial(earlier, seeds, episode) for earlier in probed for episode in range(episodes))
+    revisited = play_all(WorldPlayer(world, simulator), trials, lambda done: None)
+    revisited.require_unbroken()
+    row = tuple(revisited.returns.reshape(-1, episodes).mean(axis=1).tolist())
+    scratch = _from_scratch(world, task, int(lesson.practice.steps[:, -1].sum()), config, seeds, simulator)
+    probe = Probe(
+        task.index, *(float(x[-1]) for x in (lesson.first, lesson.during, scratch.first, scratch.during)), row
+    )
+    return probe, revisited.steps + int(scratch.steps.sum()) + scratch.evaluation_steps
+
+
+def _from_scratch(
+    world: World, task: Task, steps: int, config: Config, seeds: Seeds, simulator: Simulator
+) -> Lesson:
+    """The same method with the same budget, on this task alone, from new weights."""
+    own_seeds = replace(seeds, seed=int(seeds.rng(Use.INITIAL, task.index).integers(2**63)))
+    if config.train.task_steps:
+        config = replace(config, train=config.train.model_copy(update={"task_steps": max(steps, 1)}))
+    if config.adapt:
+        # A pull toward random weights would handicap the control.
+        config = replace(config, adapt=config.adapt.model_copy(update={"pull": 0.0}))
+    newborn = first_world(world.blueprint, own_seeds.seed, None)
+    learner = new_learner(newborn, config, len(task.parameters))
+    return teach(learner, [task], simulator, config, own_seeds, lambda spent: spent / max(steps, 1))
