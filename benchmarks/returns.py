@@ -5,12 +5,16 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 from statistics import mean
 
-from benchmarks.tables import ROOT, fresh_run, record, task_column
-from epic_rl import families
+import gymnasium
+import numpy as np
 
-CASES = {family["name"]: [family["name"]] for family in families()["families"]} | {
+import epic_rl
+from benchmarks.tables import ROOT, fresh_run, record, task_column
+
+CASES = {family["name"]: [family["name"]] for family in epic_rl.families()["families"]} | {
     "cartpole-distance": ["cartpole-uniform", "--horizon", "300", "--set", "family.reward=distance"],
     "cartpole-epicg": ["cartpole-uniform", "--method", "epicg"],
     "cartpole-epicg-paper": ["cartpole-uniform", "--method", "epicg", "--preset", "paper"],
@@ -21,6 +25,21 @@ CASES = {family["name"]: [family["name"]] for family in families()["families"]} 
     "pendulum": [str(ROOT / "examples" / "pendulum.toml")],
     "swimmer-100": ["swimmer-uniform", "--horizon", "100"],
 }
+
+
+def stock_cartpole_return(run: str | Path, episodes: int = 200) -> float:
+    """The policy in Gymnasium's own CartPole, with cartpole-uniform's parameters set by hand."""
+    world, rng, total = epic_rl.load(run), np.random.default_rng(0), 0.0
+    for episode in range(episodes):
+        env, policy = gymnasium.make("CartPole-v1", max_episode_steps=200), world.sample(seed=episode)
+        cart = env.unwrapped
+        cart.masscart, cart.masspole, cart.length = rng.uniform([1, 0.1, 0.3], [5, 0.5, 0.7])
+        cart.total_mass, cart.polemass_length = cart.masscart + cart.masspole, cart.masspole * cart.length
+        observation, over = env.reset(seed=episode)[0], [False]
+        while not any(over):
+            observation, reward, *over, _ = env.step(policy.act(observation))
+            total += reward
+    return total / episodes
 
 
 def measure(case: str, seed: int) -> None:
@@ -43,6 +62,7 @@ def measure(case: str, seed: int) -> None:
             "certificate_a": result["certificates"]["lifetime"]["lower"],
             "life_mean": mean(returns),
             "tasks_250_to_300": mean(returns[250:300]) if len(returns) >= 300 else None,
+            "in_stock_gymnasium": stock_cartpole_return(out) if case == "cartpole-uniform" else None,
             "cpu_seconds": round(usage.ru_utime + usage.ru_stime),
             "peak_megabytes": usage.ru_maxrss // 1024,
         },

@@ -31,7 +31,7 @@ def record(table: str, key: dict[str, Any], figures: dict[str, Any]) -> None:
         earlier = csv.DictReader(path.read_text().splitlines()) if path.exists() else []
         rows = {tuple(each[name] for name in key): each for each in [*earlier, row]}
         with path.open("w", newline="") as file:
-            writer = csv.DictWriter(file, list(row), lineterminator="\n")
+            writer = csv.DictWriter(file, list(row), restval="", lineterminator="\n")
             writer.writeheader()
             writer.writerows(rows[name] for name in sorted(rows))
 

@@ -140,7 +140,7 @@ class Sheet:
         return values
 
     def _decimal_mark(self, columns: Sequence[Column]) -> str:
-        marks, doubtful = set(_PATTERNS), []
+        marks, doubtful = set(_PATTERNS), list[tuple[Column, int]]()
         for column in columns:
             for position, cell in enumerate(column.cells):
                 fits = {mark for mark in marks if _PATTERNS[mark].fullmatch(cell)}

@@ -35,8 +35,8 @@ def certify_returns(
     claims.require_consistent(span)
     values = read_returns(Path(returns), column) if isinstance(returns, str | Path) else _checked(returns)
     scope = (
-        f"It covers the policy, tasks and episodes behind these {len(values)} returns, provided that the policy "
-        "was frozen, that each is one episode on an independently drawn task, and that none was left out."
+        f"It covers the policy, tasks and episodes behind these {len(values)} returns, provided that "
+        "the policy was frozen, each is one episode on an independently drawn task, and none was left out."
     )
     ordered = looks_ordered(values)
     if ordered and np.ptp(values):

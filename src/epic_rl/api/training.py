@@ -13,7 +13,7 @@ from typing import Any
 from epic_rl.errors import DivergenceError, EpisodeError, InputError
 from epic_rl.learners.registry import ADAPT
 from epic_rl.lifetime.ending import conclude, final_exam
-from epic_rl.lifetime.life import Life, blueprint_for
+from epic_rl.lifetime.life import Life, new_life
 from epic_rl.lifetime.progress import OnProgress, Progress
 from epic_rl.lifetime.settings import Config, TrainSettings
 from epic_rl.policies.world import World
@@ -25,7 +25,6 @@ from epic_rl.runs.folder import REPORT, RESULT, VERSIONS, RunFolder, library_ver
 from epic_rl.runs.policy_file import read_world
 from epic_rl.schema import parse
 from epic_rl.simulators.choice import simulator_for
-from epic_rl.tasks.family import Family
 
 _log = logging.getLogger("epic_rl")
 
@@ -70,7 +69,7 @@ def train(
 def run_life(
     folder: RunFolder, config: Config, inherited: World | None, on_progress: OnProgress, started: float
 ) -> dict[str, Any]:
-    life = _new_life(config, inherited)
+    life = new_life(config, inherited)
     with folder.created(life.config, inherited):
         return _reported(folder, _live(folder, life, Journal(folder, life), on_progress), started)
 
@@ -83,7 +82,7 @@ def resume(run: str | Path, *, tasks: int | None = None, on_progress: OnProgress
         config = replace(stored, train=parse(TrainSettings, dict(stored.train) | {"tasks": tasks}, "train."))
     with folder.locked():
         # The plan is the stored one, even for a run that was stopped before its first checkpoint.
-        life = _new_life(stored, read_world(Path(stored.train.init)) if stored.train.init else None)
+        life = new_life(stored, read_world(Path(stored.train.init)) if stored.train.init else None)
         journal = Journal(folder, life)
         journal.restore()
         life.config = config
@@ -100,12 +99,6 @@ def resume(run: str | Path, *, tasks: int | None = None, on_progress: OnProgress
             folder.write_config(config)
             result = _live(folder, life, journal, on_progress)
         return _reported(folder, result, started)
-
-
-def _new_life(config: Config, inherited: World | None) -> Life:
-    family = Family(config.family)
-    config = replace(config, family=config.family.model_copy(update={"horizon": family.horizon}))
-    return Life(config, family, blueprint_for(family, config), inherited)
 
 
 def _require_room_to_grow(folder: RunFolder, life: Life, stored: Config) -> None:

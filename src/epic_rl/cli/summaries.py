@@ -54,9 +54,7 @@ def _figure(value: float | None) -> str:
 def evaluation(result: Result) -> None:
     error = "" if result["standard_error"] is None else f" ± {result['standard_error']:.2g} (standard error)"
     print(f"Mean return on {result['tasks']:,} new tasks: {result['mean_return']:.5g}{error}")
-    print(
-        f"Lowest {result['min_return']:.5g}, highest {result['max_return']:.5g}. For a guarantee, use epic certify."
-    )
+    print(f"Lowest {result['min_return']:.5g}, highest {result['max_return']:.5g}.")
 
 
 def certification(result: Result) -> None:
@@ -78,7 +76,7 @@ def check(result: Result) -> None:
         "Family": f"{result['family']}, at most {result['horizon']} steps an episode",
         "Observations": result["observation_space"],
         "Actions": result["action_space"],
-        "Returns": f"{min(returns):.5g} to {max(returns):.5g} on {len(returns)} tasks, untrained (range: {declared})",
+        "Returns": f"{min(returns):.5g} to {max(returns):.5g} untrained; declared range {declared}",
         "Speed": f"{result['steps_per_second']:,.0f} steps a second",
         "Not varied": ", ".join(result["untested_parameters"]),
     }

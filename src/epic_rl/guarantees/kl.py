@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.special import rel_entr
 
 _HALVINGS = 44  # leaves an interval of 6e-14
@@ -30,7 +29,7 @@ def kl_lower(p: float, budget: float) -> float:
     return largest_refuted(lambda q: binary_kl(p, q) > budget, high=p)
 
 
-def gaussian_kl(mean: ArrayLike, std: ArrayLike, prior_mean: ArrayLike, prior_std: ArrayLike) -> float:
+def gaussian_kl(mean: np.ndarray, std: np.ndarray, prior_mean: np.ndarray, prior_std: np.ndarray) -> float:
     """KL(Q‖prior) of diagonal Gaussians."""
     ratio = np.asarray(std, np.float64) / prior_std
     distance = (np.asarray(mean, np.float64) - prior_mean) / prior_std

@@ -14,6 +14,7 @@ from epic_rl.learners.advantages import generalised_advantages, mean_and_spread,
 from epic_rl.learners.gaussian import GaussianLearner
 from epic_rl.learners.protocol import BoundTarget, Experience, Setup
 from epic_rl.learners.settings import EpicSettings
+from epic_rl.policies.blueprint import require_weights_fit
 from epic_rl.policies.network import Network, Perceptron
 from epic_rl.policies.normaliser import Moments, Normaliser
 from epic_rl.policies.world import Gaussian
@@ -59,6 +60,7 @@ class Epic(GaussianLearner):
         # The critic only trains, so it may see the parameters that the policy does not.
         inputs = self.blueprint.senses.size + setup.task_parameters
         critic = Perceptron((inputs, *self.settings.critic_hidden, 1))
+        require_weights_fit(critic.size, "critic_hidden")
         self._design = _Design(self.blueprint.network, critic, self.blueprint.settings.noise, self.settings)
         trained = {"critic": critic.initial(setup.seeds.rng(Use.INITIAL, episode=1), output_gain=0.1)}
         self._state |= trained | posterior.fresh_adam(trained)

@@ -13,7 +13,7 @@ class Replay:
 
     def add(self, episodes: Episodes, options: int) -> None:
         """`options` is the width of a mask, or 0 for continuous actions."""
-        for row in np.flatnonzero(episodes.lengths):
+        for row in np.flatnonzero(episodes.lengths).tolist():
             transitions = self._transitions(episodes, row, options)
             for name, values in transitions.items():
                 if name not in self._columns:

@@ -13,6 +13,7 @@ from epic_rl.learners.protocol import BoundTarget, Experience, Setup, State
 from epic_rl.learners.replay import Replay
 from epic_rl.learners.sac_update import CRITICS, Design, Situation, run_updates, squash
 from epic_rl.policies.actions import BoxActions
+from epic_rl.policies.blueprint import require_weights_fit
 from epic_rl.policies.heads import CategoricalHead
 from epic_rl.policies.network import Perceptron
 from epic_rl.policies.normaliser import Moments
@@ -41,6 +42,7 @@ class Sac:
         else:
             ends, squashed = (inputs, head.outputs), ()
         critic = Perceptron((ends[0], *settings.critic_hidden, ends[1]), relu=True)
+        require_weights_fit(critic.size, "critic_hidden")
         self._design = Design(blueprint.network, critic, squashed)
         rng = setup.seeds.rng(Use.INITIAL, episode=1)
         critics = {name: critic.initial(rng, output_gain=0.1) for name in CRITICS}
@@ -116,7 +118,7 @@ class Sac:
         }
 
     def _target_entropy(self, episodes: Episodes) -> float:
-        """SAC's usual target, or the starting policy's entropy if that is lower: a hand-over adds no noise."""
+        """SAC's usual target, or the start's entropy if lower, so that a hand-over adds no noise."""
         world, played = self.world, episodes.played
         network, choices = world.blueprint.network, episodes.choices[played]
         layers, log_std = network.unpack(world.weights.mean)

@@ -27,7 +27,7 @@ def conclude(
     adaptation = life.config.per_task_adaptation
     examinee = AdaptingPlayer(player, adaptation) if adaptation else player
     heldout, outcomes = certify_heldout(examinee, final_exam(life), Claims(delta=delta), on_progress)
-    pac_bayes, window_steps = certify_window(life, player, on_progress)
+    pac_bayes, window_steps = certify_window(life, player.world, simulator, on_progress)
     lifetime = life.ledger.certificate(delta, life.family.horizon)
     result = {
         "family": life.family.name,

@@ -36,9 +36,10 @@ class Ledger:
             return withheld(f"No {self.unit} has been scored yet.")
         subject = f"the expected return, averaged over the {self.bound.units} {self.unit}s met so far,"
         scope = (
-            f"Each {self.unit} was scored before the agent learned from it: on fresh draws from the world "
-            f"policy of that moment, with sampled actions, over episodes of at most {horizon} steps. It holds "
-            "at every moment and for any stream of tasks. It says nothing of the final policy or of a new task."
+            f"Each {self.unit} was scored before the agent learned from it: on fresh draws from the "
+            f"world policy of that moment, with sampled actions, over episodes of at most {horizon} steps. "
+            "It holds at every moment and for any stream of tasks. "
+            "It says nothing of the final policy or of a new task."
         )
         certificate = bound_on_returns(
             self.bound.lower(delta), delta, self.span, self.clipped, subject, scope

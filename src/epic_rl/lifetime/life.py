@@ -1,7 +1,7 @@
 """The one loop that every method runs in. It yields a record after each block, and writes no file."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -143,9 +143,9 @@ class Life:
         if self.family.stream.not_iid:
             return self.family.stream.not_iid
         if lineage[-1] in lineage[:-1]:
-            return "The run that this one starts from had the same seed, and so met the same tasks. Use another seed."
+            return "The run given to --init had the same seed, and so met the same tasks. Use another seed."
         if self.config.train.tasks != self.planned_tasks:
-            return f"The life was extended past its plan of {self.planned_tasks} tasks, which must be fixed in advance."
+            return f"The life was extended past its plan of {self.planned_tasks} tasks."
         return None
 
     def snapshot_times(self) -> list[int]:
@@ -181,3 +181,9 @@ class Life:
         for time in state["snapshot_times"].tolist():
             stored = part_of(f"snapshot{time}", state)
             self.snapshots.append(Snapshot(time, Gaussian(stored["mean"], stored["std"]), stored["moments"]))
+
+
+def new_life(config: Config, inherited: World | None = None) -> Life:
+    family = Family(config.family)
+    config = replace(config, family=config.family.model_copy(update={"horizon": family.horizon}))
+    return Life(config, family, blueprint_for(family, config), inherited)

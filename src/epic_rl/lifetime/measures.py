@@ -14,7 +14,7 @@ FORMULAS = {
         "mean over probe tasks of (mean return over the task's training − the same when learning it "
         "from scratch) ÷ the width of the declared return range"
     ),
-    "forgetting": "mean over all probe tasks but the last of (return just after learning it − return at the end)",
+    "forgetting": "mean over earlier probe tasks of (return just after learning it − return at the end)",
 }
 
 

@@ -41,11 +41,8 @@ class Outcomes:
         sentences = np.array(
             [fault and trial.blame(fault) for trial, fault in zip(trials, faults, strict=True)], object
         )
-        return cls(
-            np.where(sentences == "", returns, np.nan),
-            *map(np.asarray, (lengths, terminated, costs)),
-            sentences,
-        )
+        returns = np.where(sentences == "", returns, np.nan)
+        return cls(returns, np.asarray(lengths), np.asarray(terminated), np.asarray(costs), sentences)
 
     @property
     def steps(self) -> int:

@@ -25,9 +25,7 @@ def take_probe(
     revisited.require_unbroken()
     row = tuple(revisited.returns.reshape(-1, episodes).mean(axis=1).tolist())
     scratch = _from_scratch(world, task, int(lesson.practice.steps[:, -1].sum()), config, seeds, simulator)
-    probe = Probe(
-        task.index, *(float(x[-1]) for x in (lesson.first, lesson.during, scratch.first, scratch.during)), row
-    )
+    probe = Probe(task.index, lesson.first[-1], lesson.during[-1], scratch.first[0], scratch.during[0], row)
     return probe, revisited.steps + int(scratch.steps.sum()) + scratch.evaluation_steps
 
 

@@ -10,7 +10,9 @@ from epic_rl.guarantees.wording import Certificate, bound_on_returns, withheld
 from epic_rl.lifetime.life import Life
 from epic_rl.lifetime.players import WorldPlayer, play_all
 from epic_rl.lifetime.progress import OnProgress, counter
+from epic_rl.policies.world import World
 from epic_rl.seeding import Purpose
+from epic_rl.simulators.episodes import Simulator
 from epic_rl.tasks.task import Trial
 
 
@@ -22,21 +24,23 @@ def _obstacle(life: Life) -> str | None:
     if life.tasks < life.planned_tasks:
         return "The step budget cut the life short, so its number of tasks depends on the data."
     if not life.snapshots:
-        return f"The life is too short: a snapshot needs a block before it and {pac_bayes.LEAST_WINDOW} tasks after it."
+        return (
+            f"The life is too short for a block before a snapshot and {pac_bayes.LEAST_WINDOW} tasks after."
+        )
     return None
 
 
 def certify_window(
-    life: Life, player: WorldPlayer, on_progress: OnProgress = None
+    life: Life, world: World, simulator: Simulator, on_progress: OnProgress = None
 ) -> tuple[Certificate, int]:
-    """The certificate of the player's world policy, and the environment steps that it took."""
+    """The certificate of a world policy, and the environment steps that it took."""
     if reason := _obstacle(life):
         return withheld(reason), 0
-    world, family, settings = player.world, life.family, life.config.certificate
+    player, family, settings = WorldPlayer(world, simulator), life.family, life.config.certificate
     eligible = [s for s in life.snapshots if np.array_equal(s.moments, world.moments.to_array())]
     if not eligible:
         return withheld("The normaliser changed after every snapshot, so it has seen the window."), 0
-    assert family.span is not None and player.draw is None and not player.deterministic
+    assert family.span is not None
     span, window = family.span, range(eligible[0].time, life.tasks)
     fresh = replace(life.seeds, purpose=Purpose.WINDOW)
     tasks = (family.stream.task(life.seeds, index) for index in window)

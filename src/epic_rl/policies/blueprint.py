@@ -30,6 +30,14 @@ class PolicySettings(Section):
     action_std: Annotated[Positive, Field(ge=1e-6, le=1e6)] = 0.6
 
 
+def require_weights_fit(size: int, setting: str) -> None:
+    if size > limits.WEIGHTS:
+        raise InputError(
+            f"A network would have {size:,} weights; the limit is {limits.WEIGHTS:,}. "
+            f"Make {setting} or the observation smaller."
+        )
+
+
 class Blueprint:
     def __init__(
         self, observation_space: spaces.Space, action_space: spaces.Space, settings: PolicySettings
@@ -46,11 +54,7 @@ class Blueprint:
         observed = min(settings.observed or self._entries, self._entries)
         self.senses = Senses(observed, self.actions.head, settings.history, settings.task_inputs)
         self.network = Network(self._body(), self.actions.head)
-        if self.network.size > limits.WEIGHTS:
-            raise InputError(
-                f"The policy would have {self.network.size:,} weights; the limit is "
-                f"{limits.WEIGHTS:,}. Make policy.hidden or the observation smaller."
-            )
+        require_weights_fit(self.network.size, "policy.hidden")
         # One-hot entries need no scaling, and scaling each action's features apart
         # would no longer give a Gibbs policy in those features.
         scales = settings.normalise and settings.kind != "features"

@@ -59,7 +59,7 @@ class Policy:
         self._blueprint, self._normaliser = world.blueprint, world.normaliser
         self._unpacked = world.blueprint.network.unpack(weights)
         self._rng = Seeds(seed, Purpose.SAMPLE).rng(Use.EPISODE)
-        self.reset()
+        self._memory = world.blueprint.senses.begin(np)
 
     def act(
         self,

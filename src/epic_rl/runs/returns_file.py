@@ -31,9 +31,9 @@ def read_returns(path: Path, column: str | None) -> np.ndarray:
     if not matches and column is not None:
         raise InputError(f"{path}: {unknown('column', column, names)}")
     if len(matches) > 1:
-        found = [sheet.names[index] for index in matches]
+        rivals = [sheet.names[index] for index in matches]
         raise InputError(
-            f"{path} has several columns that could be the returns: {found}. Name one with --column."
+            f"{path} has several columns that could be the returns: {rivals}. Name one with --column."
         )
     if not matches and sheet.names != [""]:
         found = f"Its columns are {names[:20]}" if names else "It has no header"

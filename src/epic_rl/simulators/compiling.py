@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from platformdirs import user_cache_dir
 
-if not jax.config.jax_compilation_cache_dir:
+if not jax.config.values["jax_compilation_cache_dir"]:
     _cache = os.environ.get("EPIC_RL_CACHE", user_cache_dir("epic-rl"))
     if _cache:
         jax.config.update("jax_compilation_cache_dir", _cache)

@@ -85,7 +85,8 @@ class Episodes:
 
 
 class Simulator(Protocol):
-    horizon: int
+    @property
+    def horizon(self) -> int: ...
 
     def play(self, trials: Sequence[Trial], actors: Actors) -> Episodes:
         """One episode for each trial. A broken episode is marked in `faults`, never raised."""

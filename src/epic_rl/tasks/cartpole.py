@@ -20,7 +20,7 @@ def start(seed: int) -> np.ndarray:
 
 def advance(xp: Any, state: Any, push_right: Any, task: Mapping[str, Any]) -> Any:
     """One Euler step of states of shape (..., 4). `xp` is NumPy or JAX's NumPy."""
-    position, speed, angle, spin = (state[..., entry] for entry in range(4))
+    speed, angle, spin = state[..., 1], state[..., 2], state[..., 3]
     sin, cos = xp.sin(angle), xp.cos(angle)
     length, total_mass = task["pole_length"], task["cart_mass"] + task["pole_mass"]
     pole_share = task["pole_mass"] / total_mass

@@ -153,7 +153,7 @@ def _drift(form: _Form) -> Distribution:
 
 def _switch(form: _Form) -> Distribution:
     parts, at = form.parts(), form.written.get("at")
-    times = at if isinstance(at, list | tuple) else [at]
+    times: Any = at if isinstance(at, list | tuple) else [at]
     rising = all(type(time) is int for time in times) and all(a < b for a, b in pairwise([0, *times]))
     form.require(rising and len(times) == len(parts) - 1, "at = the rising task numbers of its switches")
     return Distribution(

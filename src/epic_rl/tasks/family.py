@@ -1,12 +1,13 @@
 """A family: an environment, a stream of its parameters, a horizon and a return range."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
+import gymnasium
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 from pydantic import Field
@@ -22,6 +23,8 @@ from epic_rl.tasks.recipe import Recipe, find_factory, find_spec, public_attribu
 from epic_rl.tasks.stream import TaskStream
 from epic_rl.tasks.table import Table, read_table
 from epic_rl.tasks.task import Task
+
+T = TypeVar("T")
 
 
 class FamilySettings(Section):
@@ -69,9 +72,12 @@ class Family:
         return f"{self.name}{reward} ({self.stream.words})"
 
     def spaces_of(self, task: Task) -> tuple[spaces.Space, spaces.Space]:
-        with _explained(f"{self.name} cannot be built with {task.parameters}"):
-            with closing(self.recipe.build(task.parameters)) as env:
-                return env.observation_space, env.action_space
+        return self._inspect(task.parameters, lambda env: (env.observation_space, env.action_space))
+
+    def _inspect(self, parameters: Mapping[str, Any], look: Callable[[gymnasium.Env], T]) -> T:
+        failure = f"{self.name} cannot be built with {parameters}"
+        with _explained(failure), closing(self.recipe.build(parameters)) as env:
+            return look(env)
 
     def any_spaces(self) -> tuple[spaces.Space, spaces.Space]:
         """Those of the first example that builds. When certifying, one that does not is only a failure."""
@@ -141,7 +147,7 @@ class Family:
         names = [*settings.parameters, *settings.attributes, *(table.columns if table else ())]
         if twice := [name for name in names if names.count(name) > 1]:
             raise InputError(
-                f"{twice[0]!r} is given twice among family.parameters, family.attributes and the table. Keep one."
+                f"{twice[0]!r} is given twice among the parameters, attributes and table. Keep one."
             )
         return TaskStream(distributions, table, in_order)
 
@@ -153,9 +159,7 @@ class Family:
         draft = replace(others, table=read_table(path, self._arguments, True, ignored))
         first = draft.example_tasks()[0].parameters
         arguments = {k: v for k, v in first.items() if k in self._arguments or k in self.settings.parameters}
-        with _explained(f"{self.name} cannot be built with {arguments}"):
-            with closing(self.recipe.build(arguments)) as env:
-                self._found_attributes = public_attributes(env.unwrapped)
+        self._found_attributes = self._inspect(arguments, lambda env: public_attributes(env.unwrapped))
         return read_table(path, self._found_attributes | self._arguments, self._open_ended, ignored)
 
     def _is_attribute(self, name: str) -> bool:

@@ -1,0 +1,144 @@
+"""How often each certificate is false, through the product's own loop, on tasks with a known truth.
+
+Each experiment gives (bound, truth) pairs. A run misses if any bound is above its truth.
+The misuses are there to show that the experiment can fail.
+"""
+
+import argparse
+from collections import defaultdict
+from dataclasses import replace
+
+import numpy as np
+from scipy import stats
+
+from benchmarks.coverage_tasks import expected_aim
+from benchmarks.tables import record
+from epic_rl.guarantees.claims import Claims
+from epic_rl.guarantees.heldout import mean_lower
+from epic_rl.lifetime.ending import final_exam
+from epic_rl.lifetime.heldout import certify_heldout
+from epic_rl.lifetime.ledger import Ledger
+from epic_rl.lifetime.life import new_life
+from epic_rl.lifetime.players import WorldPlayer
+from epic_rl.lifetime.window import certify_window
+from epic_rl.runs.config import resolve_layers
+from epic_rl.runs.layers import dotted_layer
+from epic_rl.simulators.choice import simulator_for
+
+DELTA = 0.05
+
+
+def born(task, parameters, seed, settings):
+    family = {
+        "factory": f"benchmarks.coverage_tasks:{task}",
+        "horizon": 1,
+        "return_range": [0, 1],
+        "parameters": parameters,
+    }
+    shared = {"train.seed": seed, "train.draws": 1, "policy.kind": "linear", "policy.normalise": False}
+    shared |= {"certificate.snapshots": [], "measures.probes": 0}
+    life = new_life(resolve_layers({"family": family}, dotted_layer(shared | settings))[0])
+    return life, simulator_for(life.family, workers=0)
+
+
+def lived(life, simulator):
+    """Each block's record, with the expected return of each of its tasks at the time."""
+    world = life.learner.world
+    for block in life.blocks(simulator):
+        yield block, [expected_aim(world, task.parameters["target"]) for task in block.tasks]
+        world = life.learner.world
+
+
+def drifting(seed):
+    """The target runs away faster than the policy can follow, so the mean falls."""
+    settings = {"train.tasks": 200, "train.memory": 10, "policy.sigma": 0.1, "policy.action_std": 0.2}
+    settings |= {"learner.critic_hidden": [], "learner.max_updates": 4, "learner.learning_rate": 0.02}
+    life, simulator = born("Aim", {"target": {"drift": [0, 3], "over": 200}}, seed, settings)
+    truths, returns, pairs = [], [], []
+    for block, expected in lived(life, simulator):
+        truths += expected
+        returns += block.lesson.first.tolist()
+        pairs.append((block.lifetime_lower, np.mean(truths)))
+    yield "A: drifting tasks", pairs
+    yield "Misuse: A's running maximum", [(max(bound for bound, _ in pairs), np.mean(truths))]
+    yield "Misuse: C's formula on drifting tasks", [(mean_lower(np.array(returns), DELTA), np.mean(truths))]
+
+
+def shared_draws(seed):
+    settings = {"train.method": "epicg", "train.tasks": 250, "train.memory": 25}
+    settings |= {"policy.sigma": 0.8, "policy.action_std": 0.02}
+    life, simulator = born("Aim", {"target": {"normal": [0, 0.1]}}, seed, settings)
+    truths, pairs, misused, by_task = [], [], [], Ledger(life.family.span, "task")
+    for block, expected in lived(life, simulator):
+        truths += expected
+        by_task = by_task.including(block.lesson.practice.returns[0])
+        pairs.append((block.lifetime_lower, np.mean(truths)))
+        misused.append((by_task.lower(DELTA), np.mean(truths)))
+    yield "A: draws shared by a block", pairs
+    yield "Misuse: shared draws counted by task", misused
+
+
+def memorising(seed):
+    cards = {"card": {"uniform": [0, 2**50]}, "answer": {"choice": [0, 1]}}
+    settings = {"train.tasks": 40, "train.memory": 40, "train.task_steps": 3, "policy.sigma": 0.1}
+    settings |= {"certificate.snapshots": [0], "certificate.rollouts": 2, "learner.critic_hidden": []}
+    settings |= {"learner.learning_rate": 0.01, "learner.epochs": 100, "learner.clip": 0.9}
+    for name, weight in (("B: a policy that memorises", 0), ("B: the same, trained against the bound", 1)):
+        life, simulator = born("Flashcard", cards, seed, settings | {"learner.bound_weight": weight})
+        list(life.blocks(simulator))
+        world = life.learner.world
+        yield name, [(certify_window(life, world, simulator)[0]["lower"], 0.5)]
+        if not weight:
+            life.snapshots = [replace(life.snapshots[0], prior=world.weights)]
+            yield (
+                "Misuse: B's prior set to the posterior",
+                [(certify_window(life, world, simulator)[0]["lower"], 0.5)],
+            )
+
+
+def held_out(seed):
+    def certified(law, **claims):
+        life, simulator = born("Lottery", {"law": law}, seed, {"learner.critic_hidden": []})
+        player = WorldPlayer(life.learner.world, simulator)
+        return certify_heldout(player, final_exam(life), Claims(**claims))[0]["certificates"]
+
+    skewed, law = certified("skewed", fail_below=0.6, quantile=0.1, cvar=0.1), stats.beta(8, 2)
+    worst_tenth = 0.8 * stats.beta(9, 2).cdf(law.ppf(0.1)) / 0.1
+    yield "C: mean of skewed returns", [(skewed["heldout"]["lower"], 0.8)]
+    yield "C: chance of failure", [(1 - skewed["failure"]["upper"], law.sf(0.6))]
+    yield "C: 10% quantile", [(skewed["quantile"]["lower"], law.ppf(0.1))]
+    yield "C: 10% CVaR", [(skewed["cvar"]["lower"], worst_tenth)]
+    yield "C: mean of two-valued returns", [(certified("two-valued")["heldout"]["lower"], 0.8)]
+    lower = certified("rare-disaster")["heldout"]["lower"]
+    yield "C: clipped mean with rare disasters", [(lower, 0.999 * 0.8)]
+    yield "Misuse: that read as the unclipped mean", [(lower, 0.999 * 0.8 - 0.5)]
+
+
+EXPERIMENTS = (drifting, shared_draws, memorising, held_out)
+
+
+def coverage(experiment, runs):
+    """For each case: its miss rate, the chance of so many misses at a rate of δ, and its mean final gap."""
+    misses, gaps = defaultdict(int), defaultdict(list)
+    for seed in range(runs):
+        for case, pairs in experiment(seed):
+            misses[case] += any(bound > truth for bound, truth in pairs)
+            gaps[case].append(pairs[-1][1] - pairs[-1][0])
+    return {
+        case: {
+            "runs": runs,
+            "miss_rate": count / runs,
+            "p_value": float(stats.binom.sf(count - 1, runs, DELTA)),
+            "gap": float(np.mean(gaps[case])),
+        }
+        for case, count in misses.items()
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=500)
+    runs = parser.parse_args().runs
+    for experiment in EXPERIMENTS:
+        for case, figures in coverage(experiment, runs).items():
+            record("coverage", {"case": case}, figures)

@@ -1,0 +1,72 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import epic_rl
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def cartpole_run(tmp_path_factory):
+    """The default run, which no test may change."""
+    return epic_rl.train("cartpole-uniform", out=tmp_path_factory.mktemp("cartpole") / "run")
+
+
+@pytest.fixture
+def epic(capfd):
+    """Runs the command in this process, and gives its exit status and output."""
+    from epic_rl.cli.commands import app
+
+    def run(*arguments):
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            app([str(argument) for argument in arguments], prog_name="epic")
+        out, err = capfd.readouterr()
+        done = subprocess.CompletedProcess(arguments, stop.value.code, out, err)
+        done.json = json.loads(out) if "--json" in arguments and out else None
+        return done
+
+    return run
+
+
+@pytest.fixture
+def epic_process():
+    """Starts the command in a process of its own."""
+    started = []
+
+    def start(*arguments):
+        command = [sys.executable, "-m", "epic_rl", *map(str, arguments)]
+        started.append(subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture
+def toy_family(tmp_path):
+    """Writes a family of one of the environments in toys.py."""
+
+    def write(factory, extra="", horizon=1, return_range="[0, 1]"):
+        span = f"return_range = {return_range}" if return_range else ""
+        folder = json.dumps(str(Path(__file__).parent))
+        path = tmp_path / f"{factory}-{len(list(tmp_path.glob('*.toml')))}.toml"
+        path.write_text(
+            f'[family]\nfactory = "toys:{factory}"\nsearch_path = {folder}\nhorizon = {horizon}\n{span}\n{extra}'
+        )
+        return path
+
+    return write

@@ -1,0 +1,51 @@
+import csv
+from pathlib import Path
+
+import numpy as np
+
+from epic_rl.lifetime.birth import first_world
+from epic_rl.lifetime.life import new_life
+from epic_rl.policies.blueprint import Blueprint, PolicySettings
+from epic_rl.runs.config import resolve
+from epic_rl.seeding import Purpose, Seeds
+from epic_rl.simulators.episodes import Actors
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+FIXTURES = Path(__file__).parent / "fixtures"
+SEEDS = Seeds(0, Purpose.TRAIN)
+BRIEF = {"certificate.tasks": 10, "certificate.rollouts": 1, "measures.episodes": 1}
+IN_PROCESS = BRIEF | {"train.workers": 0}
+REPEATABLE = ("policy.safetensors", "tasks.csv", "blocks.csv", "heldout.csv", "result.json")
+
+
+def as_flags(settings):
+    return [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
+
+
+def rows(run, name="tasks.csv"):
+    with (Path(run) / name).open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def column(run, name):
+    return np.array([float(row[name]) for row in rows(run)])
+
+
+def contents(folder, names=None):
+    paths = [Path(folder) / name for name in names] if names else Path(folder).rglob("*")
+    return {path.name: path.read_bytes() for path in paths if path.is_file()}
+
+
+def life_of(family, settings=None):
+    return new_life(*resolve(family, settings or {}))
+
+
+def untrained(env, **settings):
+    blueprint = Blueprint(env.observation_space, env.action_space, PolicySettings(**settings))
+    return first_world(blueprint, 0, None)
+
+
+def actors_of(world, count=1, **options):
+    return Actors(
+        world.blueprint, world.normaliser, np.stack([world.draw(seed) for seed in range(count)]), **options
+    )

@@ -1,0 +1,33 @@
+"""report.html."""
+
+import re
+from base64 import b64decode
+from html import unescape
+from pathlib import Path
+from xml.etree import ElementTree
+
+from helpers import IN_PROCESS, rows
+
+import epic_rl
+
+
+def test_the_page_is_self_contained_and_shows_its_figures_and_certificates(cartpole_run):
+    page = Path(cartpole_run["run"], "report.html").read_text()
+    assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)"', page))
+    figures = {alt: b64decode(svg) for svg, alt in re.findall(r'base64,([^"]*)" alt="([^"]*)"', page)}
+    assert len(figures) == 5
+    assert {"Return against tasks seen", "Held-out return against pole_mass"} <= figures.keys()
+    assert all(ElementTree.fromstring(svg).tag.endswith("svg") for svg in figures.values())
+    for certificate in cartpole_run["certificates"].values():
+        assert certificate["statement"] in unescape(page)
+    assert "Forward transfer" in page
+
+
+def test_users_text_stays_text(toy_family):
+    labels = ["<script>alert(1)</script>", "=1+1", "$\\\\frac$"]
+    family = toy_family("Constant", f"[family.parameters]\nlabel = {{ choice = {labels} }}")
+    run = epic_rl.train(family, tasks=20, settings=IN_PROCESS)["run"]
+    page = Path(run, "report.html").read_text()
+    assert "<script>" not in page
+    assert "&lt;script&gt;" in page
+    assert "'=1+1" in {row["label"] for row in rows(run)}

@@ -1,0 +1,202 @@
+"""The run folder: repeating, resuming, budgets, damage and stored formats."""
+
+import json
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import BRIEF, FIXTURES, IN_PROCESS, REPEATABLE, as_flags, column, contents, rows
+from safetensors.numpy import load_file
+
+import epic_rl
+from epic_rl.runs.folder import RunFolder
+
+EVERY_BLOCK = BRIEF | {"train.checkpoint_seconds": 0}
+
+
+def wait_for_tasks(process, run, count):
+    log = Path(run, "tasks.csv")
+    while not (log.exists() and log.read_bytes().count(b"\n") > count):
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.005)
+
+
+def interrupted(family, at, **options):
+    def stop(progress):
+        if progress.done >= at:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        epic_rl.train(family, on_progress=stop, **options)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "kill_at"),
+    [
+        (["cartpole-uniform", "--tasks", 1000], 820),
+        (["hopper-gravity", "--tasks", 100, "--horizon", 40, "--preset", "certified"], 30),
+        (["cartpole-uniform", "--method", "epicg-sac", "--tasks", 40, "--set", "adapt.steps=100"], 15),
+    ],
+    ids=["cartpole", "mujoco", "epicg-sac"],
+)
+def test_a_killed_run_resumes_to_the_same_bits(epic, epic_process, arguments, kill_at):
+    command = ["train", *arguments, *as_flags(EVERY_BLOCK), "--out"]
+    assert epic(*command, "unbroken").returncode == 0
+    process = epic_process(*command, "killed")
+    wait_for_tasks(process, "killed", kill_at)
+    process.send_signal(signal.SIGKILL)
+    process.wait()
+    assert not Path("killed/result.json").exists()
+    assert epic("resume", "killed").returncode == 0
+    assert contents("killed", REPEATABLE) == contents("unbroken", REPEATABLE)
+
+
+def test_ctrl_c_says_how_to_resume_and_a_second_process_is_refused(epic, epic_process):
+    process = epic_process("train", "cartpole-uniform", "--tasks", 100_000, "--out", "run")
+    wait_for_tasks(process, "run", 50)
+    assert "Another process" in epic("resume", "run").stderr
+    process.send_signal(signal.SIGINT)
+    out, err = process.communicate()
+    assert (process.returncode, out) == (130, "")
+    assert "epic resume run" in err
+    assert "Traceback" not in err
+    assert epic_rl.evaluate("run", tasks=5)["tasks"] == 5
+
+
+def test_config_toml_repeats_the_run(toy_family):
+    first = epic_rl.train(toy_family("Echo"), tasks=10, settings=IN_PROCESS)["run"]
+    epic_rl.train(toy_family("Echo"), tasks=12, seed=3, init=first, out="second", settings=IN_PROCESS)
+    shutil.rmtree(first)
+    epic_rl.train("second/config.toml", out="third")
+    assert contents("second", [*REPEATABLE, "config.toml"]) == contents("third", [*REPEATABLE, "config.toml"])
+
+
+def test_init_starts_from_the_earlier_policy(cartpole_run):
+    run = epic_rl.train("cartpole-gmm", tasks=25, init=cartpole_run["run"], settings=BRIEF)["run"]
+    assert column(run, "return").mean() > 195
+    for family, settings, message in (
+        ("hopper-gravity", {}, "observation_space"),
+        ("cartpole-gmm", {"policy.hidden": [8]}, "policy.hidden"),
+    ):
+        with pytest.raises(epic_rl.InputError, match=message):
+            epic_rl.train(family, init=cartpole_run["run"], settings=settings)
+
+
+def test_steps_are_counted_and_the_last_block_may_be_partial(toy_family):
+    family = toy_family("Constant", horizon=3)
+    result = epic_rl.train(family, tasks=7, memory=5, draws=2, settings=IN_PROCESS | {"measures.probes": 0})
+    assert column(result["run"], "env_steps").tolist() == [6 * task for task in range(1, 8)]
+    assert (result["env_steps"], result["evaluation_steps"]) == (42, 30)
+    assert [row["tasks"] for row in rows(result["run"], "blocks.csv")] == ["5", "7"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "steps"),
+    [
+        ({"train.steps": 20}, [6, 12, 18, 20]),
+        ({"train.steps": 1}, [1]),
+        ({"train.task_steps": 20}, [20, 40, 60, 80, 100]),
+        ({"train.task_steps": 20, "train.steps": 50}, [20, 40, 50]),
+        ({"train.method": "epicg-sac", "adapt.steps": 4, "train.steps": 27}, [10, 20, 27]),
+    ],
+)
+def test_budgets_are_met_exactly(toy_family, settings, steps):
+    result = epic_rl.train(
+        toy_family("Constant", horizon=3), tasks=5, draws=2, settings=IN_PROCESS | settings
+    )
+    assert column(result["run"], "env_steps").tolist() == steps
+    assert set(column(result["run"], "return")) == {3}
+
+
+def test_resume_extends_a_life_and_leaves_a_finished_one_alone(toy_family):
+    first = epic_rl.train(toy_family("Echo"), tasks=7, out="run", settings=IN_PROCESS)
+    before = contents("run")
+    assert epic_rl.resume("run")["certificates"] == first["certificates"]
+    with pytest.raises(epic_rl.InputError, match="shortened"):
+        epic_rl.resume("run", tasks=3)
+    assert contents("run") == before
+    assert epic_rl.resume("run", tasks=13)["tasks"] == 13
+    assert Path("run/tasks.csv").read_bytes().startswith(before["tasks.csv"])
+    assert column("run", "task").tolist() == list(range(13))
+
+
+def test_a_torn_checkpoint_falls_back_on_the_one_before(toy_family, caplog):
+    options = {"tasks": 30, "settings": IN_PROCESS | EVERY_BLOCK}
+    family = toy_family("Echo")
+    epic_rl.train(family, out="unbroken", **options)
+    interrupted(family, 15, out="torn", **options)
+    checkpoint = Path("torn/checkpoint.safetensors")
+    checkpoint.write_bytes(checkpoint.read_bytes()[:-1] + b"?")
+    epic_rl.resume("torn")
+    assert "checkpoint before it" in caplog.text
+    assert contents("torn", REPEATABLE) == contents("unbroken", REPEATABLE)
+
+
+def test_a_run_stopped_before_its_first_checkpoint_resumes(toy_family):
+    epic_rl.train(toy_family("Echo"), tasks=5, out="unbroken", settings=IN_PROCESS)
+    Path("early").mkdir()
+    shutil.copy("unbroken/config.toml", "early")
+    epic_rl.resume("early")
+    assert contents("early", REPEATABLE) == contents("unbroken", REPEATABLE)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "damage", "command", "message"),
+    [
+        ("checkpoint*", lambda old: old[:100], "resume", "damaged"),
+        ("checkpoint*", None, "resume", "missing"),
+        ("tasks.csv", lambda old: old[:20], "resume", "cut short"),
+        ("config.toml", lambda old: old.replace(b"seed = 0", b"seed = 1"), "resume", "train.seed"),
+        ("config.toml", lambda old: old.replace(b"format = 1", b"format = 99"), "resume", "Upgrade"),
+        ("config.toml", lambda old: b"[[[", "evaluate", "not valid TOML"),
+        ("config.toml", None, "certify", "not a run"),
+        ("policy.safetensors", lambda old: old[:-4] + b"\0\0\0?", "certify", "checksum"),
+        ("policy.safetensors", lambda old: b"", "evaluate", "damaged"),
+    ],
+)
+def test_a_damaged_run_exits_2_and_stays_as_it_is(epic, toy_family, pattern, damage, command, message):
+    interrupted(toy_family("Echo"), 5, tasks=20, out="run", settings=IN_PROCESS)
+    for path in Path("run").glob(pattern):
+        path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
+    before = contents("run")
+    done = epic(command, "run")
+    assert (done.returncode, contents("run")) == (2, before)
+    assert message in done.stderr
+
+
+def test_a_non_finite_update_stops_and_keeps_the_last_good_checkpoint(epic, toy_family):
+    family = toy_family("Constant", "[family.parameters]\npays = { switch = [1, 1e38], at = [5] }", horizon=9)
+    done = epic("train", family, "--tasks", 10, *as_flags(IN_PROCESS), "--out", "run")
+    assert done.returncode == 2
+    assert "not finite, on returns as large as 9e+38" in done.stderr
+    checkpoint = load_file("run/checkpoint.safetensors")
+    assert checkpoint["counts"][0] == 5
+    assert all(np.isfinite(array).all() for array in checkpoint.values())
+
+
+def test_a_run_holds_only_text_and_safetensors(cartpole_run):
+    for name, content in contents(cartpole_run["run"]).items():
+        assert (
+            load_file(Path(cartpole_run["run"], name))
+            if name.endswith("safetensors")
+            else content.decode() is not None
+        )
+    assert RunFolder(Path(cartpole_run["run"])).read_json("versions.json")["jax"]
+
+
+def test_format_1_still_opens():
+    shutil.copytree(FIXTURES / "format-1", "old")
+    expected = json.loads(Path("old/expected.json").read_text())
+    for name in ("run", "adapted", "agent.safetensors"):
+        policy = epic_rl.load(Path("old", name)).mean()
+        actions = [policy.act(seen, reward=-1.0, deterministic=True) for seen in expected["observations"]]
+        np.testing.assert_allclose(actions, expected[name], atol=1e-5)
+    stored = Path("old/run/tasks.csv").read_bytes()
+    result = epic_rl.resume("old/run")
+    assert (result["tasks"], result["certificates"]["pac_bayes"]["snapshot"]) == (16, 4)
+    assert Path("old/run/tasks.csv").read_bytes().startswith(stored)
+    assert epic_rl.resume("old/adapted")["env_steps"] == 20
+    assert epic_rl.Lifelong.load("old/agent.safetensors").tasks == 3

@@ -1,0 +1,191 @@
+"""Tables of tasks and files of returns, as people really save them."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import IN_PROCESS, REPEATABLE, column, contents, life_of
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import epic_rl
+from epic_rl.runs.returns_file import read_returns
+
+CLEAN = "cart_mass,pole_length\n1.5,0.25\n2,0.5\n1250.5,0.75\n"
+SAVED = {
+    "semicolons": "cart_mass;pole_length\r\n1,5;0,25\r\n2;0,5\r\n1.250,5;0,75\r\n",
+    "tabs": CLEAN.replace(",", "\t"),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "letter case": CLEAN.replace("cart_mass,pole_length", " Cart Mass , POLE_LENGTH"),
+    "empty rows and columns": "\n,,,\n,cart_mass,,pole_length,\n,1.5,,0.25,\n,,,,\n,2.0,,0.5,\n\n,1250.5,,0.75,\n",
+    "title": "Fleet, all sites\nExported,2026\n\n" + CLEAN,
+    "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "quoted commas": 'cart_mass,pole_length\n"1,5","0,25"\n2,"0,5"\n"1250,5","0,75"\n',
+    "thousands": CLEAN.replace("1250.5", '"1,250.5"'),
+    "data frame": ",pole_length,cart_mass\n0,0.25,1.5\n1,0.5,2\n2,0.75,1250.5\n",
+}
+S = [0.9, 0.7, 0.8, 1, 0.6] * 8
+in_any_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+
+
+def saved(text, encoding="utf-8"):
+    Path("sheet.csv").write_bytes(text.encode(encoding))
+    return Path("sheet.csv")
+
+
+def table_of(text, encoding="utf-8"):
+    return life_of("cartpole-uniform", {"family.table": saved(text, encoding)}).family.stream.table.columns
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_saved_table_is_the_clean_one(form):
+    assert repr(table_of(SAVED[form])) == repr(
+        {"cart_mass": [1.5, 2.0, 1250.5], "pole_length": [0.25, 0.5, 0.75]}
+    )
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_windows_encodings(encoding):
+    assert table_of("Flottenübersicht\n" + SAVED["semicolons"], encoding) == table_of(CLEAN)
+
+
+def test_a_saved_table_gives_the_clean_tables_run():
+    for name, text in (("clean", CLEAN), ("saved", "Fleet\n" + SAVED["semicolons"])):
+        result = epic_rl.train(
+            "cartpole-uniform", tasks=25, out=name, settings=IN_PROCESS | {"family.table": saved(text)}
+        )
+    assert contents("clean", REPEATABLE) == contents("saved", REPEATABLE)
+    assert "those rows only" in result["certificates"]["heldout"]["statement"]
+    Path("sheet.csv").unlink()
+    assert epic_rl.resume("saved", tasks=30)["tasks"] == 30
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("0.5\n", "long\n"), "row 3, column 'pole_length': 'long' is not a number"),
+        ("Title\n\n" + CLEAN.replace("2,", ","), "row 5, column 'cart_mass': the cell is empty"),
+        (CLEAN.replace("2,", "-2,"), "row 3, column 'cart_mass'.*at least"),
+        (CLEAN.replace("pole_length", "pole_lenght"), "Did you mean 'pole_length'"),
+        (CLEAN.replace("pole_length", "Cart_Mass"), "two columns"),
+        (CLEAN.replace("0.25", "0,25"), "row 2 has 3 cells"),
+        ('cart_mass,goal\n"1,250",0\n', "ambiguous"),
+        ("cart_mass;goal\n1,5;0.25\n", "another decimal mark"),
+        ("1,2\n3,4\n", "no header"),
+        ("cart_mass\n", "no rows"),
+        ("", "empty"),
+    ],
+)
+def test_a_bad_table_names_its_cause(text, message):
+    with pytest.raises(epic_rl.InputError, match=message):
+        table_of(text)
+
+
+def test_columns_become_arguments_or_attributes_and_can_be_taken_in_order(toy_family):
+    saved("Serial,PAYS,unused,lasts\nA7,0.25,1,1\nB2,0.75,2,1\n")
+    family = toy_family(
+        "Constant", "table = 'sheet.csv'\ntable_order = 'sequential'\nignore_columns = ['serial']"
+    )
+    assert life_of(family).family.recipe.attributes == {"unused"}
+    result = epic_rl.train(family, tasks=3, settings=IN_PROCESS)
+    assert column(result["run"], "return").tolist() == [0.25, 0.75, 0.25]
+    assert "taken in order" in result["certificates"]["heldout"]["reason"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "return\n1.5\n-2\n3\n",
+        "1.5\n-2\n3",
+        "# return\n1.5e+00\n-2.0e+00\n3\n",
+        "Returns\n\nReward\n1,5\n−2\n3\n",
+        '#{"t_start": 1.0, "env_id": "CartPole-v1"}\nr,l,t\n1.5,9,0.1\n-2,9,0.2\n3,9,0.3\n',
+        "Seed;7\nEpisode;Episode Return\n1;1,5\n2;-2\n3;3\n",
+    ],
+)
+def test_returns_are_found_under_their_usual_names(text):
+    assert read_returns(saved(text), None).tolist() == [1.5, -2, 3]
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "message"),
+    [
+        ("", [], "empty"),
+        ("return,reward\n1,2\n", [], "--column"),
+        ("score,steps\n1,2\n", [], "--column"),
+        ("score,steps\n1,2\n", ["--column", "scor"], "Did you mean 'score'"),
+        ("return\n1\nnan\n", [], "row 3"),
+        ("return\n1\n1e999\n", [], "row 3"),
+        ("crashed\n1\n2\n", [], "--column"),
+        ("r,l\n1,5\n,5\n", [], "row 3"),
+        ("r,l\n1,5\nr,l\n1,5\n", [], "row 3"),
+        ("episode,return\n1,1\n2,0\nTotal,1\n", [], "row 4 looks like a summary"),
+        ("return\n1\n", ["--delta", 1], "delta"),
+        ("return\n1\n", ["--delta", "nan"], "delta"),
+        ("return\n1\n", ["--range", 1, 1], "range"),
+        ("return\n1\n", ["--range", 2, 1], "range"),
+        ("return\n1\n", ["--deterministic"], "only with a run folder"),
+    ],
+)
+def test_bad_returns_exit_2(epic, text, flags, message):
+    done = epic("certify", "--returns", saved(text), "--range", 0, 1, *flags)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in done.stderr
+
+
+def test_a_file_keeps_its_order_and_sorted_values_get_the_order_free_bound(epic):
+    def lower(values):
+        path = saved("score\n" + "\n".join(str(200 * value - 100) for value in values))
+        done = epic("certify", "--returns", path, "--range", -100, 100, "--column", "Score", "--json")
+        return (done.json["certificates"]["heldout"]["lower"] + 100) / 200
+
+    assert lower(S) == pytest.approx(0.73045285)
+    for values in (sorted(S), sorted(S, reverse=True)):
+        assert lower(values) == pytest.approx(0.62085205)
+
+
+def test_nearly_sorted_values_get_the_order_free_bound_too():
+    values = np.random.default_rng(0).random(200)
+    assert not epic_rl.certify_returns(values, (0, 1))["order_free"]
+    assert epic_rl.certify_returns([*np.sort(values)[::-1], 0.9], (0, 1))["order_free"]
+
+
+def test_returns_outside_the_range_are_clipped_and_counted():
+    wild = epic_rl.certify_returns([-5, 0.5, 7, 9, 0.5] * 8, (0, 1))["certificates"]["heldout"]
+    tame = epic_rl.certify_returns([0, 0.5, 1, 1, 0.5] * 8, (0, 1))["certificates"]["heldout"]
+    assert (wild["lower"], wild["clipped_below"], wild["clipped_above"]) == (tame["lower"], 8, 16)
+    assert "8 were clipped at the bottom and 16 at the top" in wild["statement"]
+
+
+def test_certifying_a_file_never_imports_jax():
+    command = [sys.executable, "-X", "importtime", "-m", "epic_rl", "certify", "--returns", saved("r\n1\n")]
+    done = subprocess.run([*command, "--range", "0", "1"], capture_output=True, text=True, check=True)
+    assert "scipy" in done.stderr
+    assert "jax" not in done.stderr
+
+
+@in_any_folder
+@given(
+    st.lists(st.floats(-1e12, 1e12), min_size=1, max_size=9),
+    st.sampled_from(",;\t"),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+)
+def test_written_numbers_are_read_back_exactly(values, separator, newline):
+    cells = [repr(value).replace(".", "," if separator == ";" else ".") for value in values]
+    text = newline.join(
+        [f"episode{separator}return", *(f"{i}{separator}{cell}" for i, cell in enumerate(cells))]
+    )
+    assert read_returns(saved(text), None).tolist() == values
+
+
+@in_any_folder
+@given(st.lists(st.sampled_from(["r", "return", *'1.,;"-e\n\t\0 é']), max_size=25).map("".join))
+def test_any_text_gives_a_number_or_a_refusal_never_nan(text):
+    try:
+        result = epic_rl.certify_returns(saved(text), (0, 2), cvar=0.5, quantile=0.5, fail_below=1)
+    except epic_rl.InputError:
+        return
+    assert 0 <= result["certificates"]["heldout"]["lower"] <= 2
+    assert 0 < result["certificates"]["failure"]["upper"] <= 1
