@@ -46,7 +46,6 @@ def lifetime_lower(scores, delta=0.05):
         (PAPER | {"kl": 10}, "eq40_repaired", "gap", 173.205892),
         (PAPER | {"kl": 0}, "eq40_repaired", "gap", 85.893882),
         (PAPER | {"kl": 10}, "eq40_printed", "gap", 177.122228),
-        (PAPER | {"kl": 0}, "eq40_printed", "gap", None),
         (PAPER | {"kl": 10}, "eq25", "gap", 186.546132),
         (EQ5 | {"epsilon": 20}, "theorem_3_4", "drift_term", 1329230.769),
         (EQ5 | {"epsilon": 20}, "theorem_3_4", "confidence_term", 1367980.757),
@@ -55,6 +54,10 @@ def lifetime_lower(scores, delta=0.05):
 )
 def test_the_papers_formulas(inputs, formula, term, expected):
     assert epic_rl.theory(**inputs)["formulas"][formula][term] == approx(expected, rel=1e-8, abs=1e-8)
+
+
+def test_eq40_as_printed_is_undefined_with_no_kl():
+    assert epic_rl.theory(**PAPER, kl=0)["formulas"]["eq40_printed"]["gap"] is None
 
 
 def test_eq5_takes_the_exponent_that_gives_delta():

@@ -5,7 +5,7 @@ from dataclasses import replace
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import IN_PROCESS, column, life_of
+from helpers import IN_PROCESS, SEEDS, column, life_of
 from pytest import approx  # noqa: PT013
 
 import epic_rl
@@ -136,7 +136,7 @@ def test_a_time_limit_keeps_the_bootstrap_and_an_ending_drops_it():
 def test_nothing_after_an_episodes_end_is_learned_from(method):
     def learned(garbage):
         life = life_of("cartpole-uniform", {"train.method": method})
-        experience = life.learner.play([Task(0, {})], 0, simulator_for(life.family))
+        experience = life.learner.play([life.family.stream.task(SEEDS, 0)], 0, simulator_for(life.family))
         episodes, over = experience.episodes, ~experience.episodes.played
         inputs, rewards = episodes.inputs.copy(), np.where(over, garbage, episodes.rewards)
         inputs[:, 1:][over] = garbage

@@ -136,7 +136,7 @@ def test_a_broken_episode_scores_the_bottom_and_is_never_dropped(toy_family, fau
     assert result["mean_return"] == pytest.approx((12 - 2 * broken) / 12)
     assert "load=1" in result["first_fault"]
     with pytest.raises(epic_rl.EpisodeError, match="load=1"):
-        epic_rl.evaluate(lambda observation: 0, family=risky)
+        epic_rl.evaluate(run, family=risky)
 
 
 def test_check_reports_an_inert_parameter_and_returns_out_of_range(epic, toy_family):

@@ -67,7 +67,8 @@ class GaussianLearner:
         noise = np.stack([drawn[key] for key in keys])
         episodes = simulator.play(trials, Actors(self.blueprint, world.normaliser, world.weights.at(noise)))
         episodes.raise_first_fault(trials)
-        return Experience(episodes, noise, np.repeat([task.numbers() for task in tasks], draws, axis=0))
+        numbers = [task.numbers() if self.setup.task_parameters else [] for task in tasks]
+        return Experience(episodes, noise, np.repeat(numbers, draws, axis=0))
 
     def update(self, experience: Experience, progress: float, target: BoundTarget | None) -> None:
         moments = self.world.moments

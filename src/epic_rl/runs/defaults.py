@@ -38,8 +38,9 @@ _ENVIRONMENTS: dict[str | None, Layer] = {
         "learner": {"discount": 0.999},
     },
     "ant": {
-        "train": {"tasks": 5000, "memory": 20, "draws": 1},
+        "train": {"tasks": 16_000, "memory": 20, "draws": 1},
         "policy": {"history": True, "observed": 27, "action_std": 0.25},
+        "learner": {"discount": 0.96, "gae_lambda": 0.85, "epochs": 8},
     },
     "humanoid": {
         "train": {"tasks": 2000, "memory": 10, "draws": 2},
