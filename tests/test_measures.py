@@ -40,16 +40,16 @@ def test_an_opposite_task_overwrites_the_first(toy_family, second_arm, forgettin
     )
     learner = {
         "policy.kind": "linear",
-        "learner.learning_rate": 0.1,
+        "learner.learning_rate": 0.03,
         "learner.final_learning_share": 1,
         "learner.discount": 0,
     }
     settings = (
         IN_PROCESS
         | learner
-        | {"train.task_steps": 3000, "learner.entropy_weight": 0.1, "measures.episodes": 20}
+        | {"train.task_steps": 12_000, "learner.entropy_weight": 0.1, "measures.episodes": 20}
     )
-    measures = epic_rl.train(family, tasks=2, settings=settings)["measures"]
+    measures = epic_rl.train(family, tasks=2, draws=40, settings=settings)["measures"]
     assert (measures["forgetting"], measures["jump_start"]) == pytest.approx((forgetting, jump_start), abs=1)
     assert measures["forward_transfer"] * jump_start > 0
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from charset_normalizer import from_bytes
+from bs4 import UnicodeDammit
 
 from epic_rl import limits
 from epic_rl.errors import InputError
@@ -56,10 +56,7 @@ class Sheet:
     def __init__(self, path: Path, recognises: Callable[[str], bool]) -> None:
         limits.require_file(path, limits.CSV_BYTES)
         self.path = path
-        decoded = from_bytes(
-            path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1
-        ).best()
-        self._text = "\0" if decoded is None else str(decoded)
+        self._text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
         if "\0" in self._text:
             raise InputError(f"{path} is not a text file. Save it as CSV in UTF-8.")
         guesses = [self._find_header(separator, recognises) for separator in _SEPARATORS]

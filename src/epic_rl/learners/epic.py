@@ -99,7 +99,8 @@ class Epic(GaussianLearner):
         Every played step is equally likely, and a minibatch is spread evenly over the block.
         """
         settings, total = self.settings, int(lengths.sum())
-        count = min(settings.max_updates, math.ceil(settings.epochs * total / settings.minibatch))
+        per_epoch = max(1.0, total / settings.minibatch)
+        count = min(settings.max_updates, math.ceil(settings.epochs * per_epoch))
         runs = settings.minibatch // _RUN
         places = (np.arange(runs) + rng.random((count, runs))) * (total / runs)
         episodes = np.zeros((settings.max_updates, runs), np.int32)
