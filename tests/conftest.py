@@ -64,9 +64,8 @@ def toy_family(tmp_path):
         span = f"return_range = {return_range}" if return_range else ""
         folder = json.dumps(str(Path(__file__).parent))
         path = tmp_path / f"{factory}-{len(list(tmp_path.glob('*.toml')))}.toml"
-        path.write_text(
-            f'[family]\nfactory = "toys:{factory}"\nsearch_path = {folder}\nhorizon = {horizon}\n{span}\n{extra}'
-        )
+        source = f'factory = "toys:{factory}"\nsearch_path = {folder}'
+        path.write_text(f"[family]\n{source}\nhorizon = {horizon}\n{span}\n{extra}")
         return path
 
     return write

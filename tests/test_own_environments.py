@@ -151,7 +151,8 @@ def test_check_reports_an_inert_parameter_and_returns_out_of_range(epic, toy_fam
 
 def test_check_sees_that_stock_cartpole_ignores_a_new_cart_mass():
     Path("family.toml").write_text(
-        "[family]\nenv = 'CartPole-v1'\n[family.attributes]\nmasscart = { uniform = [1, 5] }\ngravity = { uniform = [5, 15] }"
+        "[family]\nenv = 'CartPole-v1'\n[family.attributes]\n"
+        "masscart = { uniform = [1, 5] }\ngravity = { uniform = [5, 15] }"
     )
     assert epic_rl.check("family.toml")["inert_parameters"] == ["masscart"]
 

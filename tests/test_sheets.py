@@ -19,7 +19,7 @@ SAVED = {
     "tabs": CLEAN.replace(",", "\t"),
     "byte-order mark": "\ufeff" + CLEAN,
     "letter case": CLEAN.replace("cart_mass,pole_length", " Cart Mass , POLE_LENGTH"),
-    "empty rows and columns": "\n,,,\n,cart_mass,,pole_length,\n,1.5,,0.25,\n,,,,\n,2.0,,0.5,\n\n,1250.5,,0.75,\n",
+    "empty lines": "\n,,,\n,cart_mass,,pole_length,\n,1.5,,0.25,\n,,,,\n,2.0,,0.5,\n\n,1250.5,,0.75,\n",
     "title": "Fleet, all sites\nExported,2026\n\n" + CLEAN,
     "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
     "quoted commas": 'cart_mass,pole_length\n"1,5","0,25"\n2,"0,5"\n"1250,5","0,75"\n',

@@ -82,9 +82,8 @@ def test_nonsense_is_refused_by_its_key(written):
         parse_distribution("family.parameters.g", written)
 
 
-KEYS = st.sampled_from(
-    "uniform normal log_uniform choice mixture drift switch cycle weights at over every min".split()
-)  # noqa: SIM905
+WORDS = "uniform normal log_uniform choice mixture drift switch cycle weights at over every min"
+KEYS = st.sampled_from(WORDS.split())
 VALUES = st.recursive(
     st.floats() | st.integers(-3, 9) | st.booleans() | st.text(max_size=2),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=2),
