@@ -28,8 +28,9 @@ _ENVIRONMENTS: dict[str | None, Layer] = {
     "lander": {"train": {"tasks": 2000, "memory": 5, "draws": 2}, "learner": {"discount": 0.997}},
     # Wider action noise lets some seeds settle on a slow gait.
     "halfcheetah": {"train": {"tasks": 1500, "memory": 5, "draws": 2}, "policy": {"action_std": 0.4}},
-    "hopper": {"train": {"tasks": 2500, "memory": 4, "draws": 2}, "learner": {"learning_rate": 8e-4}},
-    "walker": {"train": {"tasks": 2000, "memory": 4, "draws": 2}, "learner": {"learning_rate": 4e-4}},
+    # With a shorter sight, some seeds learn to sprint and fall.
+    "hopper": {"train": {"tasks": 1500, "memory": 5, "draws": 2}, "learner": {"discount": 0.995}},
+    "walker": {"train": {"tasks": 3000, "memory": 5, "draws": 2}},
     # Where the goal is hidden, a policy needs history. Ant and Humanoid learn sooner from their
     # joints' positions and velocities, which come first, than with hundreds of forces besides.
     "swimmer": {
