@@ -2,8 +2,8 @@
 
 A table in the page follows a comment that names its file and maps its headings to columns:
     <!-- speed: Family=family; Ratio=ratio -->
-`by COLUMN` after the name gives a row for each value, and a column may then be `mean C`, `min C`, `max C` or `count C`.
-`where COLUMN PATTERN` keeps the rows that match.
+`by COLUMN` after the name gives a row for each value. A column may then be `mean C`, `min C`,
+`max C` or `count C`. `where COLUMN PATTERN` keeps the rows that match.
 """
 
 import csv
