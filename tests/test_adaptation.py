@@ -1,5 +1,6 @@
 """Soft actor-critic, fine-tuning, and certificates after adapting."""
 
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -165,3 +166,10 @@ def test_epicg_sacs_world_policy_learns_as_epicgs_does(toy_family):
         "run"
     ]
     assert contents(plain, ["policy.safetensors"]) == contents(with_sac, ["policy.safetensors"])
+
+
+@pytest.mark.parametrize(("trained", "kept"), [(0.9, 0.9), (1.0, 0.999)])
+def test_adapting_keeps_the_source_runs_discount(toy_family, trained, kept):
+    run = epic_rl.train(toy_family("Echo"), tasks=1, settings=IN_PROCESS | {"learner.discount": trained})
+    adapted = epic_rl.adapt(run["run"], steps=2, settings=FEW)["run"]
+    assert tomllib.loads(Path(adapted, "config.toml").read_text())["adapt"]["discount"] == kept

@@ -101,11 +101,12 @@ def test_out_never_overwrites(epic, cartpole_run):
 
 def test_a_file_from_windows_and_flags_combine():
     text = "[family]\nbase = 'hopper-gravity'\n[family.parameters]\nleg_scale = 0.8\n"
-    text += "[train]\ntasks = 7\nseed = 1\n"
+    text += "[train]\ntasks = 7\nseed = 1\nmethod = 'EPICG'\n"
     Path("family.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
     config = resolve("family.toml", {"train.seed": 2, "family.horizon": 100})[0]
     assert (config.train.tasks, config.train.seed, config.family.return_range) == (7, 2, (-10, 450))
     assert config.family.parameters.keys() == {"gravity_scale", "leg_scale"}
+    assert config.train.method == "epicg"
 
 
 def test_help_imports_no_heavy_library():

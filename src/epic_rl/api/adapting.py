@@ -8,7 +8,7 @@ from typing import Any
 from epic_rl.api.training import run_life
 from epic_rl.errors import InputError
 from epic_rl.lifetime.progress import OnProgress
-from epic_rl.runs.config import resolve_layers
+from epic_rl.runs.config import discount_layer, resolve_layers
 from epic_rl.runs.defaults import FROM_SCRATCH
 from epic_rl.runs.folder import RunFolder
 from epic_rl.runs.layers import dotted_layer, merged
@@ -52,7 +52,8 @@ def adapt(
         if value is not None
     }
     config, inherited = resolve_layers(
-        merged([{"family": family, "train": train}, start]), dotted_layer(dict(settings or {}) | named)
+        merged([{"family": family, "train": train}, discount_layer(trained), start]),
+        dotted_layer(dict(settings or {}) | named),
     )
     folder = RunFolder.unused(out, f"{source.path.resolve().name}-adapted")
     return run_life(folder, config, inherited, on_progress, started)

@@ -104,7 +104,8 @@ def _update(
     wanted = batch["rewards"] / now.reward_scale + batch["discounts"] * (value + temperature * entropy)
     wanted = (wanted - now.value_offset) / now.value_scale
     judges = [unpack(state[name]) for name in CRITICS]
-    start_outputs = network.body.apply(jnp, network.unpack(now.start)[0], inputs)
+    start_layers, start_log_std = network.unpack(now.start)
+    start_outputs = network.body.apply(jnp, start_layers, inputs)
 
     def loss(trained: dict[str, Array]) -> jax.Array:
         taken = (_taken_value(design, unpack(trained[name]), inputs, batch["choices"]) for name in CRITICS)
@@ -112,9 +113,9 @@ def _update(
         value, entropy, outputs = _soft_value(
             design, now, trained["actor"], judges, inputs, batch["masks"], batch["noise"]
         )
-        actor_loss = now.pull * jnp.mean((outputs - start_outputs) ** 2) - jnp.mean(
-            value + temperature * entropy
-        )
+        widened = jnp.sum((network.unpack(trained["actor"])[1] - start_log_std) ** 2) / outputs.shape[-1]
+        drift = jnp.mean((outputs - start_outputs) ** 2) + widened
+        actor_loss = now.pull * drift - jnp.mean(value + temperature * entropy)
         surplus = jax.lax.stop_gradient(jnp.mean(entropy) - now.target_entropy)
         return critic_loss + actor_loss + trained["log_temperature"] * surplus
 

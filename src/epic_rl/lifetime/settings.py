@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from epic_rl import limits
 from epic_rl.learners.registry import method_named
@@ -20,7 +20,7 @@ _Steps = Annotated[Whole, Field(ge=1, le=limits.STEPS)]
 
 
 class TrainSettings(Section):
-    method: str = "epic"
+    method: Annotated[str, AfterValidator(str.lower)] = "epic"
     tasks: Annotated[Whole, Field(ge=1, le=limits.TASKS)] = 1000
     memory: _BlockSide = 5
     draws: _BlockSide = 4

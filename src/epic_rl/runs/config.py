@@ -17,6 +17,8 @@ from epic_rl.schema import Section, parse
 from epic_rl.tasks.builtin import FAMILIES, family_named
 from epic_rl.tasks.family import FamilySettings
 
+_LONGEST_SIGHT = 0.999  # SAC's values are unbounded at a discount of 1
+
 
 def resolve(source: str | Path, overrides: Mapping[str, Any]) -> tuple[Config, World | None]:
     """The settings, and the world policy that train.init names."""
@@ -78,8 +80,15 @@ def parsed(layer: Layer) -> Config:
 def adaptation_for(config: Config, steps: int, method: str | None) -> AdaptSettings:
     """The run's own way to adapt, or else that of `epic adapt`."""
     own = config.per_task_adaptation
-    usual = dict(own) if own else merged(default_layers(_environment(config.family), ADAPT))["adapt"]
+    layers = [*default_layers(_environment(config.family), ADAPT), discount_layer(config)]
+    usual = dict(own) if own else merged(layers)["adapt"]
     return parse(AdaptSettings, usual | {"steps": steps} | ({"method": method} if method else {}), "adapt.")
+
+
+def discount_layer(trained: Config) -> Layer:
+    """Adapting keeps the run's discount: with a shorter sight, it would unlearn a policy's caution."""
+    discount = dict(trained.adapt or trained.learner)["discount"]
+    return {"adapt": {"discount": min(discount, _LONGEST_SIGHT)}}
 
 
 def _environment(family: FamilySettings) -> str | None:

@@ -25,7 +25,7 @@ _ENVIRONMENTS: dict[str | None, Layer] = {
         },
         "certificate": {"tasks": 1000, "snapshots": [0.8]},
     },
-    "lander": {"train": {"tasks": 2000, "memory": 5, "draws": 2}, "learner": {"discount": 0.997}},
+    "lander": {"train": {"tasks": 2000, "memory": 10, "draws": 4}},
     # Wider action noise lets some seeds settle on a slow gait.
     "halfcheetah": {"train": {"tasks": 1500, "memory": 5, "draws": 2}, "policy": {"action_std": 0.4}},
     # With a shorter sight, some seeds learn to sprint and fall.
@@ -34,9 +34,8 @@ _ENVIRONMENTS: dict[str | None, Layer] = {
     # Where the goal is hidden, a policy needs history. Ant and Humanoid learn sooner from their
     # joints' positions and velocities, which come first, than with hundreds of forces besides.
     "swimmer": {
-        "train": {"tasks": 1000, "memory": 5, "draws": 2},
+        "train": {"tasks": 4000, "memory": 10, "draws": 2},
         "policy": {"history": True},
-        "learner": {"discount": 0.999},
     },
     "ant": {
         "train": {"tasks": 16_000, "memory": 20, "draws": 1},
@@ -57,7 +56,7 @@ _METHODS: dict[str, Layer] = {
         "certificate": {"tasks": 100, "snapshots": []},
     },
     "adapt": {
-        "adapt": {"method": "sac"},
+        "adapt": {"method": "sac", "return_steps": 8},
         "certificate": {"tasks": 50, "snapshots": []},
         "measures": {"probes": 0},
     },
@@ -65,6 +64,8 @@ _METHODS: dict[str, Layer] = {
 _PAIRS: dict[tuple[str, str | None], Layer] = {
     ("epicg", "cartpole"): {"learner": {"learning_rate": 0.03}},
     ("epicg-sac", "cartpole"): {"train": {"memory": 10}, "learner": {"learning_rate": 0.03}},
+    # A few thousand steps teach SAC's critics too little about a fast gait, and the actor loses it.
+    ("adapt", "halfcheetah"): {"adapt": {"method": "fine-tune"}},
 }
 
 # A task that is played for many steps is a block of its own.
@@ -73,7 +74,14 @@ LONG_TASKS: Layer = {"train": {"memory": 1, "draws": 10}}
 # With nothing to protect, the control may explore widely and learn at once.
 FROM_SCRATCH: Layer = {
     "policy": {"action_std": 1.0},
-    "adapt": {"learning_rate": 3e-3, "pull": 0.0, "warm_share": 0.02, "temperature": 0.1},
+    "adapt": {
+        "method": "sac",
+        "learning_rate": 3e-3,
+        "pull": 0.0,
+        "warm_share": 0.02,
+        "temperature": 0.1,
+        "return_steps": 3,
+    },
 }
 
 

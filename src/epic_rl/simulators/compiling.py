@@ -13,8 +13,7 @@ if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", _cache)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
-# The matrices are small, so threads only add cost, and a sum split over
-# another number of threads would round differently.
+# The matrices are small, so threads only add cost.
 _OPTIONS = {"xla_cpu_multi_thread_eigen": False}
 
 
