@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import toys
-from helpers import EXAMPLES, IN_PROCESS, REPEATABLE, column, contents, life_of, untrained
+from helpers import EXAMPLES, IN_PROCESS, REPEATABLE, as_flags, column, contents, life_of, untrained
 from scipy import integrate
 
 import epic_rl
@@ -112,12 +112,14 @@ def test_adapting_gives_a_run_of_its_own_and_leaves_the_source_alone(epic):
     assert contents("again", REPEATABLE) == contents("new", REPEATABLE)
 
 
-def test_the_output_says_when_adapting_did_harm(epic, cartpole_run):
-    reckless = ["--set", "adapt.learning_rate=5", "--set", "adapt.warm_share=0", "--set", "adapt.pull=0"]
-    assert (
-        "made the policy worse"
-        in epic("adapt", cartpole_run["run"], "--steps", 200, "--method", "sac", *reckless).stdout
-    )
+def test_the_trial_undoes_harm_and_without_it_the_output_says_so(epic, cartpole_run):
+    reckless = as_flags({"adapt.learning_rate": 5, "adapt.warm_share": 0, "adapt.pull": 0})
+    command = ["adapt", cartpole_run["run"], "--steps", 600, "--method", "sac", *reckless]
+    assert "made the policy worse" in epic(*command, "--set", "adapt.trial_share=0").stdout
+    assert "the draw is kept" in epic(*command, "--out", "kept").stdout
+    epic_rl.resume("kept")
+    draw = read_world(Path(cartpole_run["run"])).draw(0)
+    np.testing.assert_array_equal(read_world(Path("kept")).weights.mean, draw)
 
 
 @pytest.mark.parametrize(

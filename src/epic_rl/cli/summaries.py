@@ -36,6 +36,10 @@ def training(result: Result) -> None:
         )
         if result["worse"]:
             print("Adaptation made the policy worse. Keep the source run's policy, or adapt for longer.")
+        elif result.get("unchanged"):
+            print(
+                "Adaptation found nothing better, so the draw is kept. Try more steps, or the other method."
+            )
     else:
         print(f"Trained {result['method']} on {result['tasks']:,} tasks of {result['family']}: {cost}.")
         print(f"Held-out return: {result['heldout_return']:.5g}")

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from epic_rl import limits
 from epic_rl.errors import InputError
+from epic_rl.learners.guard import Guarded
 from epic_rl.learners.practice import Practice, practise
 from epic_rl.learners.protocol import Learner, Setup
 from epic_rl.learners.settings import AdaptSettings
@@ -16,15 +17,14 @@ from epic_rl.tasks.task import Trial
 
 def adapter(setup: Setup) -> Learner:
     """A learner that goes on from the mean of `setup.world`."""
-    assert setup.adapt is not None
+    from epic_rl.learners.fine_tune import FineTune  # these import JAX, which is slow
+    from epic_rl.learners.sac import Sac
+
+    settings = setup.adapt
+    assert settings is not None
     setup = replace(setup, world=setup.world.collapsed(setup.world.weights.mean), task_parameters=0)
-    if setup.adapt and setup.adapt.method == "sac":
-        from epic_rl.learners.sac import Sac
-
-        return Sac(setup)
-    from epic_rl.learners.fine_tune import FineTune
-
-    return FineTune(setup)
+    learner: Learner = Sac(setup) if settings.method == "sac" else FineTune(setup)
+    return Guarded(learner, settings.trial_share) if settings.trial_share else learner
 
 
 def adapter_from_draw(setup: Setup) -> Learner:

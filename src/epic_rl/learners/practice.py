@@ -36,10 +36,10 @@ def practise(
         episodes = experience.episodes
         lengths = _within(episodes.lengths.reshape(len(tasks), -1), (task_steps or _ENDLESS) - spent[:, None])
         lengths = _within(lengths.ravel(), total_steps - spent.sum()).astype(np.int32)
-        cut = replace(
-            episodes, lengths=lengths, terminated=episodes.terminated & (lengths == episodes.lengths)
-        )
-        learner.update(replace(experience, episodes=cut), progress(int(spent.sum())), target)
+        whole = lengths == episodes.lengths
+        allowed = replace(episodes, lengths=lengths, terminated=episodes.terminated & whole)
+        experience = replace(experience, episodes=allowed, cut=not whole.all())
+        learner.update(experience, progress(int(spent.sum())), target)
         returns.append(episodes.returns.reshape(len(tasks), -1))
         steps.append(lengths.reshape(len(tasks), -1).sum(axis=1))
         spent += steps[-1]

@@ -35,6 +35,7 @@ class Experience:
     episodes: Episodes
     weight_noise: np.ndarray  # (episodes, weights): the ε of θ = μ + σ⊙ε
     task_numbers: np.ndarray  # (episodes, parameters)
+    cut: bool = False  # a budget of steps ended some episodes early
 
     @classmethod
     def join(cls, parts: Sequence["Experience"]) -> "Experience":

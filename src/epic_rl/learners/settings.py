@@ -47,6 +47,7 @@ class AdaptSettings(Section):
     critic_hidden: Widths = (64, 64)
     discount: Annotated[Share, Field(lt=1)] = 0.99
     warm_share: Annotated[Share, Field(lt=1)] = 0.2
+    trial_share: Annotated[Share, Field(lt=1)] = 0.0
     # The rest are for SAC alone.
     pull: NonNegative = 1.0
     minibatch: Annotated[Whole, Field(ge=1, le=4096)] = 128

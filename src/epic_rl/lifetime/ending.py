@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+import numpy as np
+
 from epic_rl.guarantees.claims import Claims
 from epic_rl.learners.registry import ADAPT
 from epic_rl.lifetime.heldout import Exam, certify_heldout
@@ -61,5 +63,6 @@ def _before_and_after(
         "return_before": return_before,
         "return_after": result["heldout_return"],
         "worse": return_before is not None and result["heldout_return"] < return_before,
+        "unchanged": np.array_equal(life.learner.world.weights.mean, life.first_world.weights.mean),
         "evaluation_steps": result["evaluation_steps"] + before.steps,
     }

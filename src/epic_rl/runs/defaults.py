@@ -56,7 +56,7 @@ _METHODS: dict[str, Layer] = {
         "certificate": {"tasks": 100, "snapshots": []},
     },
     "adapt": {
-        "adapt": {"method": "sac", "return_steps": 8},
+        "adapt": {"method": "sac", "return_steps": 8, "trial_share": 0.2},
         "certificate": {"tasks": 50, "snapshots": []},
         "measures": {"probes": 0},
     },
@@ -79,6 +79,7 @@ FROM_SCRATCH: Layer = {
         "learning_rate": 3e-3,
         "pull": 0.0,
         "warm_share": 0.02,
+        "trial_share": 0.0,
         "temperature": 0.1,
         "return_steps": 3,
     },
