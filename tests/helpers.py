@@ -5,7 +5,8 @@ import numpy as np
 
 from epic_rl.lifetime.birth import first_world
 from epic_rl.lifetime.life import new_life
-from epic_rl.policies.blueprint import Blueprint, PolicySettings
+from epic_rl.policies.blueprint import Blueprint
+from epic_rl.policies.settings import PolicySettings
 from epic_rl.runs.config import resolve
 from epic_rl.seeding import Purpose, Seeds
 from epic_rl.simulators.episodes import Actors

@@ -7,6 +7,7 @@ from typing import Any
 
 from epic_rl.api.training import run_life
 from epic_rl.errors import InputError
+from epic_rl.learners.adaptation import require_adaptable
 from epic_rl.lifetime.progress import OnProgress
 from epic_rl.runs.config import discount_layer, resolve_layers
 from epic_rl.runs.defaults import FROM_SCRATCH
@@ -35,6 +36,8 @@ def adapt(
     """
     started, source = time.perf_counter(), RunFolder(Path(run))
     trained = source.read_config()
+    blueprint = read_world(source.path).blueprint
+    require_adaptable(blueprint)
     for key in settings or {}:
         if not key.startswith(("adapt.", "certificate.", "train.workers")):
             raise InputError(f"Adapting takes only adapt and certificate settings, not {key!r}.")
@@ -43,7 +46,7 @@ def adapt(
     family = Family(trained.family).single_task(task or {}).model_dump(exclude_none=True)
     train = {"method": "adapt", "seed": seed, "workers": trained.train.workers}
     if from_scratch:
-        start = merged([{"policy": read_world(source.path).blueprint.settings.model_dump()}, FROM_SCRATCH])
+        start = merged([{"policy": blueprint.settings.model_dump()}, FROM_SCRATCH])
     else:
         start = {"train": {"init": str(source.path.resolve())}}
     named = {

@@ -59,8 +59,8 @@ class Lifelong:
         arguments = {"train.init": init, "family.horizon": horizon, "family.return_range": return_range}
         overrides = dotted_layer({**named, **arguments, "certificate.delta": delta, **(settings or {})})
         config, inherited = resolve_layers({}, overrides)
-        if config.adapt:
-            raise InputError(f"Lifelong takes the method epic or epicg, not {method!r}.")
+        if config.adapt or config.method.sequential:
+            raise InputError(f"Lifelong takes the method epic, epicg or multitask, not {method!r}.")
         blueprint = Blueprint(observation_space, action_space, config.policy)
         self._begin(config, first_world(blueprint, config.train.seed, inherited))
 
@@ -92,9 +92,9 @@ class Lifelong:
     @property
     def certificates(self) -> dict[str, Any]:
         """The lifetime certificate, the one kind that needs no assumption about the tasks."""
-        return {
-            "lifetime": self._ledger.certificate(self._config.certificate.delta, self._config.family.horizon)
-        }
+        config = self._config
+        inputs = (config.certificate.delta, config.family.horizon, config.method.has_posterior)
+        return {"lifetime": self._ledger.certificate(*inputs)}
 
     def act(
         self,

@@ -11,15 +11,17 @@ from pydantic import Field
 
 from epic_rl.errors import InputError
 from epic_rl.guarantees.claims import Claims
-from epic_rl.learners.adaptation import require_replay_fits
-from epic_rl.learners.settings import AdaptSettings
+from epic_rl.learners.adaptation import require_adaptable, require_replay_fits
+from epic_rl.learners.protocol import part_of
+from epic_rl.lifetime.birth import new_learner
 from epic_rl.lifetime.heldout import Exam, certify_heldout
-from epic_rl.lifetime.players import AdaptingPlayer, CallablePlayer, Draw, Player, WorldPlayer
+from epic_rl.lifetime.players import CallablePlayer, Draw, LearningPlayer, Player, WorldPlayer
 from epic_rl.lifetime.progress import OnProgress
 from epic_rl.lifetime.settings import Config, EvaluationTasks, Seed
 from epic_rl.policies.world import Policy, WorldPolicy
+from epic_rl.runs.archive import damage_reported, read_archive
 from epic_rl.runs.config import adaptation_for, resolve
-from epic_rl.runs.folder import CONFIG, RunFolder
+from epic_rl.runs.folder import CHECKPOINT, CONFIG, RunFolder
 from epic_rl.runs.policy_file import read_world
 from epic_rl.schema import Section, Whole, parse
 from epic_rl.seeding import Purpose, Seeds
@@ -168,12 +170,9 @@ def _examined(
         world = read_world(Path(policy))
         world.blueprint.require_spaces(*spaces, family.name)
         family.require_numeric(world.blueprint.senses.task_inputs)
-        adaptation = _adaptation(config, request)
-        if adaptation:
-            require_replay_fits(world.blueprint, adaptation)
         with closing(simulator_for(family, config.train.workers)) as simulator:
             player = WorldPlayer(world, simulator, request.draw, request.deterministic)
-            yield AdaptingPlayer(player, adaptation) if adaptation else player, exam(len(world.lineage) - 1)
+            yield _examinee(player, Path(policy), config, request), exam(len(world.lineage) - 1)
     elif not callable(getattr(policy, "act", policy)):
         raise InputError(
             f"A {type(policy).__name__} cannot act. Give a run folder, a function or a drawn policy."
@@ -186,11 +185,22 @@ def _examined(
         yield CallablePlayer(policy, family), exam(0)
 
 
-def _adaptation(config: Config, request: _Request) -> AdaptSettings | None:
+def _examinee(player: WorldPlayer, path: Path, config: Config, request: _Request) -> Player:
     """A method that learns each task apart does so here too, unless one fixed controller is asked for."""
-    steps, usual = request.adapt_steps, config.per_task_adaptation
-    if steps is None and usual and request.draw is None:
-        steps = usual.steps
+    steps, adaptation = request.adapt_steps, config.per_task_adaptation
+    specialising_steps = config.specialising_steps if path.is_dir() else None
+    if steps is None and request.draw is None:
+        steps = adaptation.steps if adaptation else specialising_steps
     if request.adapt_method and not steps:
         raise InputError("--adapt-method needs --adapt-steps.")
-    return adaptation_for(config, steps, request.adapt_method) if steps else None
+    if not steps:
+        return player
+    if specialising_steps and not request.adapt_method:
+        learner = new_learner(player.world, config, 0)
+        with damage_reported(path / CHECKPOINT):
+            learner.restore(part_of("learner", read_archive(path / CHECKPOINT)[0]))
+        return LearningPlayer.specialising(player, learner, steps)
+    require_adaptable(player.world.blueprint)
+    adaptation = adaptation_for(config, steps, request.adapt_method)
+    require_replay_fits(player.world.blueprint, adaptation)
+    return LearningPlayer.adapting(player, adaptation)

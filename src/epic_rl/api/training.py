@@ -134,7 +134,9 @@ def _live(folder: RunFolder, life: Life, journal: Journal, on_progress: OnProgre
             result, outcomes = conclude(life, simulator, on_progress)
     except BaseException as error:
         journal.save_if_possible()
-        if isinstance(error, DivergenceError):
+        if isinstance(error, DivergenceError) and life.config.method.sequential:
+            error.add_note("The last good checkpoint is kept.")
+        elif isinstance(error, DivergenceError):
             error.add_note(f"The last good checkpoint is kept. Go on from it with --init {_quoted(folder)}.")
         elif isinstance(error, EpisodeError | OSError | KeyboardInterrupt):
             error.add_note(f"The run is saved. Continue it with: epic resume {_quoted(folder)}")

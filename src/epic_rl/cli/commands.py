@@ -74,7 +74,13 @@ def check(family: FamilyName, sets: Sets = None, as_json: Json = False) -> None:
 @app.command()
 def train(
     family: FamilyName,
-    method: Annotated[str | None, Option(help="epic (the default), epicg or epicg-sac.")] = None,
+    method: Annotated[
+        str | None,
+        Option(
+            help="epic (the default), epicg, epicg-sac, or a baseline: multitask, single-task, "
+            "ewc, lpg-ftw, vblrl, t-hip-mdp, continual-dreamer."
+        ),
+    ] = None,
     tasks: Annotated[int | None, Option(help="K: tasks in the life.")] = None,
     memory: Annotated[int | None, Option(help="N: tasks in a block.")] = None,
     draws: Annotated[

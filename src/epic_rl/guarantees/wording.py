@@ -20,6 +20,7 @@ CAUTION = (
     "several runs, seeds or draws, spends δ each time: divide δ by their number, or choose "
     "first and then certify once."
 )
+NO_POSTERIOR = "Certificate B needs a Gaussian over the policy's weights, which {} does not learn. Use C."
 NO_RANGE = "No return range was declared. Set family.return_range before looking at the returns."
 
 

@@ -6,7 +6,7 @@ from epic_rl import limits
 from epic_rl.errors import InputError
 from epic_rl.learners.guard import Guarded
 from epic_rl.learners.practice import Practice, practise
-from epic_rl.learners.protocol import Learner, Setup
+from epic_rl.learners.protocol import Learner, Setup, TaskByTask
 from epic_rl.learners.settings import AdaptSettings
 from epic_rl.policies.blueprint import Blueprint
 from epic_rl.policies.world import World
@@ -36,12 +36,31 @@ def adapt(
     start: World, trial: Trial, settings: AdaptSettings, simulator: Simulator
 ) -> tuple[World, Practice]:
     """Uses this task's episodes alone and keeps nothing, which is what lets it be certified."""
-    own_seed = int(trial.seeds.rng(Use.ADAPTATION, trial.task.index, trial.episode).integers(2**63))
-    learner = adapter(Setup(start, None, Seeds(own_seed, Purpose.TRAIN), 1, settings.episodes, 0, settings))
-    practice = practise(
-        learner, [trial.task], simulator, lambda spent: spent / settings.steps, settings.steps
-    )
+    learner = adapter(Setup(start, None, _own_seeds(trial), 1, settings.episodes, 0, settings))
+    return _learned(learner, trial, settings.steps, simulator)
+
+
+def specialise(learner: TaskByTask, trial: Trial, steps: int, simulator: Simulator) -> tuple[World, Practice]:
+    """As `adapt`, by a method's own way of meeting a task."""
+    return _learned(learner.forked(_own_seeds(trial)), trial, steps, simulator)
+
+
+def _own_seeds(trial: Trial) -> Seeds:
+    rng = trial.seeds.rng(Use.ADAPTATION, trial.task.index, trial.episode)
+    return Seeds(int(rng.integers(2**63)), Purpose.TRAIN)
+
+
+def _learned(learner: Learner, trial: Trial, steps: int, simulator: Simulator) -> tuple[World, Practice]:
+    practice = practise(learner, [trial.task], simulator, lambda spent: spent / steps, steps)
     return learner.world, practice
+
+
+def require_adaptable(blueprint: Blueprint) -> None:
+    if blueprint.has_model:
+        raise InputError(
+            "That run's policy is a model-based controller, and only a policy network can be adapted or "
+            "trained further by another method. `epic evaluate --task` shows how it does on a task."
+        )
 
 
 def require_replay_fits(blueprint: Blueprint, settings: AdaptSettings) -> None:

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from epic_rl.compiling import compiled
 from epic_rl.guarantees.kl import gaussian_kl
 from epic_rl.learners import posterior
 from epic_rl.learners.advantages import generalised_advantages, mean_and_spread, played_steps
@@ -19,7 +20,6 @@ from epic_rl.policies.network import Network, Perceptron
 from epic_rl.policies.normaliser import Moments, Normaliser
 from epic_rl.policies.world import Gaussian
 from epic_rl.seeding import Use
-from epic_rl.simulators.compiling import compiled
 
 # A minibatch is made of runs of this many steps from one episode each. The steps of a run
 # share their weights, so the network is a few matrix products and not one for each step.

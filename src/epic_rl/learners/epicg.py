@@ -6,6 +6,7 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 
+from epic_rl.compiling import compiled
 from epic_rl.learners import posterior
 from epic_rl.learners.advantages import discounted_sums, mean_and_spread, played_steps
 from epic_rl.learners.gaussian import GaussianLearner
@@ -14,7 +15,6 @@ from epic_rl.learners.settings import EpicgSettings
 from epic_rl.policies.network import Network
 from epic_rl.policies.normaliser import Moments, Normaliser
 from epic_rl.policies.world import Gaussian
-from epic_rl.simulators.compiling import compiled
 
 
 class Epicg(GaussianLearner):

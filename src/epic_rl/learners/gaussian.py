@@ -63,12 +63,15 @@ class GaussianLearner:
             keys = [(trial.task.index, trial.episode) for trial in trials]
         else:
             keys = [(int(self._state["updates"]), trial.episode) for trial in trials]
-        drawn = {key: world.weights.noise(seeds.rng(Use.WEIGHTS, *key)) for key in set(keys)}
+        drawn = {key: self._weight_noise(*key) for key in set(keys)}
         noise = np.stack([drawn[key] for key in keys])
         episodes = simulator.play(trials, Actors(self.blueprint, world.normaliser, world.weights.at(noise)))
         episodes.raise_first_fault(trials)
         numbers = [task.numbers() if self.setup.task_parameters else [] for task in tasks]
         return Experience(episodes, noise, np.repeat(numbers, draws, axis=0))
+
+    def _weight_noise(self, task: int, episode: int) -> np.ndarray:
+        return self.world.weights.noise(self.setup.seeds.rng(Use.WEIGHTS, task, episode))
 
     def update(self, experience: Experience, progress: float, target: BoundTarget | None) -> None:
         moments = self.world.moments

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -75,6 +75,17 @@ class Learner(Protocol):
         """Arrays that later updates leave untouched."""
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None: ...
+
+
+@runtime_checkable
+class TaskByTask(Learner, Protocol):
+    """A learner that works on one task at a time."""
+
+    def revisit(self, task: int) -> World:
+        """How it would play an earlier task now, with no more learning."""
+
+    def forked(self, seeds: Seeds) -> Learner:
+        """A copy with other randomness, whose learning leaves this one as it is."""
 
 
 def prefixed(prefix: str, state: Mapping[str, np.ndarray]) -> State:

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from epic_rl.compiling import compiled
 from epic_rl.learners import posterior
 from epic_rl.policies.heads import Array, CategoricalHead
 from epic_rl.policies.network import Layers, Network, Perceptron
 from epic_rl.policies.normaliser import Normaliser
-from epic_rl.simulators.compiling import compiled
 
 CRITICS = ("critic1", "critic2")
 

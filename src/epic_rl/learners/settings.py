@@ -5,20 +5,23 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from epic_rl import limits
-from epic_rl.policies.blueprint import Widths
+from epic_rl.policies.settings import Widths
 from epic_rl.schema import NonNegative, OpenShare, Positive, Section, Share, Whole
 
 
-class GaussianSettings(Section):
+class _GradientSettings(Section):
     learning_rate: Positive = 6e-4
     final_learning_share: Share = 0.0
     discount: Share = 0.99
+
+
+class GaussianSettings(_GradientSettings):
     prior_weight: NonNegative = 1e-4
     prior_rate: Share = 0.9
     prior_decay: Share = 0.95
 
 
-class EpicSettings(GaussianSettings):
+class PpoSettings(_GradientSettings):
     epochs: Annotated[Positive, Field(le=1000)] = 10.0
     max_updates: Annotated[Whole, Field(ge=1, le=10_000)] = 400
     minibatch: Annotated[Whole, Field(ge=32, le=16_384, multiple_of=32)] = 256
@@ -27,6 +30,9 @@ class EpicSettings(GaussianSettings):
     entropy_weight: NonNegative = 0.0
     critic_hidden: Widths = (64, 64)
     critic_learning_rate: Positive = 1e-3
+
+
+class EpicSettings(PpoSettings, GaussianSettings):
     bound_weight: NonNegative = 1.0
 
 

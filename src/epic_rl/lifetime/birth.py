@@ -8,7 +8,6 @@ from epic_rl import limits
 from epic_rl.errors import InputError
 from epic_rl.learners.adaptation import require_replay_fits
 from epic_rl.learners.protocol import Learner, Setup
-from epic_rl.learners.registry import method_named
 from epic_rl.lifetime.settings import Config, TrainSettings
 from epic_rl.policies.blueprint import Blueprint
 from epic_rl.policies.normaliser import Moments
@@ -22,7 +21,7 @@ def first_world(blueprint: Blueprint, seed: int, inherited: World | None) -> Wor
         inherited.blueprint.require_spaces(blueprint.observation_space, blueprint.action_space, "the new run")
         return replace(inherited, lineage=(*inherited.lineage, seed))
     settings = blueprint.settings
-    mean = blueprint.network.initial(Seeds(seed, Purpose.TRAIN).rng(Use.INITIAL), settings.action_std)
+    mean = blueprint.controller.initial(Seeds(seed, Purpose.TRAIN).rng(Use.INITIAL), settings.action_std)
     spread = np.abs(mean) if settings.noise == "multiplicative" else np.ones_like(mean)
     weights = Gaussian(mean, np.maximum(settings.sigma * spread, LEAST_STD))
     return World(blueprint, weights, Moments.empty(blueprint.senses.size), (seed,))
@@ -48,4 +47,4 @@ def new_learner(world: World, config: Config, task_parameters: int) -> Learner:
     setup = Setup(
         world, config.learner, training_seeds(world), train.memory, train.draws, task_parameters, config.adapt
     )
-    return method_named(train.method).build(setup)
+    return config.method.build(setup)

@@ -9,7 +9,7 @@ from epic_rl.guarantees.claims import Claims
 from epic_rl.learners.registry import ADAPT
 from epic_rl.lifetime.heldout import Exam, certify_heldout
 from epic_rl.lifetime.life import Life
-from epic_rl.lifetime.players import AdaptingPlayer, Outcomes, WorldPlayer
+from epic_rl.lifetime.players import LearningPlayer, Outcomes, Player, WorldPlayer
 from epic_rl.lifetime.progress import OnProgress
 from epic_rl.lifetime.window import certify_window
 from epic_rl.seeding import Purpose, Seeds
@@ -26,11 +26,14 @@ def conclude(
     life: Life, simulator: Simulator, on_progress: OnProgress = None
 ) -> tuple[dict[str, Any], Outcomes]:
     player, delta = WorldPlayer(life.learner.world, simulator), life.config.certificate.delta
-    adaptation = life.config.per_task_adaptation
-    examinee = AdaptingPlayer(player, adaptation) if adaptation else player
+    examinee: Player = player
+    if adaptation := life.config.per_task_adaptation:
+        examinee = LearningPlayer.adapting(player, adaptation)
+    elif steps := life.config.specialising_steps:
+        examinee = LearningPlayer.specialising(player, life.learner, steps)
     heldout, outcomes = certify_heldout(examinee, final_exam(life), Claims(delta=delta), on_progress)
     pac_bayes, window_steps = certify_window(life, player.world, simulator, on_progress)
-    lifetime = life.ledger.certificate(delta, life.family.horizon)
+    lifetime = life.ledger.certificate(delta, life.family.horizon, life.config.method.has_posterior)
     result = {
         "family": life.family.name,
         "method": life.config.train.method,

@@ -29,15 +29,16 @@ class Ledger:
     def lower(self, delta: float) -> float | None:
         return self.span.to_return(self.bound.lower(delta)) if self.span else None
 
-    def certificate(self, delta: float, horizon: int | None) -> Certificate:
+    def certificate(self, delta: float, horizon: int | None, draws: bool = True) -> Certificate:
         if self.span is None:
             return withheld(NO_RANGE)
         if not self.bound.units:
             return withheld(f"No {self.unit} has been scored yet.")
         subject = f"the expected return, averaged over the {self.bound.units} {self.unit}s met so far,"
+        policy = "fresh draws from the world policy of that moment" if draws else "the policy that began it"
         scope = (
-            f"Each {self.unit} was scored before the agent learned from it: on fresh draws from the "
-            f"world policy of that moment, with sampled actions, over episodes of at most {horizon} steps. "
+            f"Each {self.unit} was scored before the agent learned from it: on {policy}, "
+            f"with sampled actions, over episodes of at most {horizon} steps. "
             "It holds at every moment and for any stream of tasks. "
             "It says nothing of the final policy or of a new task."
         )

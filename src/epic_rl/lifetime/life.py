@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from epic_rl.errors import InputError
-from epic_rl.guarantees.wording import NO_RANGE
+from epic_rl.guarantees.wording import NO_POSTERIOR, NO_RANGE
 from epic_rl.learners.protocol import BoundTarget, State, part_of, prefixed
 from epic_rl.lifetime.birth import first_world, new_learner, require_block_fits, training_seeds
 from epic_rl.lifetime.ledger import Ledger
@@ -104,15 +104,14 @@ class Life:
         self.tasks += len(tasks)
         self.env_steps += int(lesson.steps.sum())
         self.evaluation_steps += lesson.evaluation_steps
+        kl = self.learner.end_block()
         if self._probe_is_due(progress_before):
             earlier = [self.family.stream.task(self.seeds, probe.task) for probe in self.measures.probes]
-            probe, steps = take_probe(
-                self.learner.world, [*earlier, tasks[-1]], lesson, self.config, simulator
-            )
+            probe, steps = take_probe(self.learner, [*earlier, tasks[-1]], lesson, self.config, simulator)
             self.measures = Measures((*self.measures.probes, probe))
             self.evaluation_steps += steps
         lower = self.ledger.lower(self.config.certificate.delta)
-        return BlockRecord(tasks, lesson, steps_before, self.learner.end_block(), lower)
+        return BlockRecord(tasks, lesson, steps_before, kl, lower)
 
     def _progress(self, spent: int = 0) -> float:
         """The share of the life that is over, once the current block has spent so many steps."""
@@ -138,6 +137,8 @@ class Life:
     def pac_bayes_obstacle(self) -> str | None:
         """Why certificate B cannot hold for this life, however it goes on."""
         lineage = self.learner.world.lineage
+        if not self.config.method.has_posterior:
+            return NO_POSTERIOR.format(self.config.train.method)
         if self.family.span is None:
             return NO_RANGE
         if self.family.stream.not_iid:

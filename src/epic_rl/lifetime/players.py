@@ -10,7 +10,9 @@ import numpy as np
 from gymnasium import spaces
 
 from epic_rl.errors import DivergenceError, EpisodeError
-from epic_rl.learners.adaptation import adapt
+from epic_rl.learners.adaptation import adapt, specialise
+from epic_rl.learners.practice import Practice
+from epic_rl.learners.protocol import Learner, TaskByTask
 from epic_rl.learners.settings import AdaptSettings
 from epic_rl.policies.world import Policy, World
 from epic_rl.seeding import Use
@@ -101,7 +103,11 @@ class WorldPlayer:
                 if self.draw == "mean"
                 else f"draw {self.draw} of the weights"
             )
-        return f"{weights}, with {'deterministic' if self.deterministic else 'sampled'} actions"
+        return f"{weights}, with {self.action_words}"
+
+    @property
+    def action_words(self) -> str:
+        return f"{'deterministic' if self.deterministic else 'sampled'} actions"
 
     @property
     def batch_size(self) -> int:
@@ -123,29 +129,42 @@ class WorldPlayer:
 
 
 @dataclass(frozen=True)
-class AdaptingPlayer:
-    """Draws weights, adapts them to the task, and then plays a new episode."""
+class LearningPlayer:
+    """Learns a task for some steps, plays a new episode of it, and keeps nothing."""
 
     start: WorldPlayer
-    settings: AdaptSettings
+    learn: Callable[[Trial], tuple[World, Practice]]
+    steps: int
+    words: str
     batch_size = 1
 
-    @property
-    def words(self) -> str:
-        how = "soft actor-critic" if self.settings.method == "sac" else "on-policy fine-tuning"
-        return f"{self.start.words}, after {self.settings.steps} steps of {how} on that task alone"
+    @classmethod
+    def adapting(cls, start: WorldPlayer, settings: AdaptSettings) -> "LearningPlayer":
+        def learn(trial: Trial) -> tuple[World, Practice]:
+            return adapt(start.world.collapsed(start.weights_for(trial)), trial, settings, start.simulator)
+
+        how = "soft actor-critic" if settings.method == "sac" else "on-policy fine-tuning"
+        words = f"{start.words}, after {settings.steps} steps of {how} on that task alone"
+        return cls(start, learn, settings.steps, words)
+
+    @classmethod
+    def specialising(cls, start: WorldPlayer, learner: Learner, steps: int) -> "LearningPlayer":
+        assert isinstance(learner, TaskByTask)
+        words = (
+            f"the policy that the method learns in {steps} steps of each task, starting each time "
+            f"from what it knew at the end of its life, with {start.action_words}"
+        )
+        return cls(start, lambda trial: specialise(learner, trial, steps, start.simulator), steps, words)
 
     def play(self, trials: Sequence[Trial]) -> Outcomes:
-        (trial,), start = trials, self.start
+        (trial,) = trials
         try:
-            adapted, practice = adapt(
-                start.world.collapsed(start.weights_for(trial)), trial, self.settings, start.simulator
-            )
+            learned, practice = self.learn(trial)
         except (EpisodeError, DivergenceError) as error:
             broken = Outcomes.of(trials, [np.nan], [0], [False], [np.nan], [""])
             return replace(broken, faults=np.array([f"While adapting to {trial.task}: {error}"], object))
-        scored = replace(start, world=adapted, draw="mean").play(trials)
-        return replace(scored, lengths=scored.lengths + self.settings.steps + practice.unused_steps)
+        scored = replace(self.start, world=learned, draw="mean").play(trials)
+        return replace(scored, lengths=scored.lengths + self.steps + practice.unused_steps)
 
 
 class CallablePlayer(Controller):

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from epic_rl.learners.protocol import Learner, TaskByTask
 from epic_rl.lifetime.birth import first_world, new_learner
 from epic_rl.lifetime.lesson import Lesson, teach
 from epic_rl.lifetime.measures import Probe
@@ -14,19 +15,25 @@ from epic_rl.tasks.task import Task, Trial
 
 
 def take_probe(
-    world: World, probed: list[Task], lesson: Lesson, config: Config, simulator: Simulator
+    learner: Learner, probed: list[Task], lesson: Lesson, config: Config, simulator: Simulator
 ) -> tuple[Probe, int]:
     """The probe of the lesson's last task, which ends `probed`, and the steps that it took."""
     seeds, task = Seeds(config.train.seed, Purpose.MEASURE), probed[-1]
     # Every row replays the same episodes' randomness, so rows differ only by the policy.
-    episodes = config.measures.episodes
-    trials = (Trial(earlier, seeds, episode) for earlier in probed for episode in range(episodes))
-    revisited = play_all(WorldPlayer(world, simulator), trials, lambda done: None)
-    revisited.require_unbroken()
-    row = tuple(revisited.returns.reshape(-1, episodes).mean(axis=1).tolist())
+    world, revisits = learner.world, []
+    for earlier in probed:
+        player = WorldPlayer(
+            learner.revisit(earlier.index) if isinstance(learner, TaskByTask) else world, simulator
+        )
+        trials = (Trial(earlier, seeds, episode) for episode in range(config.measures.episodes))
+        revisits.append(play_all(player, trials, lambda done: None))
+        revisits[-1].require_unbroken()
+    row = tuple(float(revisit.returns.mean()) for revisit in revisits)
     scratch = _from_scratch(world, task, int(lesson.practice.steps[:, -1].sum()), config, seeds, simulator)
     probe = Probe(task.index, lesson.first[-1], lesson.during[-1], scratch.first[0], scratch.during[0], row)
-    return probe, revisited.steps + int(scratch.steps.sum()) + scratch.evaluation_steps
+    return probe, sum(revisit.steps for revisit in revisits) + int(
+        scratch.steps.sum()
+    ) + scratch.evaluation_steps
 
 
 def _from_scratch(

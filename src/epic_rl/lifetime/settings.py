@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field
 
 from epic_rl import limits
-from epic_rl.learners.registry import method_named
+from epic_rl.learners.registry import Method, method_named
 from epic_rl.learners.settings import AdaptSettings
-from epic_rl.policies.blueprint import PolicySettings
+from epic_rl.policies.settings import PolicySettings
 from epic_rl.schema import NonNegative, OpenShare, Section, Whole
 from epic_rl.tasks.family import FamilySettings
 
@@ -55,9 +55,17 @@ class Config:
     adapt: AdaptSettings | None  # only for a method that adapts
 
     @property
+    def method(self) -> Method:
+        return method_named(self.train.method)
+
+    @property
+    def specialising_steps(self) -> int | None:
+        return self.train.task_steps if self.method.specialises else None
+
+    @property
     def per_task_adaptation(self) -> AdaptSettings | None:
         """How each task is learned apart from the world policy, for a method that does so."""
-        return self.adapt if method_named(self.train.method).adapts_each_task else None
+        return self.adapt if self.method.adapts_each_task else None
 
     @property
     def sections(self) -> dict[str, Section]:

@@ -1,33 +1,19 @@
 """Everything about a policy but its numbers: spaces, network and action coding."""
 
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from pydantic import Field
 
 from epic_rl import limits
 from epic_rl.errors import InputError
 from epic_rl.policies.actions import BoxActions, DiscreteActions
+from epic_rl.policies.dynamics import Dynamics
+from epic_rl.policies.latent import LatentModel
 from epic_rl.policies.network import FeatureScores, Network, Perceptron
 from epic_rl.policies.senses import Senses
+from epic_rl.policies.settings import LatentSettings, PlannerSettings, PolicySettings
 from epic_rl.policies.spaces import continuous_entries, layout, require_supported
-from epic_rl.schema import Positive, Section, Whole
-
-Widths = Annotated[tuple[Annotated[Whole, Field(ge=1, le=8192)], ...], Field(max_length=16)]
-
-
-class PolicySettings(Section):
-    kind: Literal["mlp", "linear", "features"] = "mlp"
-    hidden: Widths = (64, 64)
-    bounds: Literal["tanh", "clip"] = "tanh"
-    normalise: bool = True
-    history: bool = False
-    task_inputs: tuple[str, ...] = ()
-    observed: Annotated[Whole, Field(ge=1)] | None = None
-    noise: Literal["additive", "multiplicative"] = "additive"
-    sigma: Annotated[Positive, Field(ge=1e-6, le=100)] = 0.01
-    action_std: Annotated[Positive, Field(ge=1e-6, le=1e6)] = 0.6
 
 
 def require_weights_fit(size: int, setting: str) -> None:
@@ -54,11 +40,21 @@ class Blueprint:
         observed = min(settings.observed or self._entries, self._entries)
         self.senses = Senses(observed, self.actions.head, settings.history, settings.task_inputs)
         self.network = Network(self._body(), self.actions.head)
-        require_weights_fit(self.network.size, "policy.hidden")
+        # What the weights belong to. A model-based controller uses only the network's head.
+        self.controller: Network | Dynamics | LatentModel = self.network
+        if isinstance(settings, PlannerSettings):
+            self.controller = Dynamics(self.senses.size, self.actions.head, settings)
+        elif isinstance(settings, LatentSettings):
+            self.controller = LatentModel(self.senses.size, self.actions.head, settings)
+        require_weights_fit(self.controller.size, "policy.hidden")
         # One-hot entries need no scaling, and scaling each action's features apart
         # would no longer give a Gibbs policy in those features.
         scales = settings.normalise and settings.kind != "features"
         self.scaled = self.senses.scaled(continuous_entries(observation_space)) & scales
+
+    @property
+    def has_model(self) -> bool:
+        return self.controller is not self.network
 
     def _body(self) -> Perceptron | FeatureScores:
         outputs = self.actions.head.outputs

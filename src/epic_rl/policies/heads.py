@@ -43,6 +43,11 @@ class GaussianHead:
     def entropy(self, xp: Any, outputs: Array, log_std: Array, mask: Array) -> Array:
         return xp.sum(log_std + 0.5 * math.log(2 * math.pi * math.e), axis=-1)
 
+    def divergence(self, xp: Any, old: tuple[Array, Array], new: tuple[Array, Array], mask: Array) -> Array:
+        """KL(old‖new), each given as its outputs and log standard deviations."""
+        distance, log_ratio = (old[0] - new[0]) * xp.exp(-new[1]), old[1] - new[1]
+        return xp.sum((distance**2 + xp.expm1(2 * log_ratio)) / 2 - log_ratio, axis=-1)
+
 
 @dataclass(frozen=True)
 class CategoricalHead:
@@ -77,6 +82,10 @@ class CategoricalHead:
     def entropy(self, xp: Any, outputs: Array, log_std: Array, mask: Array) -> Array:
         log_probs = self._log_softmax(xp, outputs, mask)
         return -xp.sum(xp.exp(log_probs) * log_probs, axis=(-2, -1))
+
+    def divergence(self, xp: Any, old: tuple[Array, Array], new: tuple[Array, Array], mask: Array) -> Array:
+        before, after = (self._log_softmax(xp, outputs, mask) for outputs, _ in (old, new))
+        return xp.sum(xp.exp(before) * (before - after), axis=(-2, -1))
 
     def code(self, xp: Any, choice: Array) -> Array:
         """A choice as a one for each chosen option, and a zero for the rest."""

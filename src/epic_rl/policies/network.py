@@ -1,5 +1,6 @@
 """Networks as functions of one flat weight vector, for NumPy and JAX alike."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -9,6 +10,8 @@ import numpy as np
 from epic_rl.policies.heads import Array, Head
 
 Layers = list[tuple[Array, Array]]
+# One episode of one set of weights: from a row of inputs, action noise and a mask to a choice.
+Actor = Callable[[Array, Array, Array], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -91,12 +94,20 @@ class Network:
         layers, log_std = unpacked
         return self.head.choose(xp, self.body.apply(xp, layers, inputs), log_std, noise, mask)
 
+    def actor(self, weights: np.ndarray) -> Actor:
+        unpacked = self.unpack(weights)
+        return lambda inputs, noise, mask: self.choose(np, unpacked, inputs, noise, mask)[0]
+
+    def intent(self, xp: Any, weights: Array, inputs: Array) -> tuple[Array, Array]:
+        """The outputs and log standard deviations that the head chooses from."""
+        layers, log_std = self.unpack(weights)
+        return self.body.apply(xp, layers, inputs), log_std
+
     def judge(
         self, xp: Any, weights: Array, inputs: Array, choices: Array, mask: Array
     ) -> tuple[Array, Array]:
         """The log-probability of each choice, and the entropy that it was chosen with."""
-        layers, log_std = self.unpack(weights)
-        outputs = self.body.apply(xp, layers, inputs)
+        outputs, log_std = self.intent(xp, weights, inputs)
         return (
             self.head.log_prob(xp, outputs, log_std, choices, mask),
             self.head.entropy(xp, outputs, log_std, mask),

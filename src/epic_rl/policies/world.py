@@ -11,6 +11,7 @@ from gymnasium import spaces
 from epic_rl.errors import InputError, describe
 from epic_rl.policies.blueprint import Blueprint
 from epic_rl.policies.normaliser import Moments, Normaliser
+from epic_rl.policies.senses import Memory
 from epic_rl.seeding import Purpose, Seeds, Use
 
 # Multiplicative noise would give a weight of zero no spread at all, and so an infinite KL.
@@ -55,11 +56,13 @@ class World:
 class Policy:
     """One set of weights. Get one from `WorldPolicy.sample` or `WorldPolicy.mean`."""
 
+    _memory: Memory
+
     def __init__(self, world: World, weights: np.ndarray, seed: int) -> None:
         self._blueprint, self._normaliser = world.blueprint, world.normaliser
-        self._unpacked = world.blueprint.network.unpack(weights)
+        self._weights = weights
         self._rng = Seeds(seed, Purpose.SAMPLE).rng(Use.EPISODE)
-        self._memory = world.blueprint.senses.begin(np)
+        self.reset()
 
     def act(
         self,
@@ -91,14 +94,13 @@ class Policy:
         noise = 0.0 if deterministic else network.head.noise(self._rng, 1)
         senses = blueprint.senses
         inputs, memory = senses.sense(np, self._memory, flat, reward, senses.task_values(task or {}))
-        choice = network.choose(np, self._unpacked, self._normaliser.apply(np, inputs[None]), noise, allowed)[
-            0
-        ]
+        choice = self._actor(self._normaliser.apply(np, inputs[None]), noise, allowed)
         self._memory = senses.acted(np, memory, choice)
         return blueprint.actions.decode(choice)
 
     def reset(self) -> None:
-        """Begin an episode: clear the history."""
+        """Begin an episode: clear the history, and any plan or belief."""
+        self._actor = self._blueprint.controller.actor(self._weights)
         self._memory = self._blueprint.senses.begin(np)
 
 

@@ -1,13 +1,14 @@
-"""Tuned settings for each environment and method, and the presets."""
+"""Tuned settings for each environment and method."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from epic_rl.errors import unknown
+from epic_rl.learners.registry import METHODS
+from epic_rl.policies.settings import PolicySettings
 
 Layer = dict[str, dict[str, Any]]
 
-# By environment; None is a user's own. The [learner] section here is epic's.
+# By environment; None is a user's own. The [learner] section here is epic's and multitask's.
 _ENVIRONMENTS: dict[str | None, Layer] = {
     None: {
         "learner": {"learning_rate": 1e-3},
@@ -55,6 +56,7 @@ _METHODS: dict[str, Layer] = {
         "adapt": {"method": "sac", "steps": 2000, "pull": 0.1, "learning_rate": 1e-3, "minibatch": 64},
         "certificate": {"tasks": 100, "snapshots": []},
     },
+    "multitask": {"certificate": {"snapshots": []}},
     "adapt": {
         "adapt": {"method": "sac", "return_steps": 8, "trial_share": 0.2},
         "certificate": {"tasks": 50, "snapshots": []},
@@ -64,6 +66,10 @@ _METHODS: dict[str, Layer] = {
 _PAIRS: dict[tuple[str, str | None], Layer] = {
     ("epicg", "cartpole"): {"learner": {"learning_rate": 0.03}},
     ("epicg-sac", "cartpole"): {"train": {"memory": 10}, "learner": {"learning_rate": 0.03}},
+    ("vblrl", "cartpole"): {"policy": {"hidden": [32, 32], "lookahead": 20, "candidates": 32, "elites": 4}},
+    ("t-hip-mdp", "cartpole"): {
+        "policy": {"hidden": [32, 32], "lookahead": 20, "candidates": 32, "elites": 4}
+    },
     # A few thousand steps teach SAC's critics too little about a fast gait, and the actor loses it.
     ("adapt", "halfcheetah"): {"adapt": {"method": "fine-tune"}},
 }
@@ -86,27 +92,33 @@ FROM_SCRATCH: Layer = {
 }
 
 
+def _sequential_layers(environment: str | None, method: str) -> Iterator[Layer]:
+    is_small = environment == "cartpole"
+    yield {"train": {"tasks": 50 if is_small else 20}, "certificate": {"snapshots": []}}
+    if METHODS[method].specialises:
+        yield {"certificate": {"tasks": 20 if is_small else 10}}
+    if METHODS[method].policy is PolicySettings:
+        yield {
+            "train": {"draws": 2 if is_small else 4, "task_steps": 2000 if is_small else 100_000},
+            "policy": {"kind": "linear", "bounds": "clip", "normalise": False, "action_std": 0.6},
+        }
+        return
+    own = METHODS[method].policy()
+    yield {
+        "train": {"draws": 1, "task_steps": 2000 if is_small else 5000},
+        "policy": own.model_dump(include={"hidden", "history", "action_std"}),
+        "measures": {"episodes": 4 if is_small else 1},
+    }
+    if not METHODS[method].specialises:
+        yield {"certificate": {"tasks": 200 if is_small else 50}}
+
+
 def default_layers(environment: str | None, method: str) -> Iterator[Layer]:
     tuned = _ENVIRONMENTS[environment]
-    yield {name: values for name, values in tuned.items() if name != "learner" or method == "epic"}
+    yield {
+        name: values for name, values in tuned.items() if name != "learner" or method in ("epic", "multitask")
+    }
+    if METHODS[method].sequential:
+        yield from _sequential_layers(environment, method)
     yield _METHODS.get(method, {})
     yield _PAIRS.get((method, environment), {})
-
-
-def preset_layer(preset: str, environment: str | None, method: str) -> Layer:
-    if preset == "paper":
-        printed = {"learning_rate": 1e-4, "final_learning_share": 1.0, "prior_rate": 0.9, "prior_decay": 0.95}
-        plain_step = (
-            {"optimiser": "sgd", "standardise": False, "prior_weight": 1.0}
-            if method.startswith("epicg")
-            else {}
-        )
-        return {
-            "train": {"tasks": 2000, "memory": 25, "draws": 10},
-            "policy": {"normalise": False},
-            "learner": printed | plain_step,
-            "certificate": {"snapshots": []},
-        }
-    if preset == "certified":
-        return {"certificate": {"snapshots": [0.5 if environment == "cartpole" else 0.75]}}
-    raise unknown("preset", preset, ["paper", "certified"])

@@ -8,11 +8,11 @@ import numpy as np
 
 from epic_rl.errors import InputError
 from epic_rl.policies import spaces
-from epic_rl.policies.blueprint import Blueprint, PolicySettings
+from epic_rl.policies.blueprint import Blueprint
 from epic_rl.policies.normaliser import Moments
+from epic_rl.policies.settings import stored_settings
 from epic_rl.policies.world import Gaussian, World
 from epic_rl.runs.archive import damage_reported, read_archive
-from epic_rl.schema import parse
 
 POLICY = "policy.safetensors"
 
@@ -31,11 +31,11 @@ def unpack_world(arrays: Mapping[str, np.ndarray], description: Mapping[str, Any
     blueprint = Blueprint(
         spaces.from_json(description["observation_space"]),
         spaces.from_json(description["action_space"]),
-        parse(PolicySettings, description["policy"], "policy."),
+        stored_settings(description["policy"]),
     )
     sizes = {
-        "mean": blueprint.network.size,
-        "std": blueprint.network.size,
+        "mean": blueprint.controller.size,
+        "std": blueprint.controller.size,
         "moments": 1 + 2 * blueprint.senses.size,
     }
     for name, size in sizes.items():

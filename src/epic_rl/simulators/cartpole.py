@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from epic_rl.compiling import compiled
 from epic_rl.policies.network import Network
 from epic_rl.policies.normaliser import Normaliser
 from epic_rl.policies.senses import Senses
-from epic_rl.simulators.compiling import compiled
 from epic_rl.simulators.episodes import Actors, Episodes
 from epic_rl.tasks import cartpole
 from epic_rl.tasks.parameters import CARTPOLE

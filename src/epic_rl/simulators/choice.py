@@ -1,18 +1,18 @@
 """Which simulator plays a family."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 
 import gymnasium
 
-from epic_rl.simulators.episodes import Simulator
+from epic_rl.simulators.episodes import Actors, Episodes, Simulator
 from epic_rl.simulators.stepping import InProcessSimulator, Opener
 from epic_rl.simulators.workers import WorkerSimulator
 from epic_rl.tasks.family import Family
 from epic_rl.tasks.recipe import Recipe
-from epic_rl.tasks.task import Task
+from epic_rl.tasks.task import Task, Trial
 
 
 @contextmanager
@@ -26,21 +26,34 @@ def opener(family: Family) -> Opener:
     return partial(_fresh_env, family.recipe)
 
 
+class _FastForNetworks:
+    """The batched simulators run a network inside their loop, and cannot run a model-based controller."""
+
+    def __init__(self, fast: Simulator, general: InProcessSimulator) -> None:
+        self._fast, self._general, self.horizon = fast, general, fast.horizon
+
+    def play(self, trials: Sequence[Trial], actors: Actors) -> Episodes:
+        return (self._general if actors.blueprint.has_model else self._fast).play(trials, actors)
+
+    def close(self) -> None:
+        self._fast.close()
+
+
 def simulator_for(family: Family, workers: int | None = None) -> Simulator:
     """`workers` is the number of threads or processes: None for all cores, 0 for this process."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     count = cores if workers is None else workers
     # Attributes belong to the Gymnasium environment, which the fast simulators never build.
     ours = None if family.recipe.attributes else family.environment
+    local = InProcessSimulator(opener(family), family.horizon, family.settings.cost_key)
     if ours and ours.name == "cartpole":
         from epic_rl.simulators.cartpole import CartPoleSimulator
 
-        return CartPoleSimulator(family.horizon, family.settings.reward or "alive")
+        return _FastForNetworks(CartPoleSimulator(family.horizon, family.settings.reward or "alive"), local)
     if ours and ours.is_robot:
         from epic_rl.simulators.robots import RobotSimulator
 
-        return RobotSimulator(ours.name, family.horizon, max(count, 1))
-    local = InProcessSimulator(opener(family), family.horizon, family.settings.cost_key)
+        return _FastForNetworks(RobotSimulator(ours.name, family.horizon, max(count, 1)), local)
     # One worker is slower than none, and is worth it only to contain code that is not ours.
     if count == 0 or (count == 1 and ours):
         return local

@@ -98,4 +98,4 @@ def bytes_per_episode(blueprint: Blueprint, horizon: int) -> int:
     """A rough ceiling, which allows for the copies that an update makes."""
     head = blueprint.network.head
     per_step = 3 * blueprint.senses.size + 3 * head.outputs + 2 * max(blueprint.settings.hidden, default=0)
-    return 4 * ((horizon + 1) * (per_step + 12) + 4 * blueprint.network.size)
+    return 4 * ((horizon + 1) * (per_step + 12) + 4 * blueprint.controller.size)

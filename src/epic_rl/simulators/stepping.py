@@ -100,7 +100,7 @@ class _Recorder(Controller):
         on_step: Callable[[], None],
     ) -> None:
         self._blueprint, self._normaliser = actors.blueprint, actors.normaliser
-        self._unpacked = actors.blueprint.network.unpack(weights)
+        self._actor = actors.blueprint.controller.actor(weights)
         self._noise, self._on_step = noise, on_step
         self._senses = senses = actors.blueprint.senses
         self._memory, self._task_values = senses.begin(np), senses.task_values(trial.task.parameters)
@@ -125,7 +125,7 @@ class _Recorder(Controller):
     def act(self, observation: Any, info: Mapping[str, Any], step: int) -> Any:
         allowed = self._allowed(observation, info, step) if self._maskable else None
         inputs = self._normaliser.apply(np, self._inputs[step : step + 1])
-        choice = self._blueprint.network.choose(np, self._unpacked, inputs, self._noise[step], allowed)[0]
+        choice = self._actor(inputs, self._noise[step], allowed)
         self._choices[step], self._memory = choice, self._senses.acted(np, self._memory, choice)
         return self._blueprint.actions.decode(choice)
 

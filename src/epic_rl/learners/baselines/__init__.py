@@ -1,0 +1,1 @@
+"""The methods that the paper compares against, and a domain-randomisation control."""

@@ -1,0 +1,117 @@
+"""The natural-gradient step, and the curvature of a task's return around a policy."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from epic_rl.compiling import compiled
+from epic_rl.learners.advantages import discounted_sums, generalised_advantages, mean_and_spread, played_steps
+from epic_rl.learners.baselines.settings import NaturalSettings
+from epic_rl.policies.heads import Array
+from epic_rl.policies.network import Network
+from epic_rl.simulators.episodes import Episodes
+
+DAMPING = 1e-4
+_LEAST_CURVATURE = 1e-3
+_CRITIC_RIDGE = 1e-3
+
+
+class Batch(NamedTuple):
+    """Steps in one row. Those that were not played have a share of zero."""
+
+    inputs: Array
+    choices: Array
+    masks: Array
+    advantages: Array
+    shares: Array
+
+
+def batch_of(episodes: Episodes, inputs: np.ndarray, settings: NaturalSettings) -> Batch:
+    """`inputs` are the episodes' own, normalised."""
+    rewards, count = episodes.rewards.astype(np.float32), episodes.rewards.size
+    advantages = _advantages(inputs, rewards, episodes.lengths, settings.discount, settings.gae_lambda)
+    return Batch(
+        inputs[:, :-1].reshape(count, -1),
+        episodes.choices.reshape(count, -1),
+        episodes.masks.reshape(count, -1) if episodes.masks.size else None,
+        np.ravel(advantages),
+        (episodes.played.ravel() / episodes.lengths.sum()).astype(np.float32),
+    )
+
+
+@compiled()
+def _advantages(
+    inputs: jax.Array, rewards: jax.Array, lengths: jax.Array, discount: float, gae_lambda: float
+) -> jax.Array:
+    """The critic is a least-squares fit of the returns, on each input, its square, and powers of time."""
+    horizon = rewards.shape[1]
+    played, inputs = played_steps(lengths, horizon), inputs[:, :-1]
+    centre = jnp.mean(inputs, axis=(0, 1), where=played[..., None])
+    spread = jnp.std(inputs, axis=(0, 1), where=played[..., None]) + 1e-6
+    standard = jnp.clip((inputs - centre) / spread, -5, 5)
+    times = jnp.broadcast_to((jnp.arange(horizon)[:, None] / horizon) ** jnp.arange(4), (*played.shape, 4))
+    features = played[..., None] * jnp.concatenate([standard, standard**2, times], axis=-1)
+    rows, returns = features.reshape(played.size, -1), discounted_sums(played * rewards, discount)
+    gram = rows.T @ rows + _CRITIC_RIDGE * played.sum() * jnp.eye(rows.shape[1])
+    values = jnp.pad(features @ jnp.linalg.solve(gram, rows.T @ returns.ravel()), ((0, 0), (0, 1)))
+    advantages = generalised_advantages(rewards, values, lengths, lengths > 0, discount, gae_lambda)
+    centre, spread = mean_and_spread(advantages, played)
+    return (advantages - centre) / spread
+
+
+def surrogate(network: Network, weights: Array, batch: Batch) -> jax.Array:
+    """Its gradient at the weights that played the batch is the policy gradient."""
+    log_probs, _ = network.judge(jnp, weights, batch.inputs, batch.choices, batch.masks)
+    return jnp.sum(batch.shares * batch.advantages * log_probs)
+
+
+def mean_kl(network: Network, old: Array, new: Array, batch: Batch) -> jax.Array:
+    before, after = (network.intent(jnp, weights, batch.inputs) for weights in (old, new))
+    return jnp.sum(batch.shares * network.head.divergence(jnp, before, after, batch.masks))
+
+
+def _gradient_and_fisher(
+    network: Network, weights: jax.Array, moved: Callable[[jax.Array], jax.Array], size: int, batch: Batch
+) -> tuple[jax.Array, Callable[[Any], jax.Array]]:
+    """With respect to the `size` numbers that `moved` turns into weights, at zero."""
+    gradient = jax.grad(lambda step: surrogate(network, moved(step), batch))(jnp.zeros(size))
+    kl_gradient = jax.grad(lambda step: mean_kl(network, weights, moved(step), batch))
+    return gradient, jax.linearize(kl_gradient, jnp.zeros(size))[1]
+
+
+@compiled("network", "settings")
+def natural_step(
+    network: Network, settings: NaturalSettings, weights: jax.Array, basis: Array, pull: Array, batch: Batch
+) -> jax.Array:
+    """The step of the trained numbers. It moves the weights by `basis` times itself, or by itself.
+
+    `pull` is added to the policy gradient before the solve.
+    """
+    gradient, fisher_times = _gradient_and_fisher(
+        network, weights, lambda step: weights + (step if basis is None else basis @ step), len(pull), batch
+    )
+    gradient += pull
+    direction, _ = jax.scipy.sparse.linalg.cg(
+        lambda vector: fisher_times(vector) + DAMPING * vector, gradient, maxiter=settings.solver_steps
+    )
+    return jnp.sqrt(settings.step_size / (jnp.abs(gradient @ direction) + 1e-20)) * direction
+
+
+@compiled("network")
+def _full_fisher(network: Network, weights: jax.Array, batch: Batch) -> tuple[jax.Array, jax.Array]:
+    size = network.body.size
+    gradient, fisher_times = _gradient_and_fisher(network, weights, weights.at[:size].add, size, batch)
+    return gradient, jax.lax.map(fisher_times, jnp.eye(size))
+
+
+def quadratic_model(
+    network: Network, weights: np.ndarray, batch: Batch, step_size: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """g and H, for a gain of gᵀΔ + ΔᵀHΔ from moving the weights other than the action noise by Δ."""
+    gradient, fisher = (np.asarray(each, np.float64) for each in _full_fisher(network, weights, batch))
+    fisher = (fisher + fisher.T) / 2
+    fisher += (_LEAST_CURVATURE - np.linalg.eigvalsh(fisher)[0]) * np.eye(len(fisher))
+    return gradient, -np.sqrt(2 * gradient @ np.linalg.solve(fisher, gradient) / step_size) / 2 * fisher
