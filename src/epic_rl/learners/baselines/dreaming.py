@@ -142,7 +142,9 @@ def _behave(
     value_scale = (1 - settings.discount) ** -0.5
 
     def loss(trained: Arrays) -> jax.Array:
-        features, choices, actions, intent = _dream(design, weights, trained["actor"], starts, batch)
+        features, choices, actions, (outputs, log_std) = _dream(
+            design, weights, trained["actor"], starts, batch
+        )
         if not head.spreads:
             features = stop_gradient(features)
         decoded = design.run("decoder", weights["decoder"], features[1:])
@@ -158,10 +160,10 @@ def _behave(
         if head.spreads:
             gain = targets
         else:
-            gain = stop_gradient(fixed - value_scale * guesses) * head.log_prob(jnp, *intent, choices, None)
-        gain = gain / jnp.maximum(fixed.std(), 1.0) + settings.entropy_weight * head.entropy(
-            jnp, *intent, None
-        )
+            log_probs = head.log_prob(jnp, outputs, log_std, choices, None)
+            gain = stop_gradient(fixed - value_scale * guesses) * log_probs
+        entropy = head.entropy(jnp, outputs, log_std, None)
+        gain = gain / jnp.maximum(fixed.std(), 1.0) + settings.entropy_weight * entropy
         return jnp.mean(reach * ((guesses - fixed / value_scale) ** 2 / 2 - gain))
 
     rates = {"actor": settings.actor_learning_rate, "critic": settings.critic_learning_rate}

@@ -43,7 +43,7 @@ class LpgFtw(PolicySearch):
             fitting = limits.MATRIX_SIDE // rows
             remedy = f"Set learner.columns to {fitting}, or make" if fitting else "Make"
             raise InputError(
-                f"lpg-ftw's matrix would have {rows:,} weights × {columns} columns = {rows * columns:,} rows; "
+                f"lpg-ftw's matrix needs {rows:,} weights × {columns} columns = {rows * columns:,} rows; "
                 f"{limits.MATRIX_SIDE:,} fit the limit. {remedy} policy.hidden or policy.observed smaller."
             )
         self._keep_for_each_task(columns + self._network.head.spreads)
