@@ -80,9 +80,9 @@ def shared_draws(seed):
 
 def memorising(seed):
     cards = {"card": {"uniform": [0, 2**50]}, "answer": {"choice": [0, 1]}}
-    settings = {"train.tasks": 40, "train.memory": 40, "train.task_steps": 3, "policy.sigma": 0.1}
+    settings = {"train.tasks": 80, "train.memory": 80, "policy.sigma": 0.1}
     settings |= {"certificate.snapshots": [0], "certificate.rollouts": 2, "learner.critic_hidden": []}
-    settings |= {"learner.learning_rate": 0.01, "learner.epochs": 100, "learner.clip": 0.9}
+    settings |= {"learner.learning_rate": 0.03, "learner.epochs": 100, "learner.clip": 0.9}
     for name, weight in (("B: a policy that memorises", 0), ("B: the same, trained against the bound", 1)):
         life, simulator = born("Flashcard", cards, seed, settings | {"learner.bound_weight": weight})
         list(life.blocks(simulator))
@@ -138,7 +138,9 @@ def coverage(experiment, runs):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=500)
-    runs = parser.parse_args().runs
-    for experiment in EXPERIMENTS:
-        for case, figures in coverage(experiment, runs).items():
+    by_name = {experiment.__name__: experiment for experiment in EXPERIMENTS}
+    parser.add_argument("--only", nargs="+", choices=by_name, default=list(by_name))
+    arguments = parser.parse_args()
+    for name in arguments.only:
+        for case, figures in coverage(by_name[name], arguments.runs).items():
             record("coverage", {"case": case}, figures)
