@@ -1,4 +1,5 @@
 import csv
+import time
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from epic_rl.policies.blueprint import Blueprint
 from epic_rl.policies.settings import PolicySettings
 from epic_rl.runs.config import resolve
 from epic_rl.seeding import Purpose, Seeds
+from epic_rl.simulators.choice import simulator_for
 from epic_rl.simulators.episodes import Actors
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -50,3 +52,31 @@ def actors_of(world, count=1, **options):
     return Actors(
         world.blueprint, world.normaliser, np.stack([world.draw(seed) for seed in range(count)]), **options
     )
+
+
+def lived(life):
+    """The records of the whole life, which is lived in this process."""
+    return list(life.blocks(simulator_for(life.family, workers=0)))
+
+
+def small(method):
+    """Settings under which a baseline learns a toy in seconds."""
+    planner = {"policy.hidden": [16], "policy.lookahead": 2, "policy.candidates": 16, "policy.elites": 3}
+    replay = {"learner.random_steps": 60, "learner.learning_rate": 0.01, "learner.updates_per_step": 2}
+    latent = {"policy.hidden": [16], "policy.recurrent": 8, "policy.latents": 2}
+    dreams = {"learner.sequence": 4, "learner.dreams": 32, "learner.dream_steps": 2}
+    own = {
+        "multitask": {"policy.hidden": [16], "learner.learning_rate": 0.02, "train.memory": 1},
+        "vblrl": planner | replay | {"learner.minibatch": 32, "learner.world_visits": 0},
+        "t-hip-mdp": planner | replay | {"learner.minibatch": 32},
+        "continual-dreamer": latent | replay | dreams | {"learner.actor_learning_rate": 0.005},
+    }
+    shared = {"train.method": method, "train.tasks": 4, "train.draws": 20, "train.task_steps": 200}
+    return IN_PROCESS | shared | {"certificate.tasks": 2, "measures.probes": 0} | own.get(method, {})
+
+
+def wait_for_tasks(process, run, count):
+    log = Path(run, "tasks.csv")
+    while not (log.exists() and log.read_bytes().count(b"\n") > count):
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.005)

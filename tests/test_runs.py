@@ -3,25 +3,17 @@
 import json
 import shutil
 import signal
-import time
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import BRIEF, FIXTURES, IN_PROCESS, REPEATABLE, as_flags, column, contents, rows
+from helpers import BRIEF, FIXTURES, IN_PROCESS, REPEATABLE, as_flags, column, contents, rows, wait_for_tasks
 from safetensors.numpy import load_file
 
 import epic_rl
 from epic_rl.runs.folder import RunFolder
 
 EVERY_BLOCK = BRIEF | {"train.checkpoint_seconds": 0}
-
-
-def wait_for_tasks(process, run, count):
-    log = Path(run, "tasks.csv")
-    while not (log.exists() and log.read_bytes().count(b"\n") > count):
-        assert process.poll() is None, process.stderr.read()
-        time.sleep(0.005)
 
 
 def interrupted(family, at, **options):

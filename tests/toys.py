@@ -136,6 +136,32 @@ class Quadratic(Toy):
         return -(float(action[0] - 2) ** 2)
 
 
+class Aim(Quadratic):
+    def __init__(self, target=0.0):
+        self.target = target
+
+    def pay(self, action):
+        return -(float(action[0] - self.target) ** 2)
+
+
+class Slider(Toy):
+    """The action moves the position by `gain` times itself, and the middle pays most."""
+
+    observation_space, action_space = spaces.Box(-np.inf, np.inf, (1,)), UNIT
+
+    def __init__(self, gain=1.0):
+        self.gain = gain
+
+    def observe(self):
+        if not self.steps:
+            self.position = self.np_random.uniform(-1, 1, 1).astype(np.float32)
+        return self.position
+
+    def pay(self, action):
+        self.position = self.position + np.float32(self.gain) * action
+        return -float(self.position[0] ** 2)
+
+
 class Constant(Toy):
     """Pays `pays` at every step whatever the action, and may report a cost or end early."""
 

@@ -1,0 +1,140 @@
+"""What every baseline does in the one loop: transfer, resuming, certificates and refusals."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import (
+    FIXTURES,
+    REPEATABLE,
+    SEEDS,
+    as_flags,
+    column,
+    contents,
+    life_of,
+    lived,
+    small,
+    wait_for_tasks,
+)
+
+import epic_rl
+from epic_rl.learners.adaptation import specialise
+from epic_rl.learners.registry import METHODS
+from epic_rl.simulators.choice import simulator_for
+from epic_rl.tasks.task import Trial
+
+BASELINES = [name for name, method in METHODS.items() if not method.has_posterior]
+MODEL_BASED = ["vblrl", "t-hip-mdp", "continual-dreamer"]
+
+
+@pytest.mark.parametrize("actions", ["discrete", "box"])
+@pytest.mark.parametrize("method", BASELINES)
+def test_each_learns_and_only_single_task_starts_a_new_task_afresh(toy_family, method, actions):
+    family = toy_family("Echo", f'[family.parameters]\nactions = "{actions}"')
+    result = epic_rl.train(family, settings=small(method) | {"certificate.tasks": 10})
+    before, after = column(result["run"], "return"), column(result["run"], "return_after")
+    assert min(after[-2:].mean(), result["heldout_return"]) > 0.7
+    assert (before[-2:].mean() > before[0] + 0.15) == (method != "single-task")
+    assert 0 < result["certificates"]["heldout"]["lower"] <= result["heldout_return"]
+    assert method in result["certificates"]["pac_bayes"]["reason"]
+
+
+@pytest.mark.parametrize("method", BASELINES)
+def test_a_killed_baseline_resumes_to_the_same_bits(epic, epic_process, toy_family, method):
+    budget = {"train.checkpoint_seconds": 0, "train.tasks": 13, "train.steps": 730, "train.task_steps": 60}
+    command = [
+        "train",
+        toy_family("Echo"),
+        *as_flags(small(method) | budget | {"measures.probes": 3}),
+        "--out",
+    ]
+    unbroken = epic(*command, "unbroken", "--json").json
+    process = epic_process(*command, "killed")
+    wait_for_tasks(process, "killed", 3)
+    process.kill()
+    process.wait()
+    assert not Path("killed/result.json").exists()
+    assert epic("resume", "killed").returncode == 0
+    assert contents("killed", REPEATABLE) == contents("unbroken", REPEATABLE)
+    assert (unbroken["env_steps"], len(unbroken["measures"]["matrix"])) == (730, 3)
+
+
+@pytest.mark.parametrize("method", ["lpg-ftw", *MODEL_BASED])
+def test_no_forbidden_action_is_taken(toy_family, method):
+    life = life_of(toy_family("Masked"), small(method) | {"train.tasks": 1})
+    assert lived(life)[0].lesson.after[0] > 0.5
+
+
+@pytest.mark.parametrize("method", ["lpg-ftw", "vblrl", "t-hip-mdp"])
+def test_certifying_learns_each_task_apart_and_changes_nothing(toy_family, method):
+    run = epic_rl.train(toy_family("Echo"), settings=small(method) | {"train.tasks": 2})["run"]
+    stored = contents(run, ["checkpoint.safetensors", "policy.safetensors"])
+    result = epic_rl.certify(run, tasks=2)
+    assert "learns in 200 steps of each task" in result["certificates"]["heldout"]["statement"]
+    assert result["mean_return"] >= 0.5
+    assert contents(run, stored) == stored
+
+
+@pytest.mark.parametrize("method", [name for name in BASELINES if METHODS[name].specialises])
+def test_a_fork_leaves_its_learner_as_it_was(toy_family, method):
+    life = life_of(toy_family("Echo"), small(method) | {"train.tasks": 2, "learner.kept_tasks": 1})
+    lived(life)
+    before = {name: np.copy(value) for name, value in life.learner.state().items()}
+    trial, simulator = Trial(life.family.stream.task(SEEDS, 0), SEEDS), simulator_for(life.family, workers=0)
+    first, again = (specialise(life.learner, trial, 60, simulator)[0].weights.mean for _ in range(2))
+    assert np.array_equal(first, again)
+    np.testing.assert_equal(life.learner.state(), before)
+    assert len(before["kept"]) == 1
+
+
+def test_multitask_has_no_weight_noise(toy_family):
+    life = life_of(toy_family("Echo"), small("multitask"))
+    lived(life)
+    world = life.learner.world
+    np.testing.assert_allclose(world.draw(0), world.weights.mean, atol=1e-6)
+
+
+@pytest.mark.parametrize("method", BASELINES)
+def test_each_source_has_a_preset_that_fits(method):
+    paper, usual = (
+        life_of("hopper-gravity", {"train.method": method} | p) for p in ({"train.preset": "paper"}, {})
+    )
+    assert paper.config.learner != usual.config.learner
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments", "message"),
+    [
+        ("ewc", ["--set", "learner.columns=3"], "a setting of lpg-ftw, not of ewc"),
+        ("epic", ["--set", "policy.lookahead=3"], "a setting of vblrl and t-hip-mdp"),
+        ("multitask", ["--set", "learner.prior_weight=1"], "not of multitask"),
+        ("multitask", ["--set", "policy.sigma=0.1"], "has none"),
+        ("multitask", ["--preset", "certified"], "multitask"),
+        ("lpg-ftw", ["--set", "policy.kind=mlp", "--set", "policy.hidden=[100]"], "learner.columns to 3"),
+        ("ewc", ["--set", "policy.kind=mlp", "--set", "policy.hidden=[99,99]"], "6,000 fit"),
+        ("vblrl", ["--set", "learner.kept_tasks=1000000"], "tasks fit"),
+        ("vblrl", ["--set", "policy.candidates=10000", "--set", "policy.lookahead=999"], "candidates fit"),
+        ("t-hip-mdp", ["--set", "learner.replay_steps=1000000000"], "steps fit"),
+        ("continual-dreamer", ["--set", "learner.explorers=1"], "two to disagree"),
+        ("continual-dreamer", ["--set", "learner.minibatch=4000", "--set", "learner.sequence=999"], "fit"),
+        ("single-task", ["--init", FIXTURES / "format-1" / "run"], "cannot start from another run"),
+    ],
+)
+def test_what_a_method_cannot_do_exits_2(epic, method, arguments, message):
+    done = epic("train", "hopper-gravity", "--method", method, *arguments, "--out", "run")
+    assert (done.returncode, Path("run").exists()) == (2, False)
+    assert message in " ".join(done.stderr.split())
+
+
+@pytest.mark.parametrize("method", BASELINES)
+def test_a_stored_baseline_still_opens(method):
+    shutil.copytree(FIXTURES / "format-1" / "baselines" / method, "old")
+    policy, expected = epic_rl.load("old").mean(), json.loads(Path("old/expected.json").read_text())
+    actions = [policy.act(seen, deterministic=True) for seen in expected["observations"]]
+    np.testing.assert_allclose(actions, expected["actions"], atol=1e-4)
+    assert epic_rl.resume("old")["tasks"] == 2
+    if method in MODEL_BASED:
+        with pytest.raises(epic_rl.InputError, match="model-based"):
+            epic_rl.adapt("old")
