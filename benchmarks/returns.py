@@ -1,10 +1,6 @@
 """Held-out returns and certificates at the default settings, one process for each run."""
 
 import argparse
-import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 from statistics import mean
 
@@ -12,7 +8,7 @@ import gymnasium
 import numpy as np
 
 import epic_rl
-from benchmarks.tables import ROOT, fresh_run, record, task_column
+from benchmarks.tables import ROOT, record, task_column, trained
 
 CASES = {family["name"]: [family["name"]] for family in epic_rl.families()["families"]} | {
     "cartpole-distance": ["cartpole-uniform", "--horizon", "300", "--set", "family.reward=distance"],
@@ -43,12 +39,8 @@ def stock_cartpole_return(run: str | Path, episodes: int = 200) -> float:
 
 
 def measure(case: str, seed: int) -> None:
-    out = fresh_run(f"{case}-{seed}")
-    command = [sys.executable, "-m", "epic_rl", "train", *CASES[case], "--seed", str(seed), "--out", str(out)]
-    with subprocess.Popen([*command, "--json"], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        assert process.stdout is not None
-        result = json.load(process.stdout)
-        usage = os.wait4(process.pid, 0)[2]
+    result, cost = trained(f"{case}-{seed}", [*CASES[case], "--seed", str(seed)])
+    out = result["run"]
     returns = task_column(out, "return")
     record(
         "returns",
@@ -63,9 +55,8 @@ def measure(case: str, seed: int) -> None:
             "life_mean": mean(returns),
             "tasks_250_to_300": mean(returns[250:300]) if len(returns) >= 300 else None,
             "in_stock_gymnasium": stock_cartpole_return(out) if case == "cartpole-uniform" else None,
-            "cpu_seconds": round(usage.ru_utime + usage.ru_stime),
-            "peak_megabytes": usage.ru_maxrss // 1024,
-        },
+        }
+        | cost,
     )
 
 

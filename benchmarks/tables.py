@@ -1,7 +1,11 @@
 """Where benchmarks keep their runs, and their small tables of results."""
 
 import csv
+import json
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +18,17 @@ RUNS = ROOT / "runs" / "benchmarks"
 def fresh_run(name: str) -> Path:
     shutil.rmtree(RUNS / name, ignore_errors=True)
     return RUNS / name
+
+
+def trained(name: str, arguments: list[str]) -> tuple[dict[str, Any], dict[str, int]]:
+    """The result and the cost of `epic train`, in a process of its own."""
+    command = [sys.executable, "-m", "epic_rl", "train", *arguments, "--out", str(fresh_run(name)), "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        assert process.stdout is not None
+        result = json.load(process.stdout)
+        usage = os.wait4(process.pid, 0)[2]
+    cost = {"cpu_seconds": round(usage.ru_utime + usage.ru_stime), "peak_megabytes": usage.ru_maxrss // 1024}
+    return result, cost
 
 
 def task_column(run: str | Path, column: str) -> list[float]:

@@ -55,7 +55,7 @@ def test_replay_bootstraps_past_a_time_limit_only(terminated, discounts):
 def test_critics_learn_the_known_value_and_the_temperature_moves(toy_family):
     """One action pays 1 and the other 0, and the episode ends."""
     settings = {"train.method": "adapt", "adapt.method": "sac", "adapt.steps": 600, "adapt.episodes": 20}
-    life = life_of(toy_family("Echo"), settings)
+    life = life_of(toy_family("Echo"), settings | {"adapt.trial_share": 0})
     list(life.blocks(simulator_for(life.family, 0)))
     sac = life.learner
     critic, scales = sac._design.critic, sac._scales

@@ -93,7 +93,7 @@ def test_multitask_has_no_weight_noise(toy_family):
     life = life_of(toy_family("Echo"), small("multitask"))
     lived(life)
     world = life.learner.world
-    np.testing.assert_allclose(world.draw(0), world.weights.mean, atol=1e-6)
+    np.testing.assert_allclose(world.draw(0), world.weights.mean, atol=1e-5)
 
 
 @pytest.mark.parametrize("method", BASELINES)

@@ -74,7 +74,8 @@ def test_a_task_model_starts_as_the_world_model_and_changes_no_other(opposite_sl
 
 
 def test_an_embedding_alone_identifies_a_system(opposite_sliders):
-    life = life_of(opposite_sliders, small("t-hip-mdp") | {"train.tasks": 2, "train.task_steps": 600})
+    roomy = {"policy.hidden": [32, 32], "learner.learning_rate": 0.003, "policy.action_std": 0.5}
+    life = life_of(opposite_sliders, small("t-hip-mdp") | roomy | {"train.tasks": 2, "train.task_steps": 600})
     lived(life)
     learner, dynamics = life.learner, life.learner.world.blueprint.controller
     state, replay = learner.state(), part_of("replay", learner.state())

@@ -61,6 +61,14 @@ def test_a_small_step_has_a_kl_of_half_its_size(head):
     assert mean_kl(network, weights, weights + step, batch) == approx(0.001, rel=0.05)
 
 
+@pytest.mark.parametrize("certainty", [4, 12, 40, 200])
+def test_a_step_never_flips_a_nearly_certain_choice(certainty):
+    network, weights, batch = played(CategoricalHead((2,)))
+    weights[-2:] = certainty, 0
+    step = natural_step(network, NaturalSettings(), weights, None, np.zeros(network.size), batch)
+    assert mean_kl(network, weights, weights + step, batch) < 0.21
+
+
 def test_the_curvature_is_the_scaled_fisher_matrix():
     network, weights, batch = played(GaussianHead(1))
     gradient, curvature = quadratic_model(network, weights, batch, 0.3)
@@ -118,8 +126,8 @@ def test_the_ewc_penalty_lessens_forgetting(toy_family):
         epic_rl.train(family, settings=settings | {"learner.penalty": penalty, "measures.episodes": 20})
         for penalty in (0, 10)
     )
-    assert free["measures"]["forgetting"] > 1
-    assert held["measures"]["forgetting"] < 0.3
+    assert free["measures"]["forgetting"] > 0.1
+    assert held["measures"]["forgetting"] < 0.01
 
 
 @given(st.integers(0, 1000), st.integers(1, 5), st.integers(1, 3), st.integers(1, 6))

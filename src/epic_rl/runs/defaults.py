@@ -63,13 +63,19 @@ _METHODS: dict[str, Layer] = {
         "measures": {"probes": 0},
     },
 }
+_CARTPOLE_SEARCH: Layer = {"learner": {"step_size": 0.04, "discount": 0.92, "gae_lambda": 1.0}}
+_CARTPOLE_PLANNING: Layer = {
+    "policy": {"hidden": [32, 32], "lookahead": 30, "candidates": 32, "elites": 4, "rounds": 1},
+    "learner": {"updates_per_step": 0.5},
+}
 _PAIRS: dict[tuple[str, str | None], Layer] = {
     ("epicg", "cartpole"): {"learner": {"learning_rate": 0.03}},
     ("epicg-sac", "cartpole"): {"train": {"memory": 10}, "learner": {"learning_rate": 0.03}},
-    ("vblrl", "cartpole"): {"policy": {"hidden": [32, 32], "lookahead": 20, "candidates": 32, "elites": 4}},
-    ("t-hip-mdp", "cartpole"): {
-        "policy": {"hidden": [32, 32], "lookahead": 20, "candidates": 32, "elites": 4}
-    },
+    ("single-task", "cartpole"): _CARTPOLE_SEARCH,
+    ("ewc", "cartpole"): _CARTPOLE_SEARCH,
+    ("lpg-ftw", "cartpole"): _CARTPOLE_SEARCH,
+    ("vblrl", "cartpole"): _CARTPOLE_PLANNING,
+    ("t-hip-mdp", "cartpole"): _CARTPOLE_PLANNING,
     # A few thousand steps teach SAC's critics too little about a fast gait, and the actor loses it.
     ("adapt", "halfcheetah"): {"adapt": {"method": "fine-tune"}},
 }
@@ -94,18 +100,18 @@ FROM_SCRATCH: Layer = {
 
 def _sequential_layers(environment: str | None, method: str) -> Iterator[Layer]:
     is_small = environment == "cartpole"
-    yield {"train": {"tasks": 50 if is_small else 20}, "certificate": {"snapshots": []}}
+    yield {"train": {"tasks": 20}, "certificate": {"snapshots": []}}
     if METHODS[method].specialises:
         yield {"certificate": {"tasks": 20 if is_small else 10}}
     if METHODS[method].policy is PolicySettings:
         yield {
-            "train": {"draws": 2 if is_small else 4, "task_steps": 2000 if is_small else 100_000},
+            "train": {"draws": 10 if is_small else 4, "task_steps": 5000 if is_small else 100_000},
             "policy": {"kind": "linear", "bounds": "clip", "normalise": False, "action_std": 0.6},
         }
         return
     own = METHODS[method].policy()
     yield {
-        "train": {"draws": 1, "task_steps": 2000 if is_small else 5000},
+        "train": {"draws": 1, "task_steps": 5000},
         "policy": own.model_dump(include={"hidden", "history", "action_std"}),
         "measures": {"episodes": 4 if is_small else 1},
     }

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from epic_rl.compiling import compiled
-from epic_rl.learners.advantages import discounted_sums, generalised_advantages, mean_and_spread, played_steps
 from epic_rl.learners.baselines.settings import NaturalSettings
 from epic_rl.policies.heads import Array
 from epic_rl.policies.network import Network
@@ -16,7 +15,7 @@ from epic_rl.simulators.episodes import Episodes
 
 DAMPING = 1e-4
 _LEAST_CURVATURE = 1e-3
-_CRITIC_RIDGE = 1e-3
+_KL_ROUNDING = 1e-4
 
 
 class Batch(NamedTuple):
@@ -29,10 +28,9 @@ class Batch(NamedTuple):
     shares: Array
 
 
-def batch_of(episodes: Episodes, inputs: np.ndarray, settings: NaturalSettings) -> Batch:
+def batch_of(episodes: Episodes, inputs: np.ndarray, advantages: Array) -> Batch:
     """`inputs` are the episodes' own, normalised."""
-    rewards, count = episodes.rewards.astype(np.float32), episodes.rewards.size
-    advantages = _advantages(inputs, rewards, episodes.lengths, settings.discount, settings.gae_lambda)
+    count = episodes.rewards.size
     return Batch(
         inputs[:, :-1].reshape(count, -1),
         episodes.choices.reshape(count, -1),
@@ -40,26 +38,6 @@ def batch_of(episodes: Episodes, inputs: np.ndarray, settings: NaturalSettings) 
         np.ravel(advantages),
         (episodes.played.ravel() / episodes.lengths.sum()).astype(np.float32),
     )
-
-
-@compiled()
-def _advantages(
-    inputs: jax.Array, rewards: jax.Array, lengths: jax.Array, discount: float, gae_lambda: float
-) -> jax.Array:
-    """The critic is a least-squares fit of the returns, on each input, its square, and powers of time."""
-    horizon = rewards.shape[1]
-    played, inputs = played_steps(lengths, horizon), inputs[:, :-1]
-    centre = jnp.mean(inputs, axis=(0, 1), where=played[..., None])
-    spread = jnp.std(inputs, axis=(0, 1), where=played[..., None]) + 1e-6
-    standard = jnp.clip((inputs - centre) / spread, -5, 5)
-    times = jnp.broadcast_to((jnp.arange(horizon)[:, None] / horizon) ** jnp.arange(4), (*played.shape, 4))
-    features = played[..., None] * jnp.concatenate([standard, standard**2, times], axis=-1)
-    rows, returns = features.reshape(played.size, -1), discounted_sums(played * rewards, discount)
-    gram = rows.T @ rows + _CRITIC_RIDGE * played.sum() * jnp.eye(rows.shape[1])
-    values = jnp.pad(features @ jnp.linalg.solve(gram, rows.T @ returns.ravel()), ((0, 0), (0, 1)))
-    advantages = generalised_advantages(rewards, values, lengths, lengths > 0, discount, gae_lambda)
-    centre, spread = mean_and_spread(advantages, played)
-    return (advantages - centre) / spread
 
 
 def surrogate(network: Network, weights: Array, batch: Batch) -> jax.Array:
@@ -90,14 +68,24 @@ def natural_step(
 
     `pull` is added to the policy gradient before the solve.
     """
-    gradient, fisher_times = _gradient_and_fisher(
-        network, weights, lambda step: weights + (step if basis is None else basis @ step), len(pull), batch
-    )
+
+    def moved(step: jax.Array) -> jax.Array:
+        return weights + (step if basis is None else basis @ step)
+
+    gradient, fisher_times = _gradient_and_fisher(network, weights, moved, len(pull), batch)
     gradient += pull
+    gradient /= jnp.abs(gradient).max() + 1e-30  # only its direction counts, and a tiny one would underflow
     direction, _ = jax.scipy.sparse.linalg.cg(
         lambda vector: fisher_times(vector) + DAMPING * vector, gradient, maxiter=settings.solver_steps
     )
-    return jnp.sqrt(settings.step_size / (jnp.abs(gradient @ direction) + 1e-20)) * direction
+    step = jnp.sqrt(settings.step_size / (jnp.abs(gradient @ direction) + 1e-20)) * direction
+    # A nearly certain softmax has almost no curvature, so the Fisher matrix allows a step that flips it.
+    halved: jax.Array = jax.lax.while_loop(
+        lambda step: mean_kl(network, weights, moved(step), batch) > settings.step_size + _KL_ROUNDING,
+        lambda step: step / 2,
+        step,
+    )
+    return halved
 
 
 @compiled("network")

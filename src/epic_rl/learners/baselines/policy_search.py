@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from epic_rl.learners.baselines.linear_critic import Rollouts, advantages
 from epic_rl.learners.baselines.natural_gradient import Batch, batch_of, natural_step, quadratic_model
 from epic_rl.learners.baselines.sequential import Sequential
 from epic_rl.learners.protocol import Experience, Setup, State
@@ -14,6 +15,7 @@ class PolicySearch(Sequential):
 
     _step_setting = "learner.step_size"
     _last_played: tuple[np.ndarray, Batch]
+    _last_rollouts: Rollouts
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -38,7 +40,10 @@ class PolicySearch(Sequential):
         if experience.cut and self._visit:
             return {}  # every step has the same length, so one from a scrap of data would do harm
         settings, episodes, trained = self._setup.settings, experience.episodes, self._state["trained"]
-        batch = batch_of(episodes, self._setup.world.normaliser.apply(np, episodes.inputs), settings)
+        inputs = self._setup.world.normaliser.apply(np, episodes.inputs)
+        now = Rollouts(inputs, episodes.rewards.astype(np.float32), episodes.lengths)
+        earlier, self._last_rollouts = self._last_rollouts if self._visit else now, now
+        batch = batch_of(episodes, inputs, advantages(now, earlier, settings.discount, settings.gae_lambda))
         step = natural_step(self._network, settings, self._weights(), self._basis(), self._pull(), batch)
         stepped, log_std = trained + np.asarray(step), slice(len(trained) - self._network.head.spreads, None)
         stepped[log_std] = np.maximum(stepped[log_std], _LEAST_LOG_STD)
