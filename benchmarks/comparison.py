@@ -15,8 +15,13 @@ CASES = {name: (name, {}) for name in METHODS if name != ADAPT} | {
     "ewc-no-penalty": ("ewc", {"learner.penalty": 0})
 }
 
-# The baselines run at their defaults. Those of the other methods suit many short tasks, so they are tuned here.
-TUNED = {}
+# The sequential methods run at their defaults. The others' defaults suit many short tasks.
+TUNED = {
+    ("cartpole-uniform", "epic"): {"train.draws": 4, "learner.learning_rate": 0.001},
+    ("cartpole-uniform", "multitask"): {"train.draws": 4, "learner.learning_rate": 0.001},
+    ("cartpole-uniform", "epicg"): {"train.draws": 10, "learner.learning_rate": 0.03},
+    ("cartpole-uniform", "epicg-sac"): {"train.draws": 4, "learner.learning_rate": 0.01},
+}
 
 
 def settings_for(family, case):

@@ -63,7 +63,8 @@ _METHODS: dict[str, Layer] = {
         "measures": {"probes": 0},
     },
 }
-_CARTPOLE_SEARCH: Layer = {"learner": {"step_size": 0.04, "discount": 0.92, "gae_lambda": 1.0}}
+# With few episodes in a batch, a far sight drowns the gradient in noise.
+_NEAR_SIGHT = {"discount": 0.92, "gae_lambda": 1.0}
 _CARTPOLE_PLANNING: Layer = {
     "policy": {"hidden": [32, 32], "lookahead": 30, "candidates": 32, "elites": 4, "rounds": 1},
     "learner": {"updates_per_step": 0.5},
@@ -71,9 +72,9 @@ _CARTPOLE_PLANNING: Layer = {
 _PAIRS: dict[tuple[str, str | None], Layer] = {
     ("epicg", "cartpole"): {"learner": {"learning_rate": 0.03}},
     ("epicg-sac", "cartpole"): {"train": {"memory": 10}, "learner": {"learning_rate": 0.03}},
-    ("single-task", "cartpole"): _CARTPOLE_SEARCH,
-    ("ewc", "cartpole"): _CARTPOLE_SEARCH,
-    ("lpg-ftw", "cartpole"): _CARTPOLE_SEARCH,
+    ("single-task", "cartpole"): {"learner": _NEAR_SIGHT | {"step_size": 0.06}},
+    ("ewc", "cartpole"): {"learner": _NEAR_SIGHT | {"step_size": 0.02, "penalty": 0.01}},
+    ("lpg-ftw", "cartpole"): {"train": {"draws": 6}, "learner": _NEAR_SIGHT | {"step_size": 0.03}},
     ("vblrl", "cartpole"): _CARTPOLE_PLANNING,
     ("t-hip-mdp", "cartpole"): _CARTPOLE_PLANNING,
     # A few thousand steps teach SAC's critics too little about a fast gait, and the actor loses it.
