@@ -37,9 +37,9 @@ class PlannerSettings(ModelSettings):
     kind: Literal["planner"] = "planner"  # type: ignore[assignment]
     action_std: _Spread = 0.1
     lookahead: Annotated[Whole, Field(ge=1, le=1000)] = 12
-    candidates: Annotated[Whole, Field(ge=2, le=10_000)] = 48
+    candidates: Annotated[Whole, Field(ge=2, le=10_000)] = 64
     elites: Annotated[Whole, Field(ge=1)] = 6
-    rounds: Annotated[Whole, Field(ge=1, le=100)] = 2
+    rounds: Annotated[Whole, Field(ge=1, le=100)] = 3
     particles: Annotated[Whole, Field(ge=2, le=100)] = 2
 
     @model_validator(mode="after")
@@ -64,8 +64,8 @@ class LatentSettings(ModelSettings):
     kind: Literal["latent"] = "latent"  # type: ignore[assignment]
     hidden: Widths = (64,)
     recurrent: Annotated[Whole, Field(ge=1, le=4096)] = 48
-    latents: Annotated[Whole, Field(ge=1, le=64)] = 8
-    classes: Annotated[Whole, Field(ge=2, le=64)] = 4
+    latents: Annotated[Whole, Field(ge=1, le=64)] = 16
+    classes: Annotated[Whole, Field(ge=2, le=64)] = 8
 
 
 def stored_settings(values: Mapping[str, Any]) -> PolicySettings:

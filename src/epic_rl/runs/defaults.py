@@ -77,6 +77,12 @@ _PAIRS: dict[tuple[str, str | None], Layer] = {
     ("lpg-ftw", "cartpole"): {"train": {"draws": 6}, "learner": _NEAR_SIGHT | {"step_size": 0.03}},
     ("vblrl", "cartpole"): _CARTPOLE_PLANNING,
     ("t-hip-mdp", "cartpole"): _CARTPOLE_PLANNING,
+    ("continual-dreamer", "cartpole"): {
+        "policy": {"latents": 8, "classes": 4},
+        "learner": {"updates_per_step": 0.05, "actor_learning_rate": 1e-3, "entropy_weight": 3e-3},
+    },
+    ("vblrl", "halfcheetah"): {"policy": {"lookahead": 6}},
+    ("t-hip-mdp", "halfcheetah"): {"policy": {"lookahead": 6}},
     # A few thousand steps teach SAC's critics too little about a fast gait, and the actor loses it.
     ("adapt", "halfcheetah"): {"adapt": {"method": "fine-tune"}},
 }

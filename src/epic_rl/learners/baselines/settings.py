@@ -40,7 +40,7 @@ class LpgFtwSettings(NaturalSettings, _Keeping):
 class ReplaySettings(Section):
     learning_rate: Positive = 2e-3
     minibatch: _Count = 128
-    updates_per_step: _Rate = 0.25
+    updates_per_step: _Rate = 1.0
     random_steps: _Steps = 1000
     replay_steps: _Steps = 200_000
 
@@ -58,13 +58,13 @@ class HipSettings(ReplaySettings, _Keeping):
 
 class DreamerSettings(ReplaySettings):
     minibatch: _Count = 16
-    updates_per_step: _Rate = 0.05
+    updates_per_step: _Rate = 0.2
     sequence: Annotated[Whole, Field(ge=2, le=1000)] = 16
     dreams: _Count = 96
     dream_steps: Annotated[Whole, Field(ge=2, le=100)] = 12
-    actor_learning_rate: Positive = 1e-3
+    actor_learning_rate: Positive = 3e-4
     critic_learning_rate: Positive = 2e-3
     discount: Annotated[Share, Field(lt=1)] = 0.99
-    entropy_weight: NonNegative = 3e-3
+    entropy_weight: NonNegative = 3e-4
     kl_weight: NonNegative = 0.1
     explorers: Annotated[Whole, Field(ge=0, le=100)] = 0
