@@ -21,6 +21,9 @@ TUNED = {
     ("cartpole-uniform", "multitask"): {"train.draws": 4, "learner.learning_rate": 0.001},
     ("cartpole-uniform", "epicg"): {"train.draws": 10, "learner.learning_rate": 0.03},
     ("cartpole-uniform", "epicg-sac"): {"train.draws": 4, "learner.learning_rate": 0.01},
+    ("halfcheetah-gravity", "multitask"): {"train.draws": 4},
+    ("halfcheetah-gravity", "epicg"): {"train.draws": 4, "learner.learning_rate": 0.003},
+    ("halfcheetah-gravity", "epicg-sac"): {"train.draws": 4, "learner.learning_rate": 0.003},
 }
 
 

@@ -25,7 +25,8 @@ from epic_rl.simulators.episodes import Actors
 from epic_rl.tasks.task import Trial
 
 FAMILY, UNITS, CHUNK, VALUE_SCALE = "ant-forward-backward", 32, 25, 20.0
-CONFIG = resolve(FAMILY, {})[0]
+SEED = 1
+CONFIG = resolve(FAMILY, {"train.seed": SEED})[0]
 PPO, OBSERVED, ACTIONS = CONFIG.learner, CONFIG.policy.observed, 8
 INPUTS = OBSERVED + 1 + ACTIONS
 PARTS = {
@@ -149,7 +150,7 @@ def train(tasks):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", type=int, default=8000)
-    gru, correlation = train(parser.parse_args().tasks), task_column(RUNS / f"{FAMILY}-0", "return")
+    gru, correlation = train(parser.parse_args().tasks), task_column(RUNS / f"{FAMILY}-{SEED}", "return")
     for end in (len(gru) // 4, len(gru) // 2, len(gru)):
         last = slice(max(0, end - 400), end)
         record("history", {"tasks": end}, {"gru": mean(gru[last]), "correlation": mean(correlation[last])})

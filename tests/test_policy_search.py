@@ -65,7 +65,7 @@ def test_a_small_step_has_a_kl_of_half_its_size(head):
 def test_a_step_never_flips_a_nearly_certain_choice(certainty):
     network, weights, batch = played(CategoricalHead((2,)))
     weights[-2:] = certainty, 0
-    step = natural_step(network, NaturalSettings(), weights, None, np.zeros(network.size), batch)
+    step = natural_step(network, NaturalSettings(step_size=0.2), weights, None, np.zeros(network.size), batch)
     assert mean_kl(network, weights, weights + step, batch) < 0.21
 
 

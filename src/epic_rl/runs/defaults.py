@@ -26,7 +26,7 @@ _ENVIRONMENTS: dict[str | None, Layer] = {
         },
         "certificate": {"tasks": 1000, "snapshots": [0.8]},
     },
-    "lander": {"train": {"tasks": 2000, "memory": 10, "draws": 4}},
+    "lander": {"train": {"tasks": 4000, "memory": 20, "draws": 2}, "learner": {"discount": 0.997}},
     # Wider action noise lets some seeds settle on a slow gait.
     "halfcheetah": {"train": {"tasks": 1500, "memory": 5, "draws": 2}, "policy": {"action_std": 0.4}},
     # With a shorter sight, some seeds learn to sprint and fall.
@@ -81,6 +81,7 @@ _PAIRS: dict[tuple[str, str | None], Layer] = {
         "policy": {"latents": 8, "classes": 4},
         "learner": {"updates_per_step": 0.05, "actor_learning_rate": 1e-3, "entropy_weight": 3e-3},
     },
+    ("ewc", "halfcheetah"): {"train": {"draws": 4}, "learner": {"step_size": 0.5}},
     ("vblrl", "halfcheetah"): {"policy": {"lookahead": 6}},
     ("t-hip-mdp", "halfcheetah"): {"policy": {"lookahead": 6}},
     # A few thousand steps teach SAC's critics too little about a fast gait, and the actor loses it.
@@ -112,7 +113,7 @@ def _sequential_layers(environment: str | None, method: str) -> Iterator[Layer]:
         yield {"certificate": {"tasks": 20 if is_small else 10}}
     if METHODS[method].policy is PolicySettings:
         yield {
-            "train": {"draws": 10 if is_small else 4, "task_steps": 5000 if is_small else 100_000},
+            "train": {"draws": 10 if is_small else 2, "task_steps": 5000 if is_small else 100_000},
             "policy": {"kind": "linear", "bounds": "clip", "normalise": False, "action_std": 0.6},
         }
         return

@@ -17,7 +17,7 @@ class _Keeping(Section):
 
 
 class NaturalSettings(Section):
-    step_size: Positive = 0.2
+    step_size: Positive = 0.3
     discount: Share = 0.995
     gae_lambda: Share = 0.97
     solver_steps: Annotated[Whole, Field(ge=1, le=1000)] = 10
