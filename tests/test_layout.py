@@ -18,8 +18,10 @@ LAYERS = [
     "learners",
     "lifetime",
     "runs",
-    "report",
+    "reports",
+    "exports",
     "api",
+    "studies",
     "cli",
 ]
 

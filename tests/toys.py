@@ -219,3 +219,18 @@ def wrapped(pays=1.0):
 
 def not_an_env():
     return 3
+
+
+class Picture(Quadratic):
+    """Its frames get brighter with each step, and their sides are odd."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+
+    def __init__(self, glow=10, render_mode=None):
+        self.glow, self.render_mode = glow, render_mode
+
+    def ended(self):
+        return False
+
+    def render(self):
+        return np.full((33, 47, 3), self.glow * self.steps, np.uint8)

@@ -11,13 +11,16 @@ from epic_rl.tasks.builtin import register_all as _register_all
 
 if TYPE_CHECKING:
     from epic_rl.api.adapting import adapt
+    from epic_rl.api.exporting import export, play
     from epic_rl.api.inspection import check, families
     from epic_rl.api.lifelong import Lifelong
+    from epic_rl.api.reporting import report
     from epic_rl.api.scoring import certify, evaluate, load
     from epic_rl.api.statistics import certify_returns, theory
     from epic_rl.api.training import resume, train
     from epic_rl.lifetime.progress import Progress
     from epic_rl.policies.world import Policy, WorldPolicy
+    from epic_rl.studies.study import study
 
 __all__ = [
     "DivergenceError",
@@ -33,9 +36,13 @@ __all__ = [
     "certify_returns",
     "check",
     "evaluate",
+    "export",
     "families",
     "load",
+    "play",
+    "report",
     "resume",
+    "study",
     "theory",
     "train",
 ]
@@ -43,13 +50,16 @@ __all__ = [
 # Imported on first use, so that `epic --help` and `gymnasium.make` stay quick.
 _HOMES = {
     "api.adapting": ("adapt",),
+    "api.exporting": ("export", "play"),
     "api.inspection": ("check", "families"),
     "api.lifelong": ("Lifelong",),
+    "api.reporting": ("report",),
     "api.scoring": ("certify", "evaluate", "load"),
     "api.statistics": ("certify_returns", "theory"),
     "api.training": ("resume", "train"),
     "lifetime.progress": ("Progress",),
     "policies.world": ("Policy", "WorldPolicy"),
+    "studies.study": ("study",),
 }
 
 

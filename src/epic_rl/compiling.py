@@ -13,6 +13,9 @@ if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", _cache)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
+# JAX splits some sums among its threads, so with more than one the bits would depend on the core count.
+os.environ.setdefault("PJRT_NPROC", "1")
+
 # The matrices are small, so threads only add cost.
 _OPTIONS = {"xla_cpu_multi_thread_eigen": False}
 

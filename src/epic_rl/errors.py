@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class EpicError(Exception):
@@ -36,3 +37,10 @@ def unknown(kind: str, name: str, known: Iterable[str], prefix: str = "") -> Inp
 def describe(error: BaseException) -> str:
     """Someone else's exception on one line."""
     return " ".join(f"{type(error).__name__}: {error}".split())[:500].rstrip(".:")
+
+
+def require_extra(module: str, extra: str) -> None:
+    if find_spec(module) is None:
+        raise InputError(
+            f"This needs {module}, which is not installed. In the clone, run: pip install '.[{extra}]'"
+        )

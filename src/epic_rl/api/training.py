@@ -19,6 +19,7 @@ from epic_rl.lifetime.settings import Config, TrainSettings
 from epic_rl.policies.world import World
 from epic_rl.runs import logs
 from epic_rl.runs.archive import write_atomically
+from epic_rl.runs.board import board_for
 from epic_rl.runs.checkpoints import Journal
 from epic_rl.runs.config import resolve
 from epic_rl.runs.folder import REPORT, RESULT, VERSIONS, RunFolder, library_versions
@@ -76,10 +77,13 @@ def run_life(
 
 def resume(run: str | Path, *, tasks: int | None = None, on_progress: OnProgress = None) -> dict[str, Any]:
     """Finish an interrupted run, or extend it to `tasks` in all. Returns what `train` does."""
-    started, folder = time.perf_counter(), RunFolder(Path(run))
-    stored = config = folder.read_config()
-    if tasks is not None:
-        config = replace(stored, train=parse(TrainSettings, dict(stored.train) | {"tasks": tasks}, "train."))
+    return continued(RunFolder(Path(run)), {} if tasks is None else {"tasks": tasks}, on_progress)
+
+
+def continued(folder: RunFolder, changes: dict[str, Any], on_progress: OnProgress) -> dict[str, Any]:
+    """`changes` are to the [train] section."""
+    started, stored = time.perf_counter(), folder.read_config()
+    config = replace(stored, train=parse(TrainSettings, dict(stored.train) | changes, "train."))
     with folder.locked():
         # The plan is the stored one, even for a run that was stopped before its first checkpoint.
         life = new_life(stored, read_world(Path(stored.train.init)) if stored.train.init else None)
@@ -124,8 +128,12 @@ def _live(folder: RunFolder, life: Life, journal: Journal, on_progress: OnProgre
 
     try:
         journal.begin()
-        with closing(simulator_for(life.family, train.workers)) as simulator:
+        with (
+            closing(simulator_for(life.family, train.workers)) as simulator,
+            board_for(life, folder.path) as plot,
+        ):
             for record in life.blocks(simulator, report_steps):
+                plot(record)
                 journal.record(record)
                 if train.method != ADAPT:
                     recent = float(record.lesson.first.mean())
@@ -150,7 +158,7 @@ def _live(folder: RunFolder, life: Life, journal: Journal, on_progress: OnProgre
 
 def _reported(folder: RunFolder, result: dict[str, Any], started: float) -> dict[str, Any]:
     if not (folder.path / REPORT).exists():
-        from epic_rl.report.page import write_report  # Matplotlib is slow to import
+        from epic_rl.reports.page import write_report  # Matplotlib is slow to import
 
         try:
             write_report(folder, result)

@@ -34,6 +34,7 @@ NewSeed = Annotated[int | None, Option(help="Seed of the new tasks. By default, 
 Draw = Annotated[
     str | None, Option(metavar="SEED|mean", help="One set of weights, not a fresh draw for each task.")
 ]
+OneDraw = Annotated[str, Option(metavar="SEED|mean", help="Which set of weights.")]
 Deterministic = Annotated[
     bool, Option("--deterministic", help="Take the likeliest action, not a sampled one.")
 ]
@@ -92,6 +93,7 @@ def train(
         str | None, Option(metavar="paper|certified", help="A named group of settings.")
     ] = None,
     init: Annotated[Path | None, Option(metavar="DIR", help="Start from this run's world policy.")] = None,
+    tensorboard: Annotated[bool, Option("--tensorboard", help="Also log for TensorBoard.")] = False,
     sets: Sets = None,
     out: Out = None,
     as_json: Json = False,
@@ -109,7 +111,7 @@ def train(
             seed=seed,
             preset=preset,
             init=init,
-            settings=parse_pairs(sets or [], "--set"),
+            settings=parse_pairs(sets or [], "--set") | ({"train.tensorboard": True} if tensorboard else {}),
             out=out,
             on_progress=on_progress,
         )
@@ -248,6 +250,71 @@ def adapt(
         return epic_rl.adapt(folder, task=chosen, settings=settings, on_progress=on_progress, **options)
 
     run(work, summaries.training, as_json)
+
+
+@app.command()
+def study(
+    source: Annotated[
+        str, Argument(metavar="NAME|FILE.toml", help="figure-1 to figure-4, each also -small, or your own.")
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="The study's folder.")],
+    jobs: Annotated[int | None, Option(help="Cells to run at once, which share the cores.")] = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Ray cluster.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only check it, and count the work.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Run a grid of families, methods, seeds and settings, or go on with one."""
+    options = _given(out=out, jobs=jobs, ray=ray, dry_run=dry_run)
+    run(
+        lambda on_progress: epic_rl.study(source, on_progress=on_progress, **options),
+        summaries.study,
+        as_json,
+    )
+
+
+@app.command()
+def report(
+    folders: Annotated[list[Path], Argument(metavar="DIR...", help="Runs, studies, or folders of them.")],
+    out: Annotated[Path, Option(metavar="FILE.html", help="The page to write.")] = Path("comparison.html"),
+    as_json: Json = False,
+) -> None:
+    """Compare runs on one page."""
+    run(lambda _: epic_rl.report(*folders, out=out), summaries.comparison, as_json)
+
+
+@app.command()
+def export(
+    folder: Folder,
+    onnx: Annotated[Path, Option(metavar="FILE.onnx", help="The model to write.")],
+    draw: OneDraw = "mean",
+    masked: Annotated[bool, Option("--masked", help="Add an input of the allowed actions.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Write one deterministic controller as ONNX."""
+    run(
+        lambda _: epic_rl.export(folder, **_given(onnx=onnx, draw=draw, masked=masked)),
+        summaries.export,
+        as_json,
+    )
+
+
+@app.command()
+def play(
+    folder: Folder,
+    video: Annotated[Path, Option(metavar="FILE", help="The .mp4, .webm or .gif to write.")],
+    task: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="The task. Repeatable.")] = None,
+    seed: Annotated[int, Option(help="Fixes the episode's randomness.")] = 0,
+    draw: OneDraw = "mean",
+    deterministic: Deterministic = False,
+    as_json: Json = False,
+) -> None:
+    """Record a video of one episode."""
+    options = _given(video=video, seed=seed, draw=draw, deterministic=deterministic)
+    run(
+        lambda _: epic_rl.play(folder, task=parse_pairs(task or [], "--task"), **options),
+        summaries.play,
+        as_json,
+    )
 
 
 def _given(**flags: Any) -> dict[str, Any]:

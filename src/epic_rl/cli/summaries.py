@@ -103,3 +103,42 @@ def theory(result: Result) -> None:
         print(f"{name:<15}{', '.join(shown)}")
     for name, absent in result["missing"].items():
         print(f"{name:<15}needs {', '.join('--' + key.replace('_', '-') for key in absent)}")
+
+
+def comparison(result: Result) -> None:
+    family = None
+    for row in result["standings"]:
+        if row["family"] != family:
+            print(f"\n{(family := row['family'])}: interquartile mean of the held-out return")
+        value, low, high = row["heldout_return"].values()
+        interval = "" if low is None else f"[{low:.5g}, {high:.5g}]"
+        print(f"  {value:>10.5g} {interval:<22}{row['method']}")
+    print()
+    for warning in result["warnings"]:
+        _paragraph(f"Warning: {warning}")
+    print(f"Report: {result['report']}\nFigures: {result['figures']}")
+
+
+def study(result: Result) -> None:
+    if "report" in result:
+        comparison(result)
+        print(f"Table: {result['results']}")
+    else:
+        left = f"{result['cells_left']:,} of {result['cells']:,} cells"
+        print(f"{left} to run, learning from at most {result['most_env_steps']:,} steps.")
+
+
+def export(result: Result) -> None:
+    print(f"Wrote {result['onnx']}.")
+    for side in ("inputs", "outputs"):
+        ports = (f"{name} [{', '.join(map(str, shape))}]" for name, shape in result[side].items())
+        print(f"{side.capitalize()}: {', '.join(ports)}")
+    if result["task_inputs"]:
+        print(f"The task is: {', '.join(result['task_inputs'])}")
+    if result["ignores_masks"]:
+        print("If the environment masks actions by its info or a method, export again with --masked.")
+    print(f"The run's certificates do not cover this controller. Certify it with:\n  {result['certify']}")
+
+
+def play(result: Result) -> None:
+    print(f"Wrote {result['video']}: {result['steps']:,} steps, with a return of {result['return']:.5g}.")

@@ -30,6 +30,7 @@ class TrainSettings(Section):
     init: str | None = None
     workers: Workers | None = None
     checkpoint_seconds: NonNegative = 2.0
+    tensorboard: bool = False
 
 
 class CertificateSettings(Section):

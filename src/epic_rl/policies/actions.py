@@ -14,19 +14,19 @@ class BoxActions:
 
     def __init__(self, space: spaces.Box, squash: bool) -> None:
         self._space = space
-        self._low, self._high = space.low.ravel().astype(float), space.high.ravel().astype(float)
+        self.low, self.high = space.low.ravel().astype(float), space.high.ravel().astype(float)
         # Bounds near the largest float32 are Gymnasium's older way to write "unbounded".
-        bounded = (self._low > -1e30) & (self._high < 1e30)
-        low, high = np.where(bounded, self._low, -1.0), np.where(bounded, self._high, 1.0)
-        self._middle, self._reach = (high + low) / 2, (high - low) / 2
+        bounded = (self.low > -1e30) & (self.high < 1e30)
+        low, high = np.where(bounded, self.low, -1.0), np.where(bounded, self.high, 1.0)
+        self.middle, self.reach = (high + low) / 2, (high - low) / 2
         self.squashed = bounded & squash
-        self._whole = not np.issubdtype(space.dtype, np.floating)
+        self.whole = not np.issubdtype(space.dtype, np.floating)
         self.head = GaussianHead(len(low))
 
     def decode(self, choices: np.ndarray) -> Any:
         unit = np.where(self.squashed, np.tanh(choices), choices)
-        action = np.minimum(np.maximum(self._middle + self._reach * unit, self._low), self._high)
-        if self._whole:
+        action = np.minimum(np.maximum(self.middle + self.reach * unit, self.low), self.high)
+        if self.whole:
             action = np.rint(action)
         return action.astype(self._space.dtype).reshape(choices.shape[:-1] + self._space.shape)
 
@@ -40,17 +40,17 @@ class DiscreteActions:
     def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary) -> None:
         self._space = space
         if isinstance(space, spaces.MultiBinary):
-            sizes, self._start = np.full(space.shape, 2), np.zeros(1, int)
+            sizes, self.start = np.full(space.shape, 2), np.zeros(1, int)
         else:
             sizes = np.asarray(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-            self._start = np.ravel(space.start)
+            self.start = np.ravel(space.start)
         self.head = CategoricalHead(tuple(sizes.ravel().tolist()))
         self._first_logits = np.cumsum(self.head.sizes) - self.head.sizes
 
     def decode(self, choices: np.ndarray) -> Any:
         if isinstance(self._space, spaces.Discrete):
-            return int(choices[0] + self._start[0])
-        return (choices + self._start).astype(self._space.dtype).reshape(self._space.shape)
+            return int(choices[0] + self.start[0])
+        return (choices + self.start).astype(self._space.dtype).reshape(self._space.shape)
 
     def allowed(self, mask: Any) -> np.ndarray:
         """Takes the mask of Gymnasium's `space.sample`, or a flag for each option in one row."""

@@ -11,17 +11,17 @@ _LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 _LEAF_NAMES = "Box, Discrete, MultiDiscrete or MultiBinary"
 
 
-def _leaves(space: spaces.Space, key: str) -> list[tuple[str, spaces.Space]]:
+def leaves(space: spaces.Space, key: str) -> list[tuple[str, spaces.Space]]:
     """The leaves in the order that `gymnasium.spaces.flatten` joins them."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
-        return [leaf for name, part in parts for leaf in _leaves(part, f"{key}[{name!r}]")]
+        return [leaf for name, part in parts for leaf in leaves(part, f"{key}[{name!r}]")]
     return [(key, space)]
 
 
 def require_supported(observation_space: spaces.Space, action_space: spaces.Space) -> None:
-    leaves = _leaves(observation_space, "observation_space")
-    for key, leaf in leaves or [("observation_space", observation_space)]:
+    found = leaves(observation_space, "observation_space")
+    for key, leaf in found or [("observation_space", observation_space)]:
         if not isinstance(leaf, _LEAVES):
             raise InputError(
                 f"{key} is {leaf}, which is not supported. Use {_LEAF_NAMES}, "
@@ -34,7 +34,7 @@ def require_supported(observation_space: spaces.Space, action_space: spaces.Spac
 def continuous_entries(space: spaces.Space) -> np.ndarray:
     """Which entries of a flattened observation come from a Box."""
     return np.concatenate(
-        [np.full(spaces.flatdim(leaf), isinstance(leaf, spaces.Box)) for _, leaf in _leaves(space, "")]
+        [np.full(spaces.flatdim(leaf), isinstance(leaf, spaces.Box)) for _, leaf in leaves(space, "")]
     )
 
 
@@ -42,7 +42,7 @@ def layout(space: spaces.Space) -> list[tuple[str, Any]]:
     """What a network depends on in an observation space: everything but a Box's bounds."""
     return [
         (key, leaf.shape if isinstance(leaf, spaces.Box) else to_json(leaf))
-        for key, leaf in _leaves(space, "")
+        for key, leaf in leaves(space, "")
     ]
 
 

@@ -22,10 +22,11 @@ _log = logging.getLogger("epic_rl")
 
 _LOGS = (logs.TASKS, logs.BLOCKS, logs.VISITS)
 # Changing any other setting in mid-life could void a certificate.
-_FREE_SETTINGS = {
+FREE_SETTINGS = {
     "train.tasks",
     "train.workers",
     "train.checkpoint_seconds",
+    "train.tensorboard",
     "train.init",
     "family.search_path",
     "family.step_timeout",
@@ -142,5 +143,5 @@ def _binding_settings(life: Life) -> dict[str, Any]:
     settings = {f"{name}.{key}": value for name, section in sections for key, value in section}
     if table := life.family.stream.table:
         settings["family.table"] = hashlib.sha256(repr(table.columns).encode()).hexdigest()
-    binding = {key: value for key, value in settings.items() if key not in _FREE_SETTINGS}
+    binding = {key: value for key, value in settings.items() if key not in FREE_SETTINGS}
     return dict(json.loads(json.dumps(binding, default=str, sort_keys=True)))

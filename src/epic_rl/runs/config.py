@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from epic_rl.errors import InputError
+from epic_rl.errors import InputError, require_extra
 from epic_rl.guarantees.wording import NO_POSTERIOR
 from epic_rl.learners.adaptation import require_adaptable
 from epic_rl.learners.registry import ADAPT, METHODS, method_named
@@ -27,12 +27,16 @@ _LONGEST_SIGHT = 0.999  # SAC's values are unbounded at a discount of 1
 
 def resolve(source: str | Path, overrides: Mapping[str, Any]) -> tuple[Config, World | None]:
     """The settings, and the world policy that train.init names."""
-    name = str(source).lower()
-    if name not in FAMILIES and (name.endswith(".toml") or Path(source).is_file()):
-        written, complete = read_layer(Path(source))
-    else:
-        written, complete = {"family": {"base": name}}, False
+    written, complete = family_layer(source)
     return resolve_layers(written, dotted_layer(overrides), complete)
+
+
+def family_layer(source: str | Path, folder: Path = Path()) -> tuple[Layer, bool]:
+    """As `read_layer`, for a built-in family's name or a file in `folder`."""
+    name = str(source).lower()
+    if name not in FAMILIES and (name.endswith(".toml") or (folder / source).is_file()):
+        return read_layer(folder / source)
+    return {"family": {"base": name}}, False
 
 
 def resolve_layers(written: Layer, overrides: Layer, complete: bool = False) -> tuple[Config, World | None]:
@@ -41,6 +45,8 @@ def resolve_layers(written: Layer, overrides: Layer, complete: bool = False) -> 
     train = parse(TrainSettings, chosen["train"], "train.")
     family = parse(FamilySettings, chosen["family"], "family.")
     environment = _environment(family)
+    if train.tensorboard:
+        require_extra("tensorboardX", "tensorboard")
     method = method_named(train.method)
     _require_method_can(train, preset, chosen if not complete else overrides)
     presets = [] if preset is None else [preset_layer(str(preset), environment, train.method)]

@@ -15,26 +15,35 @@ _NAMED_TABLES = ("parameters", "attributes")
 _PATHS = (("family", "table"), ("family", "search_path"), ("train", "init"))
 
 
-def read_layer(path: Path) -> tuple[Layer, bool]:
-    """A file's settings, and whether a run wrote it, in which case it is complete."""
+def read_toml(path: Path) -> dict[str, Any]:
     limits.require_file(path, limits.SETTINGS_BYTES)
     try:
-        written = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
+
+
+def read_layer(path: Path) -> tuple[Layer, bool]:
+    """A file's settings, and whether a run wrote it, in which case it is complete."""
+    written = read_toml(path)
     complete = "format" in written
     if complete:
         require_known_format(written.pop("format"), path)
-    layer = _anchored(_checked(written), path.parent)
+    return written_layer(written, path.parent), complete
+
+
+def written_layer(written: Mapping[str, Any], folder: Path) -> Layer:
+    """Paths are taken from `folder`, where the file lies."""
+    layer = _anchored(_checked(written), folder)
     family = layer.setdefault("family", {})
     if "factory" in family or ":" in str(family.get("env", "")):
-        family.setdefault("search_path", str(path.parent.resolve()))
-    return layer, complete
+        family.setdefault("search_path", str(folder.resolve()))
+    return layer
 
 
-def dotted_layer(settings: Mapping[str, Any]) -> Layer:
+def dotted_layer(settings: Mapping[str, Any], folder: Path = Path()) -> Layer:
     """From {"train.tasks": 500} to {"train": {"tasks": 500}}."""
     layers = []
     for key, value in settings.items():
@@ -46,7 +55,7 @@ def dotted_layer(settings: Mapping[str, Any]) -> Layer:
         for name in reversed(rest):
             value = {name: str(value) if isinstance(value, Path) else value}
         layers.append(_checked({section: value}))
-    return _anchored(merged(layers), Path())
+    return _anchored(merged(layers), folder)
 
 
 def merged(layers: Iterable[Layer]) -> Layer:

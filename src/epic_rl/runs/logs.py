@@ -23,7 +23,7 @@ _OWN_COLUMNS = {
 
 def header(log: str, parameters: Sequence[str]) -> bytes:
     names = [f"parameter.{name}" if name in _OWN_COLUMNS[TASKS] else name for name in parameters]
-    return _encoded([_OWN_COLUMNS[log] + ([] if log in (BLOCKS, VISITS) else names)])
+    return csv_bytes([_OWN_COLUMNS[log] + ([] if log in (BLOCKS, VISITS) else names)])
 
 
 def block_rows(record: BlockRecord) -> dict[str, bytes]:
@@ -40,21 +40,21 @@ def block_rows(record: BlockRecord) -> dict[str, bytes]:
     ]
     return {
         TASKS: task_rows(rows),
-        BLOCKS: _encoded([block]),
-        VISITS: _encoded(visits if len(visits) > 1 else []),
+        BLOCKS: csv_bytes([block]),
+        VISITS: csv_bytes(visits if len(visits) > 1 else []),
     }
 
 
 def task_rows(rows: Iterable[tuple[Any, ...]]) -> bytes:
     """Each row is a task and its figures. The task's parameters are written after those."""
-    return _encoded([task.index, *figures, *_parameters(task)] for task, *figures in rows)
+    return csv_bytes([task.index, *figures, *_parameters(task)] for task, *figures in rows)
 
 
 def _parameters(task: Task) -> list[Any]:
     return [value for _, value in sorted(task.parameters.items())]
 
 
-def _encoded(rows: Iterable[Sequence[Any]]) -> bytes:
+def csv_bytes(rows: Iterable[Sequence[Any]]) -> bytes:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([_inert(cell) for cell in row] for row in rows)
     return text.getvalue().encode()

@@ -39,10 +39,13 @@ class _FastForNetworks:
         self._fast.close()
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def simulator_for(family: Family, workers: int | None = None) -> Simulator:
     """`workers` is the number of threads or processes: None for all cores, 0 for this process."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    count = cores if workers is None else workers
+    count = usable_cores() if workers is None else workers
     # Attributes belong to the Gymnasium environment, which the fast simulators never build.
     ours = None if family.recipe.attributes else family.environment
     local = InProcessSimulator(opener(family), family.horizon, family.settings.cost_key)

@@ -31,7 +31,7 @@ class HipMdp(Planning):
     def _rows(self, episodes: Episodes) -> State:
         rows = super()._rows(episodes)
         count = len(rows["first"])
-        embedding: np.ndarray = self._state.get("task/embedding", self._first_parts["embedding"])
+        embedding = self._state.get("task/embedding", np.asarray(self._first_parts["embedding"]))
         return rows | {
             "task": np.full(count, self._state["tasks"]),
             "embedding": np.tile(embedding, (count, 1)),

@@ -3,7 +3,7 @@
 import io
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import matplotlib
 import numpy as np
@@ -12,7 +12,9 @@ from matplotlib.figure import Figure
 
 Log = Mapping[str, Sequence[str]]
 
-_BLUE, _ORANGE, _GREEN, _GREY = "#0072b2", "#d55e00", "#009e73", "#777777"  # Okabe and Ito's palette
+# Okabe and Ito's, for colour-blind readers, less the yellow that is faint on white.
+PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+(_BLUE, _ORANGE, _GREEN), _GREY = PALETTE[:3], "#777777"
 _MOST_POINTS = 400
 _MOST_DOTS = 1000
 _MOST_CATEGORIES = 12
@@ -22,25 +24,37 @@ _STYLE = {
     "axes.formatter.useoffset": False,
     "font.size": 10,
     "legend.frameon": False,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "svg.hashsalt": "epic-rl",
     "text.parse_math": False,
 }
+_NO_METADATA = {"svg": ("Date", "Creator", "Type", "Format"), "pdf": ("CreationDate", "Creator", "Producer")}
+
+
+def style() -> AbstractContextManager[None]:
+    return matplotlib.rc_context(_STYLE)  # type: ignore[arg-type]
+
+
+def saved(figure: Figure, kind: str) -> bytes:
+    file = io.BytesIO()
+    figure.savefig(file, format=kind, metadata=dict.fromkeys(_NO_METADATA[kind]))
+    return file.getvalue()
 
 
 @contextmanager
 def _drawing(svg: io.BytesIO, x_label: str, y_label: str, size: tuple[float, float]) -> Iterator[Axes]:
-    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+    with style():
         figure = Figure(figsize=size, layout="constrained")
         axes = figure.add_subplot(xlabel=x_label[:60], ylabel=y_label)
         yield axes
-        figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type", "Format")))
+        svg.write(saved(figure, "svg"))
 
 
-def _numbers(cells: Sequence[str]) -> np.ndarray:
+def numbers(cells: Sequence[str]) -> np.ndarray:
     return np.array([cell or "nan" for cell in cells], float)
 
 
-def _binned(values: np.ndarray, bins: int = _MOST_POINTS) -> np.ndarray:
+def binned(values: np.ndarray, bins: int = _MOST_POINTS) -> np.ndarray:
     return np.array([part.mean() for part in np.array_split(values, min(bins, len(values)))])
 
 
@@ -49,17 +63,17 @@ def _marker(points: np.ndarray) -> str:
 
 
 def learning_curve(tasks: Log, blocks: Log, heldout_lower: float | None) -> bytes:
-    svg, seen = io.BytesIO(), _binned(_numbers(blocks["tasks"]))
+    svg, seen = io.BytesIO(), binned(numbers(blocks["tasks"]))
     with _drawing(svg, "Tasks seen", "Return", (8, 3.6)) as axes:
-        returns = _binned(_numbers(blocks["return"]))
+        returns = binned(numbers(blocks["return"]))
         axes.plot(
             seen, returns, color=_BLUE, marker=_marker(seen), label="Return before learning from the task"
         )
         if any(tasks["return_after"]):
-            after, index = _binned(_numbers(tasks["return_after"])), _binned(_numbers(tasks["task"]) + 1)
+            after, index = binned(numbers(tasks["return_after"])), binned(numbers(tasks["task"]) + 1)
             axes.plot(index, after, color=_GREY, marker=_marker(index), label="Return after learning from it")
         if any(blocks["lifetime_lower"]):
-            lower = _binned(_numbers(blocks["lifetime_lower"]))
+            lower = binned(numbers(blocks["lifetime_lower"]))
             axes.plot(seen, lower, color=_GREEN, linestyle=":", label="Certified mean of the life so far (A)")
         if heldout_lower is not None:
             axes.axhline(
@@ -70,22 +84,22 @@ def learning_curve(tasks: Log, blocks: Log, heldout_lower: float | None) -> byte
 
 
 def practice_curve(visits: Log) -> bytes:
-    svg, steps = io.BytesIO(), _binned(_numbers(visits["env_steps"]))
+    svg, steps = io.BytesIO(), binned(numbers(visits["env_steps"]))
     with _drawing(svg, "Environment steps", "Return", (8, 3)) as axes:
-        axes.plot(steps, _binned(_numbers(visits["return"])), color=_BLUE, marker=_marker(steps))
+        axes.plot(steps, binned(numbers(visits["return"])), color=_BLUE, marker=_marker(steps))
     return svg.getvalue()
 
 
 def kl_curve(blocks: Log) -> bytes:
-    svg, seen = io.BytesIO(), _binned(_numbers(blocks["tasks"]))
+    svg, seen = io.BytesIO(), binned(numbers(blocks["tasks"]))
     with _drawing(svg, "Tasks seen", "KL to the evolving prior (nats)", (8, 2.8)) as axes:
-        axes.plot(seen, _binned(_numbers(blocks["kl"])), color=_BLUE, marker=_marker(seen))
+        axes.plot(seen, binned(numbers(blocks["kl"])), color=_BLUE, marker=_marker(seen))
         axes.set_ylim(bottom=0)
     return svg.getvalue()
 
 
 def return_by_parameter(name: str, heldout: Log) -> bytes:
-    svg, returns, cells = io.BytesIO(), _numbers(heldout["return"]), np.array(heldout[name])
+    svg, returns, cells = io.BytesIO(), numbers(heldout["return"]), np.array(heldout[name])
     returns, cells = returns[np.isfinite(returns)], cells[np.isfinite(returns)]
     with _drawing(svg, name, "Held-out return", (4, 3)) as axes:
         try:
@@ -102,6 +116,6 @@ def return_by_parameter(name: str, heldout: Log) -> bytes:
             if len(values) >= 40:
                 order = np.argsort(values)
                 axes.plot(
-                    _binned(values[order], 8), _binned(returns[order], 8), "o-", color=_ORANGE, markersize=4
+                    binned(values[order], 8), binned(returns[order], 8), "o-", color=_ORANGE, markersize=4
                 )
     return svg.getvalue()

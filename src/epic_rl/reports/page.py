@@ -5,13 +5,25 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from epic_rl.guarantees.wording import TITLES, headline
-from epic_rl.report import figures
+from epic_rl.guarantees.wording import TITLES, at_least, headline
+from epic_rl.reports import figures
 from epic_rl.runs import logs
 from epic_rl.runs.archive import damage_reported, write_atomically
 from epic_rl.runs.folder import CONFIG, REPORT, RunFolder
 
 _MOST_PARAMETERS = 24
+
+
+def rendered(template: str, **values: Any) -> bytes:
+    templates = Environment(
+        loader=PackageLoader("epic_rl.reports", ""), autoescape=True, undefined=StrictUndefined
+    )
+    templates.filters |= {
+        "headline": headline,
+        "at_least": at_least,
+        "svg": lambda svg: f"data:image/svg+xml;base64,{b64encode(svg).decode()}",
+    }
+    return templates.get_template(template).render(**values).encode(errors="replace")
 
 
 def write_report(folder: RunFolder, result: dict[str, Any]) -> None:
@@ -27,14 +39,8 @@ def write_report(folder: RunFolder, result: dict[str, Any]) -> None:
                 name: figures.return_by_parameter(name, heldout) for name in varying[:_MOST_PARAMETERS]
             },
         }
-    templates = Environment(
-        loader=PackageLoader("epic_rl.report", ""), autoescape=True, undefined=StrictUndefined
-    )
-    templates.filters |= {
-        "headline": headline,
-        "svg": lambda svg: f"data:image/svg+xml;base64,{b64encode(svg).decode()}",
-    }
-    page = templates.get_template("run.html").render(
+    page = rendered(
+        "run.html",
         result=result,
         titles=TITLES,
         heldout_tasks=len(heldout["task"]),
@@ -42,4 +48,4 @@ def write_report(folder: RunFolder, result: dict[str, Any]) -> None:
         config=(folder.path / CONFIG).read_text(encoding="utf-8"),
         **pictures,
     )
-    write_atomically(folder.path / REPORT, page.encode())
+    write_atomically(folder.path / REPORT, page)

@@ -1,0 +1,117 @@
+"""Taking a policy out of the package: as an ONNX model, or as a video."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Literal
+
+from epic_rl.errors import InputError, require_extra
+from epic_rl.lifetime.settings import Seed
+from epic_rl.runs.archive import write_atomically
+from epic_rl.runs.folder import RunFolder
+from epic_rl.runs.policy_file import read_world
+from epic_rl.schema import Section, parse
+from epic_rl.tasks.family import Family
+
+_VIDEO_KINDS = (".mp4", ".webm", ".gif")
+
+
+class _Choice(Section):
+    draw: Seed | Literal["mean"]
+    seed: Seed = 0
+
+
+def export(
+    run: str | Path, *, onnx: str | Path, draw: int | Literal["mean"] = "mean", masked: bool = False
+) -> dict[str, Any]:
+    """Write one deterministic controller as ONNX, and return what `epic export --json` prints.
+
+    `masked` adds an input of the allowed actions, for an environment that reports them.
+    """
+    require_extra("onnx", "onnx")
+    from epic_rl.exports.onnx_model import onnx_model
+
+    draw, world = parse(_Choice, {"draw": draw}).draw, read_world(Path(run))
+    file = _output(onnx, (".onnx",))
+    if world.blueprint.has_model:
+        raise InputError(
+            "That run's controller plans or samples through a learned model at every step, so it is no "
+            "fixed network and cannot be exported. Use it from Python, by epic_rl.load."
+        )
+    model = onnx_model(world, world.weights.mean if draw == "mean" else world.draw(draw), masked)
+    write_atomically(file, model.SerializeToString())
+
+    def shapes(ports: Any) -> dict[str, list[int | str]]:
+        return {p.name: [d.dim_param or d.dim_value for d in p.type.tensor_type.shape.dim] for p in ports}
+
+    family = [] if Path(run).is_dir() else ["--family", "FAMILY"]
+    return {
+        "onnx": str(file),
+        "inputs": shapes(model.graph.input),
+        "outputs": shapes(model.graph.output),
+        "task_inputs": list(world.blueprint.senses.task_inputs),
+        "certify": shlex.join(["epic", "certify", str(run), "--draw", str(draw), "--deterministic", *family]),
+        "ignores_masks": not (masked or world.blueprint.network.head.spreads),
+    }
+
+
+def play(
+    run: str | Path,
+    *,
+    video: str | Path,
+    task: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    draw: int | Literal["mean"] = "mean",
+    deterministic: bool = False,
+) -> dict[str, Any]:
+    """Record one episode as .mp4, .webm or .gif, and return what `epic play --json` prints.
+
+    Varying parameters that `task` leaves out take the environment's nominal values.
+    """
+    require_extra("av", "video")
+    choice = parse(_Choice, {"draw": draw, "seed": seed})
+    Family(RunFolder(Path(run)).read_config().family).with_fixed(task or {})
+    file = _output(video, _VIDEO_KINDS)
+    headless = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
+    if sys.platform == "linux":
+        headless["MUJOCO_GL"] = "osmesa"
+    with TemporaryDirectory(dir=file.parent, prefix=".") as scratch:
+        draft, answer = Path(scratch, file.name), Path(scratch, "answer.json")
+        request = {"run": run, "video": draft, "answer": answer, "values": dict(task or {})}
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", "epic_rl.exports.filming"],
+            input=json.dumps(request | dict(choice) | {"deterministic": deterministic}, default=_plain),
+            env=headless | os.environ,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+        if not answer.exists():
+            cause = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
+            raise InputError(
+                f"The renderer failed ({cause}). With no display, MuJoCo needs OSMesa "
+                "(on Debian: apt-get install libosmesa6), or MUJOCO_GL=egl and a GPU."
+            )
+        reply = json.loads(answer.read_text(), parse_constant=str)
+        if "error" in reply:
+            raise InputError(reply["error"])
+        draft.replace(file)
+    return {"video": str(file)} | reply
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def _output(name: str | Path, suffixes: tuple[str, ...]) -> Path:
+    """The ending also keeps a slip from overwriting a run's own file."""
+    file = Path(name)
+    if file.suffix.lower() not in suffixes or file.is_dir():
+        raise InputError(f"{file} must be a file whose name ends in {' or '.join(suffixes)}.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    return file

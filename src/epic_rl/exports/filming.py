@@ -1,0 +1,94 @@
+"""One episode as a video. It is a program, because MuJoCo chooses its renderer once, on import."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import av
+import gymnasium
+import numpy as np
+
+from epic_rl.errors import EpicError, EpisodeError, InputError, describe
+from epic_rl.lifetime.players import WorldPlayer
+from epic_rl.runs.folder import RunFolder
+from epic_rl.runs.policy_file import read_world
+from epic_rl.seeding import Purpose, Seeds
+from epic_rl.simulators.stepping import InProcessSimulator
+from epic_rl.tasks.family import Family
+from epic_rl.tasks.task import Task, Trial
+
+_CODECS = {".mp4": ("h264", "yuv420p"), ".webm": ("libvpx-vp9", "yuv420p"), ".gif": ("gif", "rgb8")}
+_ROBOT_REMEDY = "Install OSMesa (on Debian: apt-get install libosmesa6), or set MUJOCO_GL=egl for a GPU."
+_OWN_REMEDY = 'The environment must take render_mode="rgb_array", and return a picture from render().'
+
+
+class _Camera(gymnasium.Wrapper):
+    def __init__(self, env: gymnasium.Env, on_frame: Callable[[Any], None]) -> None:
+        super().__init__(env)
+        self._on_frame = on_frame
+
+    def reset(self, **options: Any) -> Any:
+        started = self.env.reset(**options)
+        self._on_frame(self.env.render())
+        return started
+
+    def step(self, action: Any) -> Any:
+        stepped = self.env.step(action)
+        self._on_frame(self.env.render())
+        return stepped
+
+
+def _first_frame(env: gymnasium.Env) -> np.ndarray:
+    env.reset(seed=0)
+    frame = np.asarray(env.render())
+    if frame.shape[2:] != (3,):
+        raise ValueError("render() gave no RGB picture")
+    return frame
+
+
+def film(run: Path, video: Path, values: dict[str, Any], seed: int, **acting: Any) -> dict[str, Any]:
+    family, world = Family(RunFolder(run).read_config().family), read_world(run)
+    family = Family(family.single_task(values))
+    seeds = Seeds(seed, Purpose.EVALUATE)
+    task = family.stream.task(seeds, 0)
+    world.blueprint.senses.task_values(task.parameters)
+    try:
+        recipe = replace(family.recipe, fixed={**family.recipe.fixed, "render_mode": "rgb_array"})
+        env = recipe.build(task.parameters)
+        height, width, _ = _first_frame(env).shape
+    except Exception as error:
+        remedy = _ROBOT_REMEDY if "mujoco" in sys.modules else _OWN_REMEDY
+        raise InputError(f"{family.name} cannot be rendered ({describe(error)}). {remedy}") from None
+
+    with env, av.open(video, "w") as container:
+        codec, pixels = _CODECS[video.suffix.lower()]
+        stream: Any = container.add_stream(codec, rate=max(1, round(env.metadata.get("render_fps") or 30)))
+        stream.width, stream.height, stream.pix_fmt = width + width % 2, height + height % 2, pixels
+
+        def write(frame: Any) -> None:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame, np.uint8))))
+
+        @contextmanager
+        def filmed(task: Task) -> Iterator[gymnasium.Env]:
+            yield _Camera(env, write)
+
+        player = WorldPlayer(world, InProcessSimulator(filmed, family.horizon), **acting)
+        outcomes = player.play([Trial(task, seeds)])
+        container.mux(stream.encode())
+    if outcomes.first_fault:
+        raise EpisodeError(outcomes.first_fault)
+    return {"return": float(outcomes.returns[0]), "steps": outcomes.steps, "task": task.parameters}
+
+
+if __name__ == "__main__":
+    request = json.load(sys.stdin)
+    answer = Path(request.pop("answer"))
+    try:
+        reply = film(Path(request.pop("run")), Path(request.pop("video")), **request)
+    except EpicError as error:
+        reply = {"error": str(error)}
+    answer.write_text(json.dumps(reply, default=str))

@@ -1,0 +1,35 @@
+"""Finishing one cell's run folder, as a program of its own so that a crash costs only that cell."""
+
+import json
+import os
+import sys
+import threading
+from pathlib import Path
+
+from epic_rl.api.scoring import certify
+from epic_rl.api.training import continued
+from epic_rl.errors import EpicError
+from epic_rl.runs.folder import RunFolder
+from epic_rl.runs.study_record import ADAPTED, FAILURE
+
+
+def _end_with_parent() -> None:
+    """Its pipe closes however it ends. An orphan would hold the folder's lock against the next try."""
+    os.read(0, 1)
+    os._exit(1)
+
+
+def main(path: Path, workers: int, adaptation: list[int] | None) -> None:
+    folder = RunFolder(path)
+    try:
+        continued(folder, {"workers": workers}, None)
+        if adaptation and not (path / ADAPTED).exists():
+            folder.write_json(ADAPTED, certify(path, adapt_steps=adaptation[0], tasks=adaptation[1]))
+    except (EpicError, OSError) as error:
+        (path / FAILURE).write_text(str(error), encoding="utf-8")
+        sys.exit(2)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    main(Path(sys.argv[1]), *json.loads(sys.argv[2]))

@@ -1,0 +1,77 @@
+"""Running cells on this machine."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections import deque
+from collections.abc import Generator, Sequence
+from pathlib import Path
+
+from epic_rl.runs.study_record import FAILURE
+from epic_rl.simulators.choice import usable_cores
+from epic_rl.studies.plan import Cell
+
+_OUTPUT = "output.log"
+# Also keeps the bits the same whatever the number of jobs.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+class Job:
+    def __init__(self, folder: Path, workers: int, adaptation: tuple[int, int] | None) -> None:
+        self._folder = folder
+        (folder / FAILURE).unlink(missing_ok=True)
+        with (folder / _OUTPUT).open("wb") as output:
+            self.process = subprocess.Popen(
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "epic_rl.studies.cell",
+                    folder.resolve(),
+                    json.dumps([workers, adaptation]),
+                ],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            )
+
+    def finish(self) -> None:
+        status = self.process.wait()
+        self.stop()
+        if status and not (self._folder / FAILURE).exists():
+            last = (self._folder / _OUTPUT).read_text(errors="replace").strip().rpartition("\n")[2][:500]
+            cause = f"Its process ended with status {status}. {last}".strip()
+            (self._folder / FAILURE).write_text(cause, encoding="utf-8")
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.communicate()
+
+
+def workers_for(cell: Cell, cores: int) -> int:
+    asked = cell.config.train.workers
+    return cores if asked is None else min(asked, cores)
+
+
+def run_cells(cells: Sequence[Cell], out: Path, jobs: int) -> Generator[Cell]:
+    """Yields each cell as it ends, well or not."""
+    jobs = min(jobs, usable_cores(), max(len(cells), 1))
+    waiting, running = deque(cells), dict[Job, Cell]()
+    try:
+        while waiting or running:
+            while waiting and len(running) < jobs:
+                cell = waiting.popleft()
+                running[Job(out / cell.name, workers_for(cell, usable_cores() // jobs), cell.adaptation)] = (
+                    cell
+                )
+            time.sleep(0.05)
+            for job in [job for job in running if job.process.poll() is not None]:
+                cell = running.pop(job)
+                job.finish()
+                yield cell
+    finally:
+        for job in running:
+            job.stop()

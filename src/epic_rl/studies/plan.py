@@ -1,0 +1,186 @@
+"""From a study file to its cells, each checked."""
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
+
+from epic_rl import limits
+from epic_rl.errors import InputError, unknown
+from epic_rl.learners.adaptation import require_replay_fits
+from epic_rl.learners.registry import ADAPT, METHODS, method_named
+from epic_rl.lifetime.life import new_life
+from epic_rl.lifetime.settings import Config, EvaluationTasks, Seed
+from epic_rl.policies.world import World
+from epic_rl.runs.config import adaptation_for, family_layer, resolve_layers
+from epic_rl.runs.defaults import Layer
+from epic_rl.runs.layers import dotted_layer, merged, read_toml, written_layer
+from epic_rl.schema import Section, Whole, parse
+
+_BUILT_IN = Path(__file__).parent / "builtin"
+_Method = Annotated[str, AfterValidator(str.lower)]
+
+
+class StudySettings(Section):
+    families: Annotated[tuple[str, ...], Field(min_length=1)]
+    methods: Annotated[tuple[_Method, ...], Field(min_length=1)] = ("epic",)
+    seeds: Annotated[tuple[Seed, ...], Field(min_length=1)] = (0, 1, 2)
+    sweep: dict[str, Any] = Field(default_factory=dict)
+    adapt_steps: Annotated[Whole, Field(ge=1, le=limits.STEPS)] | None = None
+    adapt_tasks: EvaluationTasks = 10
+
+
+class _Condition(Section):
+    families: tuple[str, ...] = ()
+    methods: tuple[_Method, ...] = ()
+
+
+@dataclass(frozen=True)
+class Cell:
+    name: str
+    record: dict[str, Any]
+    config: Config
+    inherited: World | None
+    adaptation: tuple[int, int] | None  # steps on each new task, and how many tasks
+
+    @property
+    def most_steps(self) -> int:
+        """That it can learn from."""
+        train, adapt = self.config.train, self.config.per_task_adaptation
+        each = train.task_steps or train.draws * (self.config.family.horizon or 0)
+        return min(train.tasks * (each + (adapt.steps if adapt else 0)), train.steps or limits.STEPS)
+
+
+def plan(source: str | Path) -> list[Cell]:
+    """Seed by seed, so that an unfinished study still has a run of everything."""
+    path = _study_file(source)
+    written = read_toml(path)
+    head, blocks = written.pop("study", None), written.pop("when", [])
+    if not (isinstance(head, Mapping) and "families" in head):
+        raise InputError(f'{path} needs a [study] section with a list such as families = ["hopper-gravity"].')
+    study = parse(StudySettings, head, "study.")
+    shared, rules = written_layer(written, path.parent), list(_rules(blocks, study, path.parent))
+    sweep = dict(_dotted(study.sweep))
+    _require_sound(study, sweep, [shared, *(layer for _, layer in rules), dotted_layer(dict.fromkeys(sweep))])
+
+    cells: list[Cell] = []
+    for family, method in product(study.families, study.methods):
+        own = [
+            layer
+            for when, layer in rules
+            if family in (when.families or [family]) and method in (when.methods or [method])
+        ]
+        keys = [key for key in sweep if _applies(key, method)]
+        for values in product(*(sweep[key] for key in keys)):
+            swept = dict(zip(keys, values, strict=True))
+            layer = merged([shared, *own, dotted_layer(swept | {"train.method": method}, path.parent)])
+            try:
+                cells += _seeded(study, family, path.parent, swept, layer)
+            except InputError as error:
+                raise InputError(f"In the study's runs of {method} on {family}: {error}") from None
+    names: dict[str, int] = {}
+    for index, cell in enumerate(cells):
+        names[cell.name] = count = names.get(cell.name, 0) + 1
+        cells[index] = replace(cell, name=cell.name if count == 1 else f"{cell.name}-{count}")
+    return sorted(cells, key=lambda cell: study.seeds.index(cell.config.train.seed))
+
+
+def _study_file(source: str | Path) -> Path:
+    built_in = {path.stem: path for path in _BUILT_IN.glob("*.toml")}
+    name = str(source).lower()
+    if name not in built_in and not (name.endswith(".toml") or Path(source).is_file()):
+        raise unknown("study", name, built_in)
+    return built_in.get(name, Path(source))
+
+
+def _rules(blocks: Any, study: StudySettings, folder: Path) -> Iterator[tuple[_Condition, Layer]]:
+    if not (isinstance(blocks, list) and all(isinstance(block, dict) for block in blocks)):
+        raise InputError("Write each block of settings for some runs as [[when]], with two brackets.")
+    for block in blocks:
+        when = parse(_Condition, {k: block.pop(k) for k in _Condition.model_fields if k in block}, "when.")
+        for key, names in when:
+            for name in sorted(set(names) - set(getattr(study, key))):
+                raise unknown(f"name in when.{key}", name, getattr(study, key))
+        yield when, written_layer(block, folder)
+
+
+def _dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, list[Any]]]:
+    """TOML nests a dotted key that is not in quotes."""
+    for key, values in table.items():
+        if isinstance(values, Mapping):
+            yield from _dotted(values, f"{prefix}{key}.")
+        elif isinstance(values, list) and values and "." in prefix + key:
+            yield prefix + key, values
+        else:
+            raise InputError(f"study.sweep.{prefix}{key} must be like train.memory = [5, 10].")
+
+
+def _require_sound(study: StudySettings, sweep: dict[str, list[Any]], layers: list[Layer]) -> None:
+    lists = {"families": study.families, "methods": study.methods, "seeds": study.seeds}
+    lists |= {f"sweep.{key}": tuple(values) for key, values in sweep.items()}
+    if (count := math.prod(map(len, lists.values()))) > limits.STUDY_CELLS:
+        raise InputError(f"The study's grid has {count:,} cells; the limit is {limits.STUDY_CELLS:,}.")
+    for key, values in lists.items():
+        if len(set(map(repr, values))) < len(values):
+            raise InputError(f"study.{key} lists a value twice. Keep one.")
+    for method in study.methods:
+        if method_named(method) is METHODS[ADAPT]:
+            raise unknown("method", method, METHODS.keys() - {ADAPT})
+    for key in merged(layers).get("train", {}).keys() & {"seed", "method"}:
+        raise InputError(f"train.{key} cannot be set in a study. List it under study.{key}s.")
+    for key in sweep:
+        if not any(_applies(key, method) for method in study.methods):
+            raise InputError(f"study.sweep.{key} is not a setting of {' or '.join(study.methods)}.")
+
+
+def _applies(key: str, name: str) -> bool:
+    """A method that lacks a swept setting runs once."""
+    method, (section, _, field) = METHODS[name], key.partition(".")
+    if key in ("policy.sigma", "policy.noise"):
+        return method.has_posterior
+    if section in ("policy", "learner"):
+        return field in (method.policy if section == "policy" else method.settings).model_fields
+    return (
+        method.adapts_each_task if section == "adapt" else not (key == "train.memory" and method.sequential)
+    )
+
+
+def _seeded(
+    study: StudySettings, family: str, folder: Path, swept: dict[str, Any], layer: Layer
+) -> Iterator[Cell]:
+    written, complete = family_layer(family, folder)
+    config, inherited = resolve_layers(written, layer, complete)
+    life = new_life(config, inherited)
+    config, adaptation = life.config, None
+    if study.adapt_steps and not config.method.sequential:
+        require_replay_fits(life.first_world.blueprint, adaptation_for(config, study.adapt_steps, None))
+        adaptation = (study.adapt_steps, study.adapt_tasks)
+    label, method = family.removesuffix(".toml"), config.train.method
+    words = "-".join([label, method, *(f"{key.rpartition('.')[2]}-{value}" for key, value in swept.items())])
+    stem = re.sub(r"[^a-z0-9_.]+", "-", words.lower()).strip("-.")[:150]
+    fingerprint = _fingerprint(merged([written, layer]), adaptation)
+    for seed in study.seeds:
+        record = {"family": label, "method": method, "seed": seed, "swept": swept, "fingerprint": fingerprint}
+        seeded = replace(config, train=config.train.model_copy(update={"seed": seed}))
+        yield Cell(
+            f"{stem}-seed{seed}", json.loads(json.dumps(record, default=str)), seeded, inherited, adaptation
+        )
+
+
+def _fingerprint(asked: Layer, adaptation: tuple[int, int] | None) -> str:
+    """Of what the user wrote and not of the defaults, so a study survives an upgrade or a move."""
+    asked = merged([{"family": {}, "train": {}}, asked])
+    for section, key in (("family", "search_path"), ("train", "workers"), ("train", "checkpoint_seconds")):
+        asked[section].pop(key, None)
+    if table := asked["family"].get("table"):
+        asked["family"]["table"] = hashlib.sha256(Path(table).read_bytes()).hexdigest()
+    if init := asked["train"].get("init"):
+        asked["train"]["init"] = Path(init).name
+    return hashlib.sha256(json.dumps([asked, adaptation], sort_keys=True, default=str).encode()).hexdigest()

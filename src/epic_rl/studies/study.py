@@ -1,0 +1,123 @@
+"""A study from its file to its report, going on from wherever it stopped."""
+
+import logging
+import shutil
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from epic_rl import limits
+from epic_rl.errors import InputError, require_extra
+from epic_rl.lifetime.progress import OnProgress, counter
+from epic_rl.reports.comparison import write_comparison
+from epic_rl.reports.gathering import gather
+from epic_rl.reports.table import RESULTS, write_results
+from epic_rl.runs.folder import REPORT, RESULT, RunFolder
+from epic_rl.runs.study_record import ADAPTED, FAILURE, STUDY, read_cells, write_cells
+from epic_rl.schema import Section, Whole, parse
+from epic_rl.studies import local
+from epic_rl.studies.plan import Cell, plan
+
+_log = logging.getLogger("epic_rl")
+
+
+class _Request(Section):
+    jobs: Annotated[Whole, Field(ge=1, le=limits.WORKERS)] | None
+
+
+def study(
+    source: str | Path,
+    *,
+    out: str | Path,
+    jobs: int | None = None,
+    ray: str | None = None,
+    dry_run: bool = False,
+    on_progress: OnProgress = None,
+) -> dict[str, Any]:
+    """Run a built-in study or a TOML file's, and return what `epic study --json` prints.
+
+    Called again with the same `out`, it finishes the cells that are left. "passed" is false if one failed.
+    """
+    started, folder, jobs = time.perf_counter(), Path(out), parse(_Request, {"jobs": jobs}).jobs
+    if ray is not None:
+        if jobs:
+            raise InputError("Give --jobs for this machine or --ray for a cluster, not both.")
+        require_extra("ray", "ray")
+    cells = plan(source)
+    _require_same_study(folder, cells)
+    left = [cell for cell in cells if not _is_done(folder / cell.name, cell)]
+    work = {"study": str(folder), "cells": len(cells), "cells_left": len(left)}
+    work["most_env_steps"] = steps = sum(cell.most_steps for cell in left)
+    if dry_run:
+        return work
+    _log.info("%d of %d cells to run, learning from at most %s steps.", len(left), len(cells), f"{steps:,}")
+
+    with ExitStack() as stack:
+        run_cells = partial(local.run_cells, jobs=jobs or 1)
+        if ray is not None:
+            from epic_rl.studies import cluster
+
+            stack.enter_context(cluster.connected(ray))
+            run_cells = partial(cluster.run_cells, code=cluster.shared_code(left))
+        folder.mkdir(parents=True, exist_ok=True)
+        stack.enter_context(RunFolder(folder).locked())
+        _require_same_study(folder, cells)
+        write_cells(folder, {cell.name: cell.record for cell in cells})
+        count = counter(on_progress, "Cells", len(cells))
+        try:
+            for cell in left:
+                _prepare(folder / cell.name, cell)
+            count(len(cells) - len(left))
+            ended = stack.enter_context(closing(run_cells(left, folder)))
+            for done, cell in enumerate(ended, len(cells) - len(left) + 1):
+                if (failure := folder / cell.name / FAILURE).exists():
+                    _log.warning("%s failed: %s", cell.name, failure.read_text(encoding="utf-8"))
+                count(done)
+            runs = gather([folder])
+            write_results(runs, folder / RESULTS)
+            summary = write_comparison(runs, folder / REPORT, folder / "figures")
+        except (KeyboardInterrupt, OSError) as error:
+            error.add_note("The study is saved. The same command goes on with it.")
+            raise
+    failed = {run.folder.name: run.failure for run in runs if run.failure}
+    unmet = (
+        [f"{len(failed)} of {len(cells)} cells failed. The same command tries them again."] if failed else []
+    )
+    outcome = {"results": str(folder / RESULTS), "failed": failed, "passed": not failed, "unmet": unmet}
+    return work | summary | outcome | {"cells_left": len(failed), "seconds": time.perf_counter() - started}
+
+
+def _require_same_study(folder: Path, cells: Sequence[Cell]) -> None:
+    stored, wanted = read_cells(folder), {cell.name: cell.record for cell in cells}
+    if stored is None:
+        if folder.is_file():
+            raise InputError(f"{folder} is a file. Choose a folder for --out.")
+        for name in (RESULTS, REPORT, RESULT, "figures", *wanted):
+            if (folder / name).exists():
+                raise InputError(f"{folder} holds {name} but no {STUDY}. Choose another --out.")
+    elif stored != wanted:
+        other = next(name for name in (*wanted, *stored) if stored.get(name) != wanted.get(name))
+        raise InputError(
+            f"{folder} holds a different study: they differ at {other}. Choose another --out. "
+            "`epic report` can compare several studies' folders."
+        )
+
+
+def _is_done(path: Path, cell: Cell) -> bool:
+    marks = (RESULT, REPORT, ADAPTED) if cell.adaptation else (RESULT, REPORT)
+    return all((path / name).exists() for name in marks) and not (path / FAILURE).exists()
+
+
+def _prepare(path: Path, cell: Cell) -> None:
+    """A run folder that has not begun. It appears whole or not at all."""
+    if not path.exists():
+        draft = path.with_name(f".{path.name}.partial")
+        shutil.rmtree(draft, ignore_errors=True)
+        with RunFolder(draft).created(cell.config, cell.inherited):
+            pass
+        draft.rename(path)

@@ -1,0 +1,242 @@
+"""Studies: their grids, their failures, and the same returns however they are run."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from helpers import FIXTURES, REPEATABLE, contents, rows
+
+import epic_rl
+from epic_rl.studies.plan import plan
+
+# Each episode notes its process's parent and its own file, then waits while the gate is shut.
+MACHINE = """
+import os, sys, time
+from pathlib import Path
+import gymnasium
+
+def make(g):
+    gate = Path(os.environ["TEST_GATE"])
+    if sys.argv[0].endswith("cell.py"):
+        with gate.with_suffix(".log").open("a") as log:
+            print(os.getppid(), __file__, file=log)
+        while gate.exists() and len(gate.with_suffix(".log").read_text().splitlines()) > 20:
+            time.sleep(0.02)
+    return gymnasium.make("Pendulum-v1", g=g * float(Path(__file__).with_name("scale.txt").read_text()))
+"""
+FAMILY = """
+[family]
+factory = "machine:make"
+table = "fleet.csv"
+horizon = 8
+return_range = [-140, 0]
+"""
+STUDY = """
+[study]
+families = ["rig.toml"]
+seeds = [0, 1]
+[train]
+tasks = 8
+memory = 2
+draws = 2
+workers = 0
+checkpoint_seconds = 0
+[certificate]
+tasks = 5
+snapshots = []
+[measures]
+probes = 0
+"""
+
+
+@pytest.fixture(scope="module")
+def rig(tmp_path_factory):
+    """A study of the user's own factory and table, and its cells' files after an unbroken run."""
+    folder = tmp_path_factory.mktemp("rig")
+    files = {"machine.py": MACHINE, "scale.txt": "1.5", "fleet.csv": "g\n8\n9\n11\n", "rig.toml": FAMILY}
+    for name, text in (files | {"study.toml": STUDY}).items():
+        (folder / name).write_text(text)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TEST_GATE", str(folder / "gate"))
+        assert epic_rl.study(folder / "study.toml", out=folder / "unbroken")["passed"]
+    return folder
+
+
+@pytest.fixture
+def gate(tmp_path, monkeypatch):
+    monkeypatch.setenv("TEST_GATE", str(tmp_path / "gate"))
+    return tmp_path / "gate"
+
+
+def held_at(gate, process):
+    """The parent of a cell that is in mid-life, and where its factory lies."""
+    log = gate.with_suffix(".log")
+    while not (log.exists() and log.read_text().count("\n") > 20):
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.02)
+    return log.read_text().splitlines()[20].split(maxsplit=1)
+
+
+def assert_same_as_unbroken(folder, rig):
+    assert rows(folder, "results.csv") == rows(rig / "unbroken", "results.csv")
+    for cell in ("rig-epic-seed0", "rig-epic-seed1"):
+        assert contents(Path(folder, cell), REPEATABLE) == contents(rig / "unbroken" / cell, REPEATABLE)
+
+
+def test_a_cell_is_the_run_that_train_gives(rig, gate):
+    run = epic_rl.train(rig / "unbroken" / "rig-epic-seed1" / "config.toml")
+    row = rows(rig / "unbroken", "results.csv")[1]
+    assert (row["family"], row["method"], row["seed"], row["env_steps"]) == ("rig", "epic", "1", "128")
+    assert float(row["heldout_return"]) == run["heldout_return"]
+
+
+def test_a_killed_study_goes_on_with_two_jobs_to_the_same_bits(epic, epic_process, rig, gate):
+    gate.touch()
+    process = epic_process("study", rig / "study.toml", "--out", "killed")
+    held_at(gate, process)
+    assert "Another process" in epic("study", rig / "study.toml", "--out", "killed").stderr
+    process.kill()
+    process.wait()
+    assert len(rows("killed/rig-epic-seed0")) == 4
+    done = epic_process("study", rig / "study.toml", "--out", "killed", "--jobs", 2)
+    assert "2 of 2 cells to run, learning from at most 256 steps" in next(
+        line for line in done.stderr if "cells" in line
+    )
+    gate.unlink()
+    assert done.wait() == 0, done.stderr.read()
+    assert_same_as_unbroken("killed", rig)
+    assert "0 of 2 cells to run" in epic("study", rig / "study.toml", "--out", "killed").stderr
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@pytest.fixture
+def cluster(tmp_path, gate, monkeypatch):
+    """A real one, kept to this machine's loopback."""
+    # Without this file in its home, Ray asks the clouds' metadata addresses where it is running.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    port = free_port()
+    command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block", f"--port={port}"]
+    command += ["--node-ip-address=127.0.0.1", "--num-cpus=1", "--include-dashboard=false"]
+    command += [f"--ray-client-server-port={free_port()}", "--object-store-memory=100000000"]
+    environment = os.environ | {"HOME": str(tmp_path), "PYTHONUNBUFFERED": "1"}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as head:
+        try:
+            assert any("Ray runtime started" in line for line in head.stdout)
+            yield f"127.0.0.1:{port}"
+        finally:
+            head.terminate()
+            head.communicate()
+
+
+def test_on_ray_the_files_travel_and_a_lost_workers_cell_is_run_again(epic_process, rig, gate, cluster):
+    gate.touch()
+    process = epic_process("study", rig / "study.toml", "--out", "far", "--ray", cluster)
+    worker, factory = held_at(gate, process)
+    assert not Path(factory).is_relative_to(rig)
+    os.kill(int(worker), signal.SIGKILL)
+    gate.unlink()
+    assert process.wait() == 0, process.stderr.read()
+    assert_same_as_unbroken("far", rig)
+    assert len({line.split()[1] for line in gate.with_suffix(".log").read_text().splitlines()}) == 3
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1:{}", "ray://127.0.0.1:{}", "{}"])
+def test_an_unreachable_cluster_exits_2(epic, rig, gate, address):
+    done = epic("study", rig / "study.toml", "--out", "far", "--ray", address.format(free_port()))
+    assert (done.returncode, Path("far").exists()) == (2, False)
+    assert "ray start --head" in done.stderr
+
+
+def test_a_failed_cell_is_recorded_and_the_rest_go_on(epic, toy_family):
+    names = [toy_family("Faulty", '[family.parameters]\nfault = "raise"', 9).name, toy_family("Echo").name]
+    Path(names[0]).rename("=<b>.toml")
+    head = f'["=<b>.toml", "{names[1]}"]\nseeds = [0]\nadapt_steps = 10\nadapt_tasks = 2'
+    Path("study.toml").write_text(STUDY.replace('["rig.toml"]\nseeds = [0, 1]', head))
+    done = epic("study", "study.toml", "--out", "out", "--json")
+    assert (done.returncode, done.json["cells_left"]) == (1, 1)
+    failed, fine = rows("out", "results.csv")
+    assert (failed["family"], failed["status"], fine["status"]) == ("'=<b>", "failed", "finished")
+    assert "gearbox" in failed["error"]
+    assert 0 <= float(fine["adapted_lower"]) <= float(fine["adapted_return"]) <= 1
+    assert "gearbox" in Path("out/report.html").read_text()
+
+
+def test_another_study_or_another_table_is_refused(epic, rig, gate):
+    shutil.copytree(rig, "moved")
+    before = contents("moved/unbroken")
+    assert epic("study", "moved/study.toml", "--out", "moved/unbroken", "--dry-run").stdout.startswith(
+        "0 of 2"
+    )
+    for name, text in (("study.toml", STUDY.replace("tasks = 8", "tasks = 9")), ("fleet.csv", "g\n8\n")):
+        Path("moved", name).write_text(text)
+        done = epic("study", "moved/study.toml", "--out", "moved/unbroken")
+        assert (done.returncode, "holds a different study" in done.stderr) == (2, True)
+        shutil.copy(rig / name, "moved")
+    assert contents("moved/unbroken") == before
+
+
+def test_a_sweep_skips_the_methods_that_lack_its_setting():
+    Path("study.toml").write_text(
+        '[study]\nfamilies = ["cartpole-gmm"]\nmethods = ["EPIC", "multitask", "ewc"]\nseeds = [4]\n'
+        '[study.sweep]\nlearner.prior_weight = [0, 1]\n"train.memory" = [2, 3]\n'
+        '[train]\ntasks = 6\n[[when]]\nmethods = ["ewc"]\ntrain.tasks = 3\n'
+    )
+    found = [(c.config.train, dict(c.config.learner).get("prior_weight")) for c in plan("study.toml")]
+    assert [(train.method, train.tasks, train.memory, weight) for train, weight in found] == [
+        *(("epic", 6, memory, weight) for weight in (0, 1) for memory in (2, 3)),
+        *(("multitask", 6, memory, None) for memory in (2, 3)),
+        ("ewc", 3, 1, None),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('methods = ["epic", "ewcc"]', "Did you mean 'ewc'"),
+        ("seeds = [1, 1]", "twice"),
+        ("seeds = []", "study.seeds cannot be"),
+        ("seed = [1]", "Did you mean 'study.seeds'"),
+        ("sweep.train.memory = [5, 0]", "train.memory cannot be 0"),
+        ("sweep.train.memory = 5", "must be like"),
+        ("sweep.learner.columns = [1, 2]", "not a setting of epic"),
+        (f"seeds = {list(range(200))}\nsweep.train.tasks = {list(range(1, 200))}", "the limit is"),
+        ("[train]\nseed = 3", "study.seeds"),
+        ('methods = ["epic", "ewc"]\n[learner]\nclip = 0.1', "runs of ewc on cartpole-gmm"),
+        ('[[when]]\nmethods = ["ewc"]', "when.methods"),
+        ('[when]\nmethods = ["epic"]', "two brackets"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_study_file_is_checked_whole_first(epic, text, message):
+    Path("study.toml").write_text(f'[study]\nfamilies = ["cartpole-gmm"]\n{text}')
+    done = epic("study", "study.toml", "--out", "out")
+    assert (done.returncode, Path("out").exists()) == (2, False)
+    assert message in done.stderr
+
+
+@pytest.mark.parametrize("size", ["", "-small"])
+@pytest.mark.parametrize("figure", [1, 2, 3, 4])
+def test_the_papers_figures_are_sound_studies(figure, size):
+    cells = plan(f"figure-{figure}{size}")
+    assert {"epic", "epicg", "multitask"} <= {cell.config.train.method for cell in cells}
+    assert len({cell.name for cell in cells}) == len(cells)
+
+
+def test_a_stored_study_still_opens():
+    shutil.copytree(FIXTURES / "format-1" / "study", "old")
+    done = epic_rl.study("old/study.toml", out="old/out")
+    (old,), (new,) = (rows(out, "results.csv") for out in (FIXTURES / "format-1/study/out", "old/out"))
+    assert done["passed"]
+    assert old.items() <= new.items()
