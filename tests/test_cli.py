@@ -66,7 +66,10 @@ def test_evaluate_holds_a_parameter_fixed(epic, cartpole_run):
         ("train cartpole-uniform --set family.parameters.cart_mass={normal=[1,1]}", "impossible"),
         ("train cartpole-uniform --set policy.task_inputs=['mass']", "policy.task_inputs"),
         ("train cartpole-uniform --set adapt.steps=5", "epicg-sac"),
-        ("train cartpole-uniform --method epicg --set learner.clip=0.1", "a setting of epic, not of epicg"),
+        (
+            "train cartpole-uniform --method epicg --set learner.clip=0.1",
+            "a setting of epic and multitask, not of epicg",
+        ),
         ("train hopper-gravity --set family.reward=distance", "CartPole"),
         ("train cartpole-uniform --tasks 0", "train.tasks"),
         ("train cartpole-uniform --seed -1", "train.seed"),

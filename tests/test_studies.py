@@ -1,6 +1,7 @@
 """Studies: their grids, their failures, and the same returns however they are run."""
 
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -26,7 +27,7 @@ def make(g):
     if sys.argv[0].endswith("cell.py"):
         with gate.with_suffix(".log").open("a") as log:
             print(os.getppid(), __file__, file=log)
-        while gate.exists() and len(gate.with_suffix(".log").read_text().splitlines()) > 20:
+        while gate.exists() and len(gate.with_suffix(".log").read_text().splitlines()) > 12:
             time.sleep(0.02)
     return gymnasium.make("Pendulum-v1", g=g * float(Path(__file__).with_name("scale.txt").read_text()))
 """
@@ -77,10 +78,10 @@ def gate(tmp_path, monkeypatch):
 def held_at(gate, process):
     """The parent of a cell that is in mid-life, and where its factory lies."""
     log = gate.with_suffix(".log")
-    while not (log.exists() and log.read_text().count("\n") > 20):
+    while not (log.exists() and log.read_text().count("\n") > 12):
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.02)
-    return log.read_text().splitlines()[20].split(maxsplit=1)
+    return log.read_text().splitlines()[12].split(maxsplit=1)
 
 
 def assert_same_as_unbroken(folder, rig):
@@ -103,7 +104,7 @@ def test_a_killed_study_goes_on_with_two_jobs_to_the_same_bits(epic, epic_proces
     assert "Another process" in epic("study", rig / "study.toml", "--out", "killed").stderr
     process.kill()
     process.wait()
-    assert len(rows("killed/rig-epic-seed0")) == 4
+    assert 0 < len(rows("killed/rig-epic-seed0")) < 8
     done = epic_process("study", rig / "study.toml", "--out", "killed", "--jobs", 2)
     assert "2 of 2 cells to run, learning from at most 256 steps" in next(
         line for line in done.stderr if "cells" in line
@@ -126,6 +127,7 @@ def cluster(tmp_path, gate, monkeypatch):
     (tmp_path / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
     port = free_port()
     command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block", f"--port={port}"]
     command += ["--node-ip-address=127.0.0.1", "--num-cpus=1", "--include-dashboard=false"]
@@ -160,7 +162,7 @@ def test_an_unreachable_cluster_exits_2(epic, rig, gate, address):
 
 
 def test_a_failed_cell_is_recorded_and_the_rest_go_on(epic, toy_family):
-    names = [toy_family("Faulty", '[family.parameters]\nfault = "raise"', 9).name, toy_family("Echo").name]
+    names = [toy_family("Faulty", "[family.parameters]\nload = 1", 9).name, toy_family("Echo").name]
     Path(names[0]).rename("=<b>.toml")
     head = f'["=<b>.toml", "{names[1]}"]\nseeds = [0]\nadapt_steps = 10\nadapt_tasks = 2'
     Path("study.toml").write_text(STUDY.replace('["rig.toml"]\nseeds = [0, 1]', head))

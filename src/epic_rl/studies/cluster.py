@@ -47,7 +47,7 @@ def connected(address: str) -> Iterator[None]:
         )
         raise InputError(
             f"The Ray cluster at {address} cannot be used: {cause}. Start one with `ray start --head`, "
-            "and give the HOST:PORT that it prints."
+            "give the HOST:PORT that it prints, and check that this machine has the cluster's token."
         ) from None
     try:
         yield
