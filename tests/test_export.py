@@ -156,7 +156,7 @@ def test_the_video_shows_every_step_of_the_chosen_task(epic, toy_family, video):
 
 
 def test_a_robot_is_filmed_with_no_display_or_the_remedy_is_named(epic, monkeypatch):
-    run = epic_rl.train("hopper-gravity", tasks=1, horizon=3, settings=IN_PROCESS)["run"]
+    run = epic_rl.train("hopper-gravity", tasks=1, horizon=10, settings=IN_PROCESS)["run"]
     monkeypatch.delenv("DISPLAY", raising=False)
     monkeypatch.setenv("MUJOCO_GL", "glfw" if sys.platform == "linux" else "none")
     done = epic("play", run, "--video", "hop.mp4")
@@ -166,7 +166,7 @@ def test_a_robot_is_filmed_with_no_display_or_the_remedy_is_named(epic, monkeypa
     done = epic("play", run, "--video", "hop.mp4")
     if "OSMesa" in done.stderr:
         pytest.skip("OSMesa is not installed")
-    assert [frame.std() > 5 for frame in frames("hop.mp4")] == [True] * 4
+    assert [frame.std() > 5 for frame in frames("hop.mp4")] == [True] * 3
 
 
 def test_an_environment_that_cannot_render_exits_2(epic, toy_family):

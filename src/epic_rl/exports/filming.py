@@ -1,6 +1,7 @@
 """One episode as a video. It is a program, because MuJoCo chooses its renderer once, on import."""
 
 import json
+import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,14 +23,15 @@ from epic_rl.tasks.family import Family
 from epic_rl.tasks.task import Task, Trial
 
 _CODECS = {".mp4": ("h264", "yuv420p"), ".webm": ("libvpx-vp9", "yuv420p"), ".gif": ("gif", "rgb8")}
+_MOST_FRAMES_A_SECOND = 30
 _ROBOT_REMEDY = "Install OSMesa (on Debian: apt-get install libosmesa6), or set MUJOCO_GL=egl for a GPU."
 _OWN_REMEDY = 'The environment must take render_mode="rgb_array", and return a picture from render().'
 
 
 class _Camera(gymnasium.Wrapper):
-    def __init__(self, env: gymnasium.Env, on_frame: Callable[[Any], None]) -> None:
+    def __init__(self, env: gymnasium.Env, every: int, on_frame: Callable[[Any], None]) -> None:
         super().__init__(env)
-        self._on_frame = on_frame
+        self._every, self._on_frame, self._steps = every, on_frame, 0
 
     def reset(self, **options: Any) -> Any:
         started = self.env.reset(**options)
@@ -37,12 +39,15 @@ class _Camera(gymnasium.Wrapper):
         return started
 
     def step(self, action: Any) -> Any:
-        stepped = self.env.step(action)
-        self._on_frame(self.env.render())
+        stepped, self._steps = self.env.step(action), self._steps + 1
+        if self._steps % self._every == 0:
+            self._on_frame(self.env.render())
         return stepped
 
 
 def _first_frame(env: gymnasium.Env) -> np.ndarray:
+    if scene := getattr(getattr(env.unwrapped, "model", None), "vis", None):
+        scene.quality.shadowsize = scene.quality.offsamples = 0  # slow to draw with no GPU
     env.reset(seed=0)
     frame = np.asarray(env.render())
     if frame.shape[2:] != (3,):
@@ -66,7 +71,9 @@ def film(run: Path, video: Path, values: dict[str, Any], seed: int, **acting: An
 
     with env, av.open(video, "w") as container:
         codec, pixels = _CODECS[video.suffix.lower()]
-        stream: Any = container.add_stream(codec, rate=max(1, round(env.metadata.get("render_fps") or 30)))
+        steps_a_second = env.metadata.get("render_fps") or _MOST_FRAMES_A_SECOND
+        every = math.ceil(steps_a_second / _MOST_FRAMES_A_SECOND)
+        stream: Any = container.add_stream(codec, rate=math.ceil(steps_a_second / every))
         stream.width, stream.height, stream.pix_fmt = width + width % 2, height + height % 2, pixels
 
         def write(frame: Any) -> None:
@@ -74,7 +81,7 @@ def film(run: Path, video: Path, values: dict[str, Any], seed: int, **acting: An
 
         @contextmanager
         def filmed(task: Task) -> Iterator[gymnasium.Env]:
-            yield _Camera(env, write)
+            yield _Camera(env, every, write)
 
         player = WorldPlayer(world, InProcessSimulator(filmed, family.horizon), **acting)
         outcomes = player.play([Trial(task, seeds)])

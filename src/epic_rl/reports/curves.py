@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
 from epic_rl.reports.estimates import interquartile_mean
 from epic_rl.reports.figures import PALETTE, binned, numbers, saved, style
@@ -46,6 +47,7 @@ def learning_curves(family: str, variants: Mapping[str, list[Run]], order: Seque
                     axes.fill_between(grid, low, high, color=colour, alpha=0.15, linewidth=0)
         panels[0].set(xlabel="Tasks seen", ylabel="Return")
         panels[1].set(xlabel="Environment steps")
+        panels[1].xaxis.set_major_formatter(EngFormatter(sep=""))
         figure.suptitle(family[:100])
         labels = [variant[:60] for variant in variants]
         figure.legend(

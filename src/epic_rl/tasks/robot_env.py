@@ -1,6 +1,5 @@
 """One task of a MuJoCo family as a Gymnasium environment."""
 
-from importlib import import_module
 from inspect import signature
 from typing import Any
 
@@ -24,9 +23,9 @@ class RobotTask(MujocoEnv, EzPickle):
         """`arguments` are the task's parameters and MujocoEnv's options for rendering."""
         EzPickle.__init__(self, robot, **arguments)
         self._robot = ROBOTS[robot]
-        stock = import_module(f"gymnasium.envs.mujoco.{self._robot.stock_module}")
-        view = {"default_camera_config": getattr(stock, "DEFAULT_CAMERA_CONFIG", {})}
-        view |= {name: arguments.pop(name) for name in _VIEW_ARGUMENTS & set(arguments)}
+        view = {name: arguments.pop(name) for name in _VIEW_ARGUMENTS & set(arguments)}
+        if not any("camera" in name for name in view):
+            view["camera_name"] = "track"  # a fixed camera soon loses the robot
         self._task = complete(self._robot.parameters, arguments)
         MujocoEnv.__init__(self, self._robot.path, self._robot.substeps, None, **view)  # type: ignore[arg-type]
         self.metadata = {"render_modes": _RENDER_MODES, "render_fps": round(1 / self.dt)}

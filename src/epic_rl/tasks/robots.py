@@ -17,7 +17,6 @@ from epic_rl.tasks.parameters import BODY_PARTS, PLANAR_ROBOT, STEERED_ROBOT, Pa
 
 class Robot:
     xml: str
-    stock_module: str
     parameters: Mapping[str, Parameter] = STEERED_ROBOT
     substeps: int
     control_cost: float
@@ -103,7 +102,7 @@ class _Planar(Robot):
 
 
 class HalfCheetah(_Planar):
-    xml, stock_module = "half_cheetah.xml", "half_cheetah_v5"
+    xml = "half_cheetah.xml"
     substeps, control_cost, reset_noise, normal_velocity_noise = 5, 0.1, 0.1, True
     parts = (("torso", 1), ("fthigh", 2), ("fshin", 2), ("ffoot", 2))
 
@@ -120,7 +119,7 @@ class _Upright(_Planar):
 
 
 class Hopper(_Upright):
-    xml, stock_module = "hopper.xml", "hopper_v5"
+    xml = "hopper.xml"
 
     def _healthy(self, data: Any) -> Any:
         state = np.abs(np.concatenate([data.qpos[..., 2:], data.qvel], axis=-1))
@@ -128,7 +127,7 @@ class Hopper(_Upright):
 
 
 class Walker(_Upright):
-    xml, stock_module = "walker2d_v5.xml", "walker2d_v5"
+    xml = "walker2d_v5.xml"
 
     def _healthy(self, data: Any) -> Any:
         height = data.qpos[..., 1]
@@ -136,12 +135,12 @@ class Walker(_Upright):
 
 
 class Swimmer(Robot):
-    xml, stock_module = "swimmer.xml", "swimmer_v5"
+    xml = "swimmer.xml"
     substeps, control_cost, reset_noise = 4, 0.5e-4, 0.1
 
 
 class Ant(Robot):
-    xml, stock_module = "ant.xml", "ant_v5"
+    xml = "ant.xml"
     substeps, control_cost, alive_bonus = 5, 0.5, 1.0
     reset_noise, normal_velocity_noise = 0.1, True
     derived_fields, feels_contacts = ("xpos",), True
@@ -160,7 +159,7 @@ class Ant(Robot):
 
 
 class Humanoid(Robot):
-    xml, stock_module = "humanoid.xml", "humanoid_v5"
+    xml = "humanoid.xml"
     substeps, control_cost, forward_weight, alive_bonus, reset_noise = 5, 0.1, 1.25, 5.0, 1e-2
     derived_fields, feels_contacts = ("subtree_com", "cinert", "cvel", "qfrc_actuator"), True
 
