@@ -62,7 +62,8 @@ def report(family, case, seed):
 def tune(family, case, seed, changes):
     quick = {"measures.probes": 0, "certificate.tasks": 1 if METHODS[CASES[case][0]].specialises else 20}
     name = f"{family}-{case}-{'-'.join(changes.values())}"
-    _, figures = run(family, name, seed, settings_for(family, case) | quick | changes)
+    result, figures = run(family, name, seed, settings_for(family, case) | quick | changes)
+    figures["forgetting"] = result["measures"] and result["measures"]["forgetting"]
     key = {"family": family, "method": case, "seed": seed, "changes": json.dumps(changes).replace('"', "")}
     record("tuning", key, figures)
 
