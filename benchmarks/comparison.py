@@ -1,11 +1,10 @@
 """All ten methods on the same twenty tasks, with the same steps for each task."""
 
 import argparse
-import csv
 import json
 from statistics import mean
 
-from benchmarks.tables import ROOT, record, task_column, trained
+from benchmarks.tables import read_table, record, task_column, trained
 from epic_rl.learners.registry import ADAPT, METHODS
 
 TASKS = 20
@@ -52,8 +51,7 @@ def run(family, name, seed, settings):
 
 def report(family, case, seed):
     result, figures = run(family, f"{family}-{case}-{seed}", seed, settings_for(family, case))
-    with (ROOT / "benchmarks" / "results" / "tuning.csv").open(newline="") as file:
-        tried = sum((row["family"], row["method"]) == (family, case) for row in csv.DictReader(file))
+    tried = sum((row["family"], row["method"]) == (family, case) for row in read_table("tuning"))
     figures |= {name: result["measures"][name] for name in ("jump_start", "forward_transfer", "forgetting")}
     figures |= {"certificate_c": result["certificates"]["heldout"]["lower"], "tuning_runs": tried}
     record("comparison", {"family": family, "method": case, "seed": seed}, figures)

@@ -12,7 +12,7 @@ from typing import Any
 from filelock import FileLock
 
 ROOT = Path(__file__).parent.parent
-RUNS = ROOT / "runs" / "benchmarks"
+RUNS, RESULTS = ROOT / "runs" / "benchmarks", ROOT / "benchmarks" / "results"
 
 
 def fresh_run(name: str) -> Path:
@@ -36,16 +36,19 @@ def task_column(run: str | Path, column: str) -> list[float]:
         return [float(row[column]) for row in csv.DictReader(file)]
 
 
+def read_table(table: str) -> list[dict[str, str]]:
+    path = RESULTS / f"{table}.csv"
+    return list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
+
+
 def record(table: str, key: dict[str, Any], figures: dict[str, Any]) -> None:
     """Put a row in benchmarks/results, in place of any earlier one with the same key."""
-    path = ROOT / "benchmarks" / "results" / f"{table}.csv"
     row = {name: _cell(value) for name, value in (key | figures).items()}
     print(", ".join(f"{name} {value}" for name, value in row.items() if value), flush=True)
     RUNS.mkdir(parents=True, exist_ok=True)
     with FileLock(RUNS / "tables.lock"):
-        earlier = csv.DictReader(path.read_text().splitlines()) if path.exists() else []
-        rows = {tuple(each[name] for name in key): each for each in [*earlier, row]}
-        with path.open("w", newline="") as file:
+        rows = {tuple(each[name] for name in key): each for each in [*read_table(table), row]}
+        with (RESULTS / f"{table}.csv").open("w", newline="") as file:
             writer = csv.DictWriter(file, list(row), restval="", lineterminator="\n")
             writer.writeheader()
             writer.writerows(rows[name] for name in sorted(rows))

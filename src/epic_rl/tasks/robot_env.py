@@ -27,7 +27,7 @@ class RobotTask(MujocoEnv, EzPickle):
         if not any("camera" in name for name in view):
             view["camera_name"] = "track"  # a fixed camera soon loses the robot
         self._task = complete(self._robot.parameters, arguments)
-        MujocoEnv.__init__(self, self._robot.path, self._robot.substeps, None, **view)  # type: ignore[arg-type]
+        MujocoEnv.__init__(self, self._robot.path, self._robot.substeps, None, **view)
         self.metadata = {"render_modes": _RENDER_MODES, "render_fps": round(1 / self.dt)}
         shape = self._robot.observe(self.data).shape
         self.observation_space = spaces.Box(-np.inf, np.inf, shape, np.float64)
