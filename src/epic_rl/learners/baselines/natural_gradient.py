@@ -79,13 +79,23 @@ def natural_step(
         lambda vector: fisher_times(vector) + DAMPING * vector, gradient, maxiter=settings.solver_steps
     )
     step = jnp.sqrt(settings.step_size / (jnp.abs(gradient @ direction) + 1e-20)) * direction
-    # A nearly certain softmax has almost no curvature, so the Fisher matrix allows a step that flips it.
-    halved: jax.Array = jax.lax.while_loop(
-        lambda step: mean_kl(network, weights, moved(step), batch) > settings.step_size + _KL_ROUNDING,
-        lambda step: step / 2,
-        step,
+    return step * _safe_share(network, weights, moved(step) - weights, batch, settings.step_size)
+
+
+def _safe_share(network: Network, weights: Array, change: Array, batch: Batch, step_size: float) -> jax.Array:
+    """How much of a change of the weights keeps the true KL within the step size.
+
+    A nearly certain softmax has almost no curvature, so the Fisher matrix allows a step that flips it.
+    """
+    share: jax.Array = jax.lax.while_loop(
+        lambda share: mean_kl(network, weights, weights + share * change, batch) > step_size + _KL_ROUNDING,
+        lambda share: share / 2,
+        jnp.float32(1),
     )
-    return halved
+    return share
+
+
+_compiled_safe_share = compiled("network")(_safe_share)
 
 
 @compiled("network")
@@ -102,4 +112,8 @@ def quadratic_model(
     gradient, fisher = (np.asarray(each, np.float64) for each in _full_fisher(network, weights, batch))
     fisher = (fisher + fisher.T) / 2
     fisher += (_LEAST_CURVATURE - np.linalg.eigvalsh(fisher)[0]) * np.eye(len(fisher))
-    return gradient, -np.sqrt(2 * gradient @ np.linalg.solve(fisher, gradient) / step_size) / 2 * fisher
+    direction = np.linalg.solve(fisher, gradient)
+    scale = np.sqrt(2 * gradient @ direction / step_size)
+    to_peak = np.pad(direction / (scale + 1e-300), (0, network.head.spreads)).astype(np.float32)
+    share = float(_compiled_safe_share(network, weights, to_peak, batch, step_size))
+    return share * gradient, -scale / 2 * fisher
