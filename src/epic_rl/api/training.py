@@ -24,6 +24,7 @@ from epic_rl.runs.checkpoints import Journal
 from epic_rl.runs.config import resolve
 from epic_rl.runs.folder import REPORT, RESULT, VERSIONS, RunFolder, library_versions
 from epic_rl.runs.policy_file import read_world
+from epic_rl.runs.result_file import RunResult
 from epic_rl.schema import parse
 from epic_rl.simulators.choice import simulator_for
 
@@ -91,7 +92,7 @@ def continued(folder: RunFolder, changes: dict[str, Any], on_progress: OnProgres
         journal.restore()
         life.config = config
         _require_room_to_grow(folder, life, stored)
-        result = folder.read_json(RESULT)
+        result = folder.read_json(RESULT, RunResult)
         if result and result.get("tasks") == life.tasks and life.is_over:
             journal.write_policy()
         else:

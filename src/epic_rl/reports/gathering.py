@@ -12,6 +12,7 @@ from epic_rl.errors import InputError
 from epic_rl.lifetime.settings import Config
 from epic_rl.runs.checkpoints import FREE_SETTINGS
 from epic_rl.runs.folder import CONFIG, RESULT, RunFolder
+from epic_rl.runs.result_file import AdaptedResult, RunResult
 from epic_rl.runs.study_record import ADAPTED, FAILURE, read_cells
 
 _UNNAMED = (FREE_SETTINGS - {"train.tasks", "train.init"}) | {"train.seed"}
@@ -62,7 +63,7 @@ def _read(path: Path, cell: dict[str, Any] | None) -> Run:
         assert config
         name = str(config.family.base or config.family.env or config.family.factory)
         run = Run(path, name, config.train.method, config.train.seed, config=config)
-    run.result, run.adapted = folder.read_json(RESULT), folder.read_json(ADAPTED)
+    run.result, run.adapted = folder.read_json(RESULT, RunResult), folder.read_json(ADAPTED, AdaptedResult)
     if cell and (path / FAILURE).exists():
         run.failure = (path / FAILURE).read_text(encoding="utf-8")
     elif not run.result:

@@ -12,6 +12,7 @@ from typing import Any
 
 import tomli_w
 from filelock import FileLock, Timeout
+from pydantic import BaseModel
 
 from epic_rl.errors import InputError
 from epic_rl.lifetime.settings import Config
@@ -101,11 +102,14 @@ class RunFolder:
     def write_json(self, name: str, content: dict[str, Any]) -> None:
         write_atomically(self.path / name, json.dumps(content, indent=2, allow_nan=False).encode())
 
-    def read_json(self, name: str) -> dict[str, Any] | None:
+    def read_json(self, name: str, shape: type[BaseModel] | None = None) -> dict[str, Any] | None:
         if not (self.path / name).exists():
             return None
         with damage_reported(self.path / name):
-            return dict(json.loads((self.path / name).read_bytes()))
+            content = dict(json.loads((self.path / name).read_bytes()))
+            if shape:
+                shape.model_validate(content)
+            return content
 
 
 def _config_bytes(config: Config) -> bytes:
