@@ -20,7 +20,7 @@ CONTESTS = {
     "memory": (4, [(f"{m} {a}", f"{m} {b}") for m in ("epicg", "epic") for a, b in ((5, 50), (25, 5))]),
     "control-robots": (1, [("epic", "multitask")]),
     "control-adapted": (1, [("epic", "multitask")]),
-    "control-small": (2, [("epic", "multitask")]),
+    "control-small": (4, [("epic 10", "multitask 10")]),
 }
 
 
