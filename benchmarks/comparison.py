@@ -4,7 +4,7 @@ import argparse
 import json
 from statistics import mean
 
-from benchmarks.tables import read_table, record, task_column, trained
+from benchmarks.tables import record, task_column, trained
 from epic_rl.learners.registry import ADAPT, METHODS
 
 TASKS = 20
@@ -51,9 +51,8 @@ def run(family, name, seed, settings):
 
 def report(family, case, seed):
     result, figures = run(family, f"{family}-{case}-{seed}", seed, settings_for(family, case))
-    tried = sum((row["family"], row["method"]) == (family, case) for row in read_table("tuning"))
     figures |= {name: result["measures"][name] for name in ("jump_start", "forward_transfer", "forgetting")}
-    figures |= {"certificate_c": result["certificates"]["heldout"]["lower"], "tuning_runs": tried}
+    figures |= {"certificate_c": result["certificates"]["heldout"]["lower"]}
     record("comparison", {"family": family, "method": case, "seed": seed}, figures)
 
 
