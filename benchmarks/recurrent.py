@@ -133,7 +133,9 @@ def train(tasks):
     chunks, per_minibatch = memory * life.family.horizon // CHUNK, PPO.minibatch // CHUNK
     for first in range(0, tasks, memory):
         trials = [Trial(life.family.stream.task(life.seeds, first + n), life.seeds) for n in range(memory)]
-        blueprint = SimpleNamespace(network=Gru(head, weights), senses=senses, actions=usual.actions)
+        blueprint = SimpleNamespace(
+            network=Gru(head, weights), senses=senses, actions=usual.actions, has_model=False
+        )
         normaliser = moments.normaliser()
         played = simulator.play(trials, Actors(blueprint, normaliser, np.zeros((memory, 0))))
         moments = moments.including(played.inputs[:, :-1][played.played])
@@ -149,7 +151,7 @@ def train(tasks):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", type=int, default=8000)
+    parser.add_argument("--tasks", type=int, default=4000)
     gru, correlation = train(parser.parse_args().tasks), task_column(RUNS / f"{FAMILY}-{SEED}", "return")
     for end in (len(gru) // 4, len(gru) // 2, len(gru)):
         last = slice(max(0, end - 400), end)
