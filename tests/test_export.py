@@ -58,7 +58,7 @@ def check_random_policy(env, steps=30, task=None, masked=False, **settings):
     assert_same_episode(model.SerializeToString(), Policy(world, weights, 0), env, steps, task, masked)
 
 
-@pytest.mark.parametrize("history", [False, True])
+@pytest.mark.parametrize("history", [False, True, "gru"])
 @pytest.mark.parametrize(
     "kinds", [(o, "box") for o in toys.OBSERVATIONS] + [("discrete", a) for a in toys.ACTIONS]
 )
@@ -68,7 +68,13 @@ def test_every_kind_of_space(kinds, history):
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"kind": "linear", "bounds": "clip"}, {"history": True, "observed": 9}, {"task_inputs": ["g"]}],
+    [
+        {},
+        {"kind": "linear", "bounds": "clip"},
+        {"history": True, "observed": 9},
+        {"task_inputs": ["g"]},
+        {"history": "gru", "task_inputs": ["g"]},
+    ],
 )
 def test_every_kind_of_policy_over_a_whole_episode(settings):
     env = gymnasium.make("epic_rl:epic/halfcheetah-gravity-v0")

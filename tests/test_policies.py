@@ -119,7 +119,7 @@ def test_history_is_the_running_correlation_with_the_reward():
     rewards = observations[:, 0] + rng.normal(size=30)
     memory = senses.begin(np)
     for observation, reward, choice in zip(observations, rewards, choices, strict=True):
-        inputs, memory = senses.sense(np, memory, observation, reward, None)
+        inputs, memory = senses.sense(np, memory, observation, reward, None, None)
         memory = senses.acted(np, memory, choice)
     correlations = np.corrcoef([rewards[1:], *observations[1:].T, np.tanh(choices[:-1, 0])])[0, 1:]
     np.testing.assert_allclose(inputs, [*observations[-1], rewards[-1], *correlations], atol=1e-5)
@@ -129,10 +129,11 @@ def test_history_is_the_running_correlation_with_the_reward():
     ("name", "seen"),
     [("cartpole-goal-0.5", "goal"), ("ant-direction", "direction"), ("lunarlander-gmm", "side_engine_power")],
 )
-def test_act_with_history_and_task_repeats_the_simulators_episode(name, seen):
+@pytest.mark.parametrize("history", [True, "gru"])
+def test_act_with_history_and_task_repeats_the_simulators_episode(name, seen, history):
     life = life_of(
         name,
-        {"family.horizon": 25, "policy.history": True, "policy.task_inputs": [seen], "policy.sigma": 0.1},
+        {"family.horizon": 25, "policy.history": history, "policy.task_inputs": [seen], "policy.sigma": 0.1},
     )
     trial = Trial(life.family.stream.task(SEEDS, 0), SEEDS)
     world = life.learner.world
@@ -157,7 +158,12 @@ def test_act_with_history_and_task_repeats_the_simulators_episode(name, seen):
 
 @pytest.mark.parametrize(
     ("settings", "least", "most"),
-    [({}, 0, 6.5), ({"policy.history": True}, 8, 10), ({"policy.task_inputs": ["arm"]}, 9.5, 10)],
+    [
+        ({}, 0, 6.5),
+        ({"policy.history": True}, 8, 10),
+        ({"policy.history": "GRU"}, 8, 10),
+        ({"policy.task_inputs": ["arm"]}, 9.5, 10),
+    ],
 )
 def test_a_hidden_goal_needs_history_or_the_tasks_parameters(toy_family, settings, least, most):
     family = toy_family("HiddenArm", "[family.parameters]\narm = { choice = [0, 1] }", 10, "[0, 10]")

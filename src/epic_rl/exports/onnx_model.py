@@ -13,7 +13,6 @@ from epic_rl.errors import InputError
 from epic_rl.exports.tracing import Graph, Tensor
 from epic_rl.policies.actions import BoxActions, DiscreteActions
 from epic_rl.policies.network import FeatureScores
-from epic_rl.policies.senses import Memory
 from epic_rl.policies.spaces import leaves
 from epic_rl.policies.world import World
 
@@ -52,9 +51,10 @@ def onnx_model(world: World, weights: np.ndarray, masked: bool) -> ModelProto:
     widths = [len(part) for part in memory]
     if senses.history:
         reward, state = model.take("reward", ()), model.take("state", (sum(widths),))
-        memory = Memory(*_pieces(state, widths))
+        memory = memory._make(_pieces(state, widths))
     task = model.take("task", (len(senses.task_inputs),)) if senses.task_inputs else None
-    inputs, memory = senses.sense(graph, memory, observation, reward, task)
+    recall = blueprint.network.recall(graph, weights, world.normaliser)
+    inputs, memory = senses.sense(graph, memory, observation, reward, task, recall)
     inputs = world.normaliser.apply(graph, inputs)
     if isinstance(body, FeatureScores):
         outputs = (inputs.rows(body.actions, body.size) @ weights[: body.size, None]).rows(-1)

@@ -107,7 +107,10 @@ class Epic(GaussianLearner):
         episodes[:count] = np.searchsorted(np.cumsum(lengths)[:-1], places, side="right")
         steps = np.zeros((settings.max_updates, runs, _RUN), np.int32)
         strata = (np.arange(_RUN) + rng.random((count, runs, _RUN))) / _RUN
-        steps[:count] = strata * lengths[episodes[:count], None]
+        spans = lengths[episodes[:count], None]
+        steps[:count] = strata * spans
+        if self.blueprint.network.gru:  # it learns from consecutive steps, which wrap round at the end
+            steps[:count] = ((strata[..., :1] * _RUN * spans).astype(int) + np.arange(_RUN)) % spans
         return episodes, steps, count
 
 
@@ -178,7 +181,9 @@ def _improve(
         mean = trained["mean"]
         std = posterior.std_of(jnp, mean, trained["rho"], noise)
         weights = mean + std * batch["weight_noise"][episodes]
-        log_probs, entropy = network.judge(jnp, weights, sample["inputs"], sample["choices"], sample["masks"])
+        steps = sample["steps"]
+        sensed = network.replayed(weights, sample["inputs"], inputs[episodes, steps[:, 0] - 1], steps)
+        log_probs, entropy = network.judge(jnp, weights, sensed, sample["choices"], sample["masks"])
         ratio = jnp.exp(jnp.minimum(log_probs - sample["log_probs"], 10.0))
         clipped = jnp.clip(ratio, 1 - settings.clip, 1 + settings.clip)
         gain = jnp.mean(jnp.minimum(ratio * sample["advantages"], clipped * sample["advantages"]))
@@ -192,7 +197,7 @@ def _improve(
 
     def step(index: jax.Array, state: dict[str, jax.Array]) -> dict[str, jax.Array]:
         episodes, steps = picked_episodes[index], picked_steps[index]
-        sample = jax.tree.map(lambda column: column[episodes[:, None], steps], samples)
+        sample = jax.tree.map(lambda column: column[episodes[:, None], steps], samples) | {"steps": steps}
         gradients = jax.grad(loss)({name: state[name] for name in rates}, episodes, sample)
         return posterior.adam_step(
             state, _limited(gradients, "mean", "rho") | _limited(gradients, "critic"), rates

@@ -69,7 +69,8 @@ def _step(
         mean = trained["mean"]
         std = posterior.std_of(jnp, mean, trained["rho"], noise)
         weights = mean + std * batch["weight_noise"]
-        log_probs, _ = network.judge(jnp, weights, inputs, batch["choices"], batch["masks"])
+        sensed = network.replayed(weights, inputs, inputs[:, 0], jnp.indices(played.shape)[1])
+        log_probs, _ = network.judge(jnp, weights, sensed, batch["choices"], batch["masks"])
         penalty = settings.prior_weight * posterior.prior_penalty(mean, std, prior, tasks)
         return penalty - jnp.sum(advantages * log_probs)
 

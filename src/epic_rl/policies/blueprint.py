@@ -9,6 +9,7 @@ from epic_rl import limits
 from epic_rl.errors import InputError
 from epic_rl.policies.actions import BoxActions, DiscreteActions
 from epic_rl.policies.dynamics import Dynamics
+from epic_rl.policies.gru import Gru
 from epic_rl.policies.latent import LatentModel
 from epic_rl.policies.network import FeatureScores, Network, Perceptron
 from epic_rl.policies.senses import Senses
@@ -38,8 +39,10 @@ class Blueprint:
         else:
             self.actions = DiscreteActions(action_space)  # type: ignore[arg-type]
         observed = min(settings.observed or self._entries, self._entries)
-        self.senses = Senses(observed, self.actions.head, settings.history, settings.task_inputs)
-        self.network = Network(self._body(), self.actions.head)
+        units = settings.gru_units if settings.history == "gru" else 0
+        self.senses = Senses(observed, self.actions.head, bool(settings.history), settings.task_inputs, units)
+        gru = Gru(self.senses.size - units, units) if units else None
+        self.network = Network(self._body(), self.actions.head, gru)
         # What the weights belong to. A model-based controller uses only the network's head.
         self.controller: Network | Dynamics | LatentModel = self.network
         if isinstance(settings, PlannerSettings):

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from epic_rl.policies.gru import Gru, Recall
 from epic_rl.policies.heads import Array, Head
+from epic_rl.policies.normaliser import Normaliser
 
 Layers = list[tuple[Array, Array]]
 # One episode of one set of weights: from a row of inputs, action noise and a mask to a choice.
@@ -75,17 +77,30 @@ class Network:
 
     body: Perceptron | FeatureScores
     head: Head
+    gru: Gru | None = None
 
     @property
     def size(self) -> int:
-        return self.body.size + self.head.spreads
+        return self._gru_part.stop + self.head.spreads
+
+    @property
+    def _gru_part(self) -> slice:
+        return slice(self.body.size, self.body.size + (self.gru.size if self.gru else 0))
 
     def initial(self, rng: np.random.Generator, action_std: float) -> np.ndarray:
         log_std = np.full(self.head.spreads, np.log(action_std), np.float32)
-        return np.concatenate([self.body.initial(rng, output_gain=0.01), log_std])
+        body = self.body.initial(rng, output_gain=0.01)
+        return np.concatenate([body, self.gru.initial(rng), log_std] if self.gru else [body, log_std])
 
     def unpack(self, weights: Array) -> tuple[Layers, Array]:
-        return self.body.unpack(weights), weights[..., None, self.body.size :]
+        return self.body.unpack(weights), weights[..., None, self._gru_part.stop :]
+
+    def recall(self, xp: Any, weights: Array, normaliser: Normaliser) -> Recall | None:
+        return self.gru.recall(xp, weights[..., self._gru_part], normaliser) if self.gru else None
+
+    def replayed(self, weights: Array, inputs: Array, before: Array, steps: Array) -> Array:
+        """As `Gru.replayed`. Other inputs do not depend on the weights."""
+        return self.gru.replayed(weights[..., self._gru_part], inputs, before, steps) if self.gru else inputs
 
     def choose(
         self, xp: Any, unpacked: tuple[Layers, Array], inputs: Array, noise: Array, mask: Array

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from epic_rl.schema import Positive, Section, Whole, parse
 
@@ -12,12 +12,17 @@ _Spread = Annotated[Positive, Field(ge=1e-6, le=1e6)]
 _MOST_IMAGINED_STEPS = 10_000_000  # in one step of planning
 
 
+def _in_any_case(value: Any) -> Any:
+    return {"true": True, "false": False, "gru": "gru"}.get(str(value).lower(), value)
+
+
 class PolicySettings(Section):
     kind: Literal["mlp", "linear", "features"] = "mlp"
     hidden: Widths = (64, 64)
     bounds: Literal["tanh", "clip"] = "tanh"
     normalise: bool = True
-    history: bool = False
+    history: Annotated[Literal[False, True, "gru"], BeforeValidator(_in_any_case)] = False
+    gru_units: Annotated[Whole, Field(ge=1, le=1024)] = 32
     task_inputs: tuple[str, ...] = ()
     observed: Annotated[Whole, Field(ge=1)] | None = None
     noise: Literal["additive", "multiplicative"] = "additive"

@@ -60,7 +60,7 @@ class Policy:
 
     def __init__(self, world: World, weights: np.ndarray, seed: int) -> None:
         self._blueprint, self._normaliser = world.blueprint, world.normaliser
-        self._weights = weights
+        self._weights, self._recall = weights, world.blueprint.network.recall(np, weights, world.normaliser)
         self._rng = Seeds(seed, Purpose.SAMPLE).rng(Use.EPISODE)
         self.reset()
 
@@ -93,7 +93,8 @@ class Policy:
         allowed = None if mask is None else blueprint.actions.allowed(mask)
         noise = 0.0 if deterministic else network.head.noise(self._rng, 1)
         senses = blueprint.senses
-        inputs, memory = senses.sense(np, self._memory, flat, reward, senses.task_values(task or {}))
+        known = senses.task_values(task or {})
+        inputs, memory = senses.sense(np, self._memory, flat, reward, known, self._recall)
         choice = self._actor(self._normaliser.apply(np, inputs[None]), noise, allowed)
         self._memory = senses.acted(np, memory, choice)
         return blueprint.actions.decode(choice)

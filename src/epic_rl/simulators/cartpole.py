@@ -34,7 +34,7 @@ def _rollout(
     tasks: jax.Array,
     task_values: jax.Array,
 ) -> Any:
-    unpacked = network.unpack(weights)
+    unpacked, recall = network.unpack(weights), network.recall(jnp, weights, normaliser)
     task = dict(zip(CARTPOLE, tasks.T, strict=True))
 
     def step(carry: Any, step_noise: jax.Array) -> Any:
@@ -44,10 +44,12 @@ def _rollout(
         )[:, 0]
         state = jnp.where(alive[:, None], cartpole.advance(jnp, state, choice[:, 0] == 1, task), state)
         paid, ended = cartpole.outcome(jnp, state, task, reward)
-        inputs, memory = senses.sense(jnp, senses.acted(jnp, memory, choice), state, paid, task_values)
+        memory = senses.acted(jnp, memory, choice)
+        inputs, memory = senses.sense(jnp, memory, state, paid, task_values, recall)
         return (state, alive & ~ended, inputs, memory), (inputs, choice, paid, alive)
 
-    first, memory = senses.sense(jnp, senses.begin(jnp, _LANES), starts, jnp.zeros(_LANES), task_values)
+    blank = senses.begin(jnp, _LANES)
+    first, memory = senses.sense(jnp, blank, starts, jnp.zeros(_LANES), task_values, recall)
     carry = (starts, jnp.ones(_LANES, bool), first, memory)
     (_, survived, _, _), steps = jax.lax.scan(step, carry, noise.swapaxes(0, 1))
     later, choices, rewards, alive = (column.swapaxes(0, 1) for column in steps)

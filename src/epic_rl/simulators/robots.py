@@ -41,8 +41,9 @@ class RobotSimulator:
         direction = np.array([trial.task.parameters.get("direction", 0.0) for trial in trials])
         episodes = Episodes.blank(len(trials), self.horizon, actors.blueprint)
         senses, task_values = actors.blueprint.senses, actors.task_values(trials)
+        recall = network.recall(np, weights, actors.normaliser)
         episodes.inputs[:, 0], memory = senses.sense(
-            np, senses.begin(np, len(trials)), robot.observe(data), np.zeros(len(trials)), task_values
+            np, senses.begin(np, len(trials)), robot.observe(data), np.zeros(len(trials)), task_values, recall
         )
         progress = robot.progress(data, direction)
         alive = np.ones(len(trials), bool)
@@ -56,7 +57,7 @@ class RobotSimulator:
             rewards, healthy = robot.outcome(data, (progress - before) / physics.step_seconds, actions)
             memory = senses.acted(np, memory, choices)
             episodes.inputs[:, step + 1], memory = senses.sense(
-                np, memory, robot.observe(data), rewards, task_values
+                np, memory, robot.observe(data), rewards, task_values, recall
             )
             episodes.choices[:, step], episodes.rewards[:, step] = choices, rewards
             alive &= healthy

@@ -101,6 +101,7 @@ class _Recorder(Controller):
     ) -> None:
         self._blueprint, self._normaliser = actors.blueprint, actors.normaliser
         self._actor = actors.blueprint.controller.actor(weights)
+        self._recall = actors.blueprint.network.recall(np, weights, actors.normaliser)
         self._noise, self._on_step = noise, on_step
         self._senses = senses = actors.blueprint.senses
         self._memory, self._task_values = senses.begin(np), senses.task_values(trial.task.parameters)
@@ -118,7 +119,7 @@ class _Recorder(Controller):
         flat = self._blueprint.flatten(observation)
         require_finite(flat)
         self._inputs[step], self._memory = self._senses.sense(
-            np, self._memory, flat, reward, self._task_values
+            np, self._memory, flat, reward, self._task_values, self._recall
         )
         self._on_step()
 

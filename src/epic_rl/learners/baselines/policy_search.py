@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from epic_rl.errors import InputError
 from epic_rl.learners.baselines.linear_critic import Rollouts, advantages
 from epic_rl.learners.baselines.natural_gradient import Batch, batch_of, natural_step, quadratic_model
 from epic_rl.learners.baselines.sequential import Sequential
@@ -20,6 +21,8 @@ class PolicySearch(Sequential):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._network = self._blueprint.network
+        if self._network.gru:
+            raise InputError("The natural-gradient methods cannot train a GRU. Set policy.history to true.")
         self._state["trained"] = setup.world.weights.mean
 
     def _basis(self) -> np.ndarray | None:

@@ -1,0 +1,67 @@
+"""The learned history: its step, its replay in an update, and which learners train it."""
+
+import numpy as np
+import pytest
+from helpers import SEEDS, actors_of, life_of, lived
+from scipy.special import expit
+
+import epic_rl
+from epic_rl.policies.gru import Gru
+from epic_rl.policies.normaliser import Moments
+from epic_rl.simulators.choice import simulator_for
+from epic_rl.tasks.task import Trial
+
+SMALL = {"policy.history": "gru", "policy.gru_units": 4, "family.horizon": 20}
+
+
+def test_a_step_is_the_textbook_one():
+    gru, rng = Gru(inputs=2, units=1), np.random.default_rng(0)
+    matrix, sensed, state = rng.normal(size=(4, 3)), rng.normal(size=2), np.array([0.3])
+    drive, echo = sensed @ matrix[:2] + matrix[3], state * matrix[2]
+    keep, reset = expit(drive[:2] + echo[:2])
+    expected = keep * state + (1 - keep) * np.tanh(drive[2] + reset * echo[2])
+    recall = gru.recall(np, matrix.ravel(), Moments.empty(3).normaliser(np.zeros(3, bool)))
+    assert recall(sensed, state) == pytest.approx(expected)
+
+
+def test_a_replay_gives_the_states_that_were_played_even_across_the_episodes_end():
+    life = life_of("halfcheetah-gravity", SMALL)
+    world = life.learner.world
+    actors, trial = actors_of(world), Trial(life.family.stream.task(SEEDS, 0), SEEDS)
+    inputs = world.normaliser.apply(np, simulator_for(life.family, 0).play([trial], actors).inputs)
+    steps = np.arange(13, 45) % 20
+    erased = inputs[:, steps]
+    erased[..., -4:] = 0
+    replayed = world.blueprint.network.replayed(actors.weights, erased, inputs[:, 12], steps[None])
+    assert np.abs(inputs[..., -4:]).max() > 0.1
+    np.testing.assert_allclose(replayed, inputs[:, steps], atol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["epic", "epicg"])
+def test_the_world_policy_trains_its_gru(method):
+    settings = {"train.method": method, "train.tasks": 4, "train.memory": 2, "learner.prior_weight": 0}
+    life = life_of("cartpole-uniform", SMALL | settings | {"measures.probes": 0})
+    before = life.learner.world
+    lived(life)
+    own = slice(before.blueprint.network.body.size, None)
+    assert np.mean(life.learner.world.weights.mean[own] != before.weights.mean[own]) > 0.9
+
+
+def test_sac_adapts_the_network_and_leaves_the_gru():
+    epic_rl.train(
+        "cartpole-uniform",
+        tasks=2,
+        settings=SMALL | {"certificate.tasks": 2, "measures.probes": 0},
+        out="source",
+    )
+    settings = {"adapt.trial_share": 0, "certificate.tasks": 2}
+    epic_rl.adapt("source", method="sac", steps=200, settings=settings, out="adapted")
+    source, adapted = (epic_rl.load(run)._world for run in ("source", "adapted"))
+    changed, body = adapted.weights.mean != source.draw(0), source.blueprint.network.body.size
+    assert changed[:body].any()
+    assert not changed[body:].any()
+
+
+def test_a_method_that_cannot_train_it_says_so():
+    with pytest.raises(epic_rl.InputError, match="cannot train a GRU"):
+        epic_rl.train("cartpole-uniform", method="ewc", settings=SMALL)
