@@ -11,6 +11,11 @@ import epic_rl
 from benchmarks.tables import ROOT, record, task_column, trained
 
 CASES = {family["name"]: [family["name"]] for family in epic_rl.families()["families"]} | {
+    "ant-forward-backward-correlations": [
+        "ant-forward-backward",
+        "--tasks=16000",
+        "--set=policy.history=true",
+    ],
     "cartpole-distance": ["cartpole-uniform", "--horizon", "300", "--set", "family.reward=distance"],
     "cartpole-epicg": ["cartpole-uniform", "--method", "epicg"],
     "cartpole-epicg-paper": ["cartpole-uniform", "--method", "epicg", "--preset", "paper"],

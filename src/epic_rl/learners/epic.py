@@ -58,7 +58,9 @@ class Epic(GaussianLearner):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         # The critic only trains, so it may see the parameters that the policy does not.
-        inputs = self.blueprint.senses.size + setup.task_parameters
+        # With those it has no need of a GRU's state, and the policy learns far sooner without.
+        senses = self.blueprint.senses
+        inputs = senses.size + (setup.task_parameters - senses.units if setup.task_parameters else 0)
         critic = Perceptron((inputs, *self.settings.critic_hidden, 1))
         require_weights_fit(critic.size, "critic_hidden")
         self._design = _Design(self.blueprint.network, critic, self.blueprint.settings.noise, self.settings)
@@ -116,7 +118,8 @@ class Epic(GaussianLearner):
 
 def _values(critic: Perceptron, weights: jax.Array, inputs: jax.Array, tasks: jax.Array) -> jax.Array:
     tasks = jnp.broadcast_to(tasks[:, None], (*inputs.shape[:2], tasks.shape[-1]))
-    rows = jnp.concatenate([inputs, tasks], axis=-1).reshape(-1, critic.widths[0])
+    seen = inputs[..., : critic.widths[0] - tasks.shape[-1]]
+    rows = jnp.concatenate([seen, tasks], axis=-1).reshape(-1, critic.widths[0])
     return critic.apply(jnp, critic.unpack(weights), rows).reshape(inputs.shape[:2])
 
 

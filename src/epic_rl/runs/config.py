@@ -58,7 +58,7 @@ def resolve_layers(written: Layer, overrides: Layer, complete: bool = False) -> 
         # A run's own file takes no tuned defaults, which may have changed since it was written.
         layers = [written, *presets, inherited_layer, overrides]
     else:
-        defaults = [_base_layer(family), *default_layers(environment, train.method)]
+        defaults = [_base_layer(family), *default_layers(environment, train.method, family.base)]
         long_tasks = LONG_TASKS if train.task_steps and not method.sequential else {}
         layers = [*defaults, long_tasks, *presets, inherited_layer, chosen]
     config = parsed(merged(layers))

@@ -69,7 +69,11 @@ _CARTPOLE_PLANNING: Layer = {
     "policy": {"hidden": [32, 32], "lookahead": 30, "candidates": 32, "elites": 4, "rounds": 1},
     "learner": {"updates_per_step": 0.5},
 }
+_GRU: Layer = {"train": {"tasks": 6000}, "policy": {"history": "gru"}}
+# By method, and by environment or family.
 _PAIRS: dict[tuple[str, str | None], Layer] = {
+    ("epic", "ant-forward-backward"): _GRU,
+    ("multitask", "ant-forward-backward"): _GRU,
     ("epicg", "cartpole"): {"learner": {"learning_rate": 0.03}},
     ("epicg-sac", "cartpole"): {"train": {"memory": 10}, "learner": {"learning_rate": 0.03}},
     ("single-task", "cartpole"): {"learner": _NEAR_SIGHT | {"step_size": 0.06}},
@@ -127,7 +131,7 @@ def _sequential_layers(environment: str | None, method: str) -> Iterator[Layer]:
         yield {"certificate": {"tasks": 200 if is_small else 50}}
 
 
-def default_layers(environment: str | None, method: str) -> Iterator[Layer]:
+def default_layers(environment: str | None, method: str, family: str | None = None) -> Iterator[Layer]:
     tuned = _ENVIRONMENTS[environment]
     yield {
         name: values for name, values in tuned.items() if name != "learner" or method in ("epic", "multitask")
@@ -136,3 +140,4 @@ def default_layers(environment: str | None, method: str) -> Iterator[Layer]:
         yield from _sequential_layers(environment, method)
     yield _METHODS.get(method, {})
     yield _PAIRS.get((method, environment), {})
+    yield _PAIRS.get((method, family), {}) if family else {}
