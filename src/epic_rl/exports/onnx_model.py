@@ -51,7 +51,7 @@ def onnx_model(world: World, weights: np.ndarray, masked: bool) -> ModelProto:
     widths = [len(part) for part in memory]
     if senses.history:
         reward, state = model.take("reward", ()), model.take("state", (sum(widths),))
-        memory = memory._make(_pieces(state, widths))
+        memory = type(memory)(*_pieces(state, widths))
     task = model.take("task", (len(senses.task_inputs),)) if senses.task_inputs else None
     recall = blueprint.network.recall(graph, weights, world.normaliser)
     inputs, memory = senses.sense(graph, memory, observation, reward, task, recall)
