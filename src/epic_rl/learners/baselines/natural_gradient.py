@@ -108,7 +108,10 @@ def _full_fisher(network: Network, weights: jax.Array, batch: Batch) -> tuple[ja
 def quadratic_model(
     network: Network, weights: np.ndarray, batch: Batch, step_size: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """g and H, for a gain of gᵀΔ + ΔᵀHΔ from moving the weights other than the action noise by Δ."""
+    """g and H, for a gain of gᵀΔ + ΔᵀHΔ from moving the weights other than the action noise by Δ.
+
+    g is halved until the peak of that gain is within a step.
+    """
     gradient, fisher = (np.asarray(each, np.float64) for each in _full_fisher(network, weights, batch))
     fisher = (fisher + fisher.T) / 2
     fisher += (_LEAST_CURVATURE - np.linalg.eigvalsh(fisher)[0]) * np.eye(len(fisher))
