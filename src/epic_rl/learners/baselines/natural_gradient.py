@@ -110,13 +110,14 @@ def quadratic_model(
 ) -> tuple[np.ndarray, np.ndarray]:
     """g and H, for a gain of gᵀΔ + ΔᵀHΔ from moving the weights other than the action noise by Δ.
 
-    g is halved until the peak of that gain is within a step.
+    For discrete actions, g is halved until the peak of that gain is within a step.
     """
     gradient, fisher = (np.asarray(each, np.float64) for each in _full_fisher(network, weights, batch))
     fisher = (fisher + fisher.T) / 2
     fisher += (_LEAST_CURVATURE - np.linalg.eigvalsh(fisher)[0]) * np.eye(len(fisher))
     direction = np.linalg.solve(fisher, gradient)
     scale = np.sqrt(2 * gradient @ direction / step_size)
-    to_peak = np.pad(direction / (scale + 1e-300), (0, network.head.spreads)).astype(np.float32)
-    share = float(_compiled_safe_share(network, weights, to_peak, batch, step_size))
-    return share * gradient, -scale / 2 * fisher
+    if not network.head.spreads:  # a Gaussian policy keeps the source's model
+        to_peak = (direction / (scale + 1e-300)).astype(np.float32)
+        gradient = gradient * float(_compiled_safe_share(network, weights, to_peak, batch, step_size))
+    return gradient, -scale / 2 * fisher
