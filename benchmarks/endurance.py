@@ -23,9 +23,9 @@ def bits(run):
     return [Path(run, name).read_bytes() for name in REPEATABLE]
 
 
-def resuming(run, **options):
+def resuming(run):
     command = [sys.executable, "-m", "epic_rl", "resume", str(run)]
-    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, **options)
+    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
 
 
 def unbegun_copy(unbroken, name):
