@@ -71,7 +71,7 @@ class GaussianLearner:
         return Experience(episodes, noise, np.repeat(numbers, draws, axis=0))
 
     def _weight_noise(self, task: int, episode: int) -> np.ndarray:
-        return self.world.weights.noise(self.setup.seeds.rng(Use.WEIGHTS, task, episode))
+        return self.setup.world.weights.noise(self.setup.seeds.rng(Use.WEIGHTS, task, episode))
 
     def update(self, experience: Experience, progress: float, target: BoundTarget | None) -> None:
         moments = self.world.moments

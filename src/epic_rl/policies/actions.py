@@ -22,8 +22,13 @@ class BoxActions:
         self.squashed = bounded & squash
         self.whole = not np.issubdtype(space.dtype, np.floating)
         self.head = GaussianHead(len(low))
+        # The usual case, and the general one costs a robot's step as much as a layer does.
+        is_unit_vector = space.shape == low.shape and (self.low == -1).all() and (self.high == 1).all()
+        self._tanh_is_enough = squash and is_unit_vector and space.dtype == np.float32
 
     def decode(self, choices: np.ndarray) -> Any:
+        if self._tanh_is_enough:
+            return np.tanh(choices).astype(np.float32, copy=False)
         unit = np.where(self.squashed, np.tanh(choices), choices)
         action = np.minimum(np.maximum(self.middle + self.reach * unit, self.low), self.high)
         if self.whole:

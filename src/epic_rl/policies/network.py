@@ -1,8 +1,8 @@
 """Networks as functions of one flat weight vector, for NumPy and JAX alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,11 @@ from epic_rl.policies.normaliser import Normaliser
 Layers = list[tuple[Array, Array]]
 # One episode of one set of weights: from a row of inputs, action noise and a mask to a choice.
 Actor = Callable[[Array, Array, Array], np.ndarray]
+
+
+def _pieces(weights: Array, sizes: Sequence[int]) -> list[Array]:
+    """Pieces of these sizes, then the rest. In JAX, a split's gradient costs far less than slices' do."""
+    return list(weights.__array_namespace__().split(weights, list(accumulate(sizes)), axis=-1))
 
 
 @dataclass(frozen=True)
@@ -37,13 +42,12 @@ class Perceptron:
         return np.concatenate(parts).astype(np.float32)
 
     def unpack(self, weights: Array) -> Layers:
-        lead, start, layers = weights.shape[:-1], 0, []
-        for rows, columns in pairwise(self.widths):
-            middle = start + rows * columns
-            matrix = weights[..., start:middle].reshape(*lead, rows, columns)
-            start = middle + columns
-            layers.append((matrix, weights[..., None, middle:start]))
-        return layers
+        shapes = list(pairwise(self.widths))
+        pieces = _pieces(weights, [size for rows, columns in shapes for size in (rows * columns, columns)])
+        return [
+            (matrix.reshape(*weights.shape[:-1], *shape), bias[..., None, :])
+            for shape, matrix, bias in zip(shapes, pieces[:-1:2], pieces[1::2], strict=True)
+        ]
 
     def apply(self, xp: Any, layers: Layers, inputs: Array) -> Array:
         for matrix, bias in layers[:-1]:
@@ -93,7 +97,8 @@ class Network:
         return np.concatenate([body, self.gru.initial(rng), log_std] if self.gru else [body, log_std])
 
     def unpack(self, weights: Array) -> tuple[Layers, Array]:
-        return self.body.unpack(weights), weights[..., None, self._gru_part.stop :]
+        body, log_std = _pieces(weights, [self._gru_part.stop])
+        return self.body.unpack(body), log_std[..., None, :]
 
     def recall(self, xp: Any, weights: Array, normaliser: Normaliser) -> Recall | None:
         return self.gru.recall(xp, weights[..., self._gru_part], normaliser) if self.gru else None

@@ -61,21 +61,9 @@ class CartPoleSimulator:
         self.horizon, self._reward = horizon, reward
 
     def play(self, trials: Sequence[Trial], actors: Actors) -> Episodes:
-        seeds, noises = zip(*(actors.randomness(trial, self.horizon) for trial in trials), strict=True)
-        starts = [cartpole.start(seed) for seed in seeds]
-        tasks = [
-            [trial.task.parameters.get(name, known.nominal) for name, known in CARTPOLE.items()]
-            for trial in trials
-        ]
-        columns = [
-            np.asarray(rows, np.float32)
-            for rows in (actors.weights, starts, noises, tasks, actors.task_values(trials))
-        ]
-        shared = (actors.blueprint.network, actors.blueprint.senses, self._reward, actors.normaliser)
-        calls = []
-        for first in range(0, len(trials), _LANES):
-            lanes = np.minimum(np.arange(first, first + _LANES), len(trials) - 1)
-            calls.append(_rollout(*shared, *(rows[lanes] for rows in columns)))
+        # JAX plays one group on its own thread while the next group's randomness is drawn.
+        groups = (slice(first, first + _LANES) for first in range(0, len(trials), _LANES))
+        calls = [self._begin(trials[group], actors, actors.weights[group]) for group in groups]
         inputs, choices, rewards, lengths, terminated = (
             np.concatenate(column)[: len(trials)] for column in zip(*calls, strict=True)
         )
@@ -89,6 +77,18 @@ class CartPoleSimulator:
         )
         episodes.faults[~np.isfinite(inputs[:, -1]).all(axis=1)] = "reached a state that is not finite"
         return episodes
+
+    def _begin(self, trials: Sequence[Trial], actors: Actors, weights: np.ndarray) -> Any:
+        seeds, noises = zip(*(actors.randomness(trial, self.horizon) for trial in trials), strict=True)
+        starts = [cartpole.start(seed) for seed in seeds]
+        tasks = [
+            [trial.task.parameters.get(name, known.nominal) for name, known in CARTPOLE.items()]
+            for trial in trials
+        ]
+        lanes = np.minimum(np.arange(_LANES), len(trials) - 1)
+        columns = (weights, starts, noises, tasks, actors.task_values(trials))
+        shared = (actors.blueprint.network, actors.blueprint.senses, self._reward, actors.normaliser)
+        return _rollout(*shared, *(np.asarray(rows, np.float32)[lanes] for rows in columns))
 
     def close(self) -> None:
         """Nothing is held."""
