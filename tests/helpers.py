@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.endurance import REPEATABLE  # noqa: F401 (for the tests)
 from epic_rl.lifetime.birth import first_world
 from epic_rl.lifetime.life import new_life
 from epic_rl.policies.blueprint import Blueprint
@@ -18,7 +19,6 @@ FIXTURES = Path(__file__).parent / "fixtures"
 SEEDS = Seeds(0, Purpose.TRAIN)
 BRIEF = {"certificate.tasks": 10, "certificate.rollouts": 1, "measures.episodes": 1}
 IN_PROCESS = BRIEF | {"train.workers": 0}
-REPEATABLE = ("policy.safetensors", "tasks.csv", "blocks.csv", "heldout.csv", "result.json")
 
 
 def as_flags(settings):

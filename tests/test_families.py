@@ -12,7 +12,8 @@ from gymnasium.utils.env_checker import check_env
 from helpers import SEEDS, actors_of, life_of, untrained
 
 import epic_rl
-from epic_rl.simulators.choice import simulator_for
+from epic_rl.simulators.choice import opener, simulator_for
+from epic_rl.simulators.stepping import InProcessSimulator
 from epic_rl.tasks.builtin import FAMILIES
 from epic_rl.tasks.task import Task, Trial
 
@@ -196,4 +197,5 @@ def test_an_impossible_task_is_refused(task):
 def test_an_unstable_robot_is_a_fault_and_not_a_quiet_restart():
     life = life_of("hopper-gravity", {"family.horizon": 5})
     trial = Trial(Task(0, {"gravity_scale": 1e14}), SEEDS)
-    assert "unstable" in simulator_for(life.family).play([trial], actors_of(life.learner.world)).faults[0]
+    for simulator in (simulator_for(life.family), InProcessSimulator(opener(life.family), 5)):
+        assert "unstable" in simulator.play([trial], actors_of(life.learner.world)).faults[0]

@@ -100,6 +100,25 @@ def test_any_description_of_a_policy(data):
         assert isinstance(epic_rl.load(folder).sample(0), epic_rl.Policy)
 
 
+@pytest.mark.parametrize(("kind", "times"), [("I32", 1), ("BF16", 2), ("F8_E4M3", 4)])
+def test_the_same_bytes_as_another_type_of_number_are_refused(kind, times):
+    stored = (RUN / "policy.safetensors").read_bytes()
+    end = 8 + int.from_bytes(stored[:8], "little")
+    header = json.loads(stored[8:end])
+    header["mean"] |= {"dtype": kind, "shape": [times * header["mean"]["shape"][0]]}
+    changed = json.dumps(header).encode()
+    Path("policy.safetensors").write_bytes(len(changed).to_bytes(8, "little") + changed + stored[end:])
+    with pytest.raises(epic_rl.InputError, match="damaged"):
+        epic_rl.load(".")
+
+
+def test_a_policy_past_the_limit_is_refused_unread():
+    with Path("policy.safetensors").open("wb") as file:
+        file.truncate(17 * 2**30)
+    with pytest.raises(epic_rl.InputError, match="larger than the limit"):
+        epic_rl.load(".")
+
+
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     return Path(epic_rl.resume(shutil.copytree(RUN, tmp_path_factory.mktemp("fuzz") / "run"))["run"])

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from helpers import IN_PROCESS, SEEDS, column, life_of
 from pytest import approx  # noqa: PT013
 
 import epic_rl
+from epic_rl.compiling import compiled
 from epic_rl.guarantees.kl import gaussian_kl
 from epic_rl.learners import posterior
 from epic_rl.learners.advantages import generalised_advantages
@@ -178,3 +180,11 @@ def test_the_paper_preset_has_the_printed_values():
     learner = config.learner
     assert (config.train.memory, config.train.draws, learner.optimiser) == (25, 10, "sgd")
     assert (learner.learning_rate, learner.prior_rate, learner.prior_decay) == (1e-4, 0.9, 0.95)
+
+
+def test_compiled_products_keep_full_precision_on_any_device():
+    product = compiled()(lambda left, right: jax.grad(lambda x: (x @ right).sum())(left) @ right)
+    lines = product.lower(np.eye(2), np.eye(2)).as_text().splitlines()
+    products = [line for line in lines if "dot_general" in line]
+    assert products
+    assert all("[HIGHEST, HIGHEST]" in line for line in products)

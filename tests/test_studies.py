@@ -120,23 +120,23 @@ def free_port():
         return server.getsockname()[1]
 
 
-@pytest.fixture
-def cluster(tmp_path, gate, monkeypatch):
+@pytest.fixture(params=["", "ray://"], ids=["member", "client"])
+def cluster(request, tmp_path, gate, monkeypatch):
     """A real one, kept to this machine's loopback."""
     # Without this file in its home, Ray asks the clouds' metadata addresses where it is running.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
-    port = free_port()
+    port, client_port = free_port(), free_port()
     command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block", f"--port={port}"]
     command += ["--node-ip-address=127.0.0.1", "--num-cpus=1", "--include-dashboard=false"]
-    command += [f"--ray-client-server-port={free_port()}", "--object-store-memory=100000000"]
+    command += [f"--ray-client-server-port={client_port}", "--object-store-memory=100000000"]
     environment = os.environ | {"HOME": str(tmp_path), "PYTHONUNBUFFERED": "1"}
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as head:
         try:
             assert any("Ray runtime started" in line for line in head.stdout)
-            yield f"127.0.0.1:{port}"
+            yield f"{request.param}127.0.0.1:{client_port if request.param else port}"
         finally:
             head.terminate()
             head.communicate()

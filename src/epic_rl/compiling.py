@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import jax
@@ -15,10 +16,21 @@ if not jax.config.values["jax_compilation_cache_dir"]:
 
 # JAX splits some sums among its threads, so with more than one the bits would depend on the core count.
 os.environ.setdefault("PJRT_NPROC", "1")
+# JAX would take three quarters of a GPU's memory at once, and leave none for a study's other cells.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 # The matrices are small, so threads only add cost.
 _OPTIONS = {"xla_cpu_multi_thread_eigen": False}
 
 
 def compiled(*static_argnames: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    return lambda function: jax.jit(function, static_argnames=static_argnames, compiler_options=_OPTIONS)
+    def compile_(function: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(function)
+        def exact(*arguments: Any, **named: Any) -> Any:
+            # A GPU would otherwise multiply with 10 bits, and certify another policy than NumPy runs.
+            with jax.default_matmul_precision("float32"):
+                return function(*arguments, **named)
+
+        return jax.jit(exact, static_argnames=static_argnames, compiler_options=_OPTIONS)
+
+    return compile_

@@ -12,11 +12,21 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from epic_rl import limits
 from epic_rl.errors import InputError, describe
 
 FORMAT = 1
 # One key, because safetensors writes several in an order that changes from run to run.
 _KEY = "epic_rl"
+_SIGNS_OF_DAMAGE = (
+    SafetensorError,
+    ValueError,
+    LookupError,
+    TypeError,
+    AssertionError,
+    RecursionError,
+    AttributeError,  # from safetensors, for a type of number that NumPy lacks
+)
 
 
 def require_known_format(version: Any, path: Path) -> None:
@@ -56,6 +66,7 @@ def encode(arrays: Mapping[str, np.ndarray], description: Mapping[str, Any]) -> 
 def read_archive(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
     if not path.is_file():
         raise InputError(f"{path} is missing.")
+    limits.require_file(path, limits.ARCHIVE_BYTES)
     with damage_reported(path):
         with safe_open(path, framework="numpy") as file:
             header = json.loads(file.metadata()[_KEY])
@@ -72,7 +83,7 @@ def damage_reported(path: Path) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (SafetensorError, ValueError, LookupError, TypeError, AssertionError, RecursionError) as error:
+    except _SIGNS_OF_DAMAGE as error:
         raise InputError(
             f"{path} is damaged, or is not from epic-rl ({describe(error)}). Restore it from a copy."
         ) from None

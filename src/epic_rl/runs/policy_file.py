@@ -41,6 +41,8 @@ def unpack_world(arrays: Mapping[str, np.ndarray], description: Mapping[str, Any
     for name, size in sizes.items():
         if arrays[name].shape != (size,) or not np.isfinite(arrays[name]).all():
             raise ValueError(f"{name} should be {size} finite numbers, and has shape {arrays[name].shape}")
+        if arrays[name].dtype.kind != "f":  # the checksum covers bytes, and not how they are read
+            raise ValueError(f"{name} should be real numbers, not {arrays[name].dtype}")
     weights = Gaussian(arrays["mean"], arrays["std"])
     return World(blueprint, weights, Moments.from_array(arrays["moments"]), tuple(description["lineage"]))
 

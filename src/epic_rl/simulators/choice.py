@@ -8,7 +8,7 @@ from functools import partial
 import gymnasium
 
 from epic_rl.simulators.episodes import Actors, Episodes, Simulator
-from epic_rl.simulators.stepping import InProcessSimulator, Opener
+from epic_rl.simulators.stepping import InProcessSimulator, NotFiniteError, Opener
 from epic_rl.simulators.workers import WorkerSimulator
 from epic_rl.tasks.family import Family
 from epic_rl.tasks.recipe import Recipe
@@ -21,9 +21,20 @@ def _fresh_env(recipe: Recipe, task: Task) -> Iterator[gymnasium.Env]:
         yield env
 
 
+@contextmanager
+def _fresh_robot(recipe: Recipe, task: Task) -> Iterator[gymnasium.Env]:
+    from epic_rl.tasks.robots import DIVERGED, UNSTABLE
+
+    with _fresh_env(recipe, task) as env:
+        yield env
+        if env.get_wrapper_attr("data").warning.number[DIVERGED].any():
+            raise NotFiniteError(UNSTABLE)
+
+
 def opener(family: Family) -> Opener:
     """A new environment for every episode, so that no state can leak from one to the next."""
-    return partial(_fresh_env, family.recipe)
+    is_robot = family.environment is not None and family.environment.is_robot
+    return partial(_fresh_robot if is_robot else _fresh_env, family.recipe)
 
 
 class _FastForNetworks:

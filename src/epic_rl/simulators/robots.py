@@ -9,19 +9,10 @@ from mujoco.batch import Batch, SimulationError
 
 from epic_rl.simulators.episodes import Actors, Episodes
 from epic_rl.tasks.parameters import complete
-from epic_rl.tasks.robots import ROBOTS
+from epic_rl.tasks.robots import DIVERGED, ROBOTS, UNSTABLE, Robot
 from epic_rl.tasks.task import Trial
 
 _LANES = 128  # each lane holds a model, which is a few megabytes with its textures
-_DIVERGED = [
-    int(warning)
-    for warning in (
-        mujoco.mjtWarning.mjWARN_BADQPOS,
-        mujoco.mjtWarning.mjWARN_BADQVEL,
-        mujoco.mjtWarning.mjWARN_BADQACC,
-        mujoco.mjtWarning.mjWARN_BADCTRL,
-    )
-]
 
 
 class RobotSimulator:
@@ -36,7 +27,7 @@ class RobotSimulator:
         robot, network = self._robot, actors.blueprint.network
         seeds, noises = zip(*(actors.randomness(trial, self.horizon) for trial in trials), strict=True)
         noise = np.stack(noises, axis=1)[:, :, None]
-        physics = _Physics(self, trials, seeds)
+        physics = Physics(robot, trials, seeds, self._threads)
         data, unpacked = physics.data, network.unpack(weights)
         direction = np.array([trial.task.parameters.get("direction", 0.0) for trial in trials])
         episodes = Episodes.blank(len(trials), self.horizon, actors.blueprint)
@@ -64,26 +55,26 @@ class RobotSimulator:
             if not alive.any():
                 break
         episodes.terminated[:] = ~alive
-        # MuJoCo quietly restarts a simulation that blows up, and only counts a warning.
-        episodes.faults[physics.diverged()] = "became numerically unstable"
+        episodes.faults[physics.diverged()] = UNSTABLE
         return episodes
 
     def close(self) -> None:
         """Nothing is held between calls."""
 
 
-class _Physics:
+class Physics:
     """A batch at the start of its episodes. `data` holds live views of its fields."""
 
-    def __init__(self, simulator: RobotSimulator, trials: Sequence[Trial], seeds: Sequence[int]) -> None:
-        self._robot = robot = simulator._robot
+    def __init__(self, robot: Robot, trials: Sequence[Trial], seeds: Sequence[int], threads: int) -> None:
+        self._robot = robot
         tasks = [tuple(complete(robot.parameters, trial.task.parameters).items()) for trial in trials]
         built = {task: robot.model(dict(task)) for task in set(tasks)}
         self._models = [built[task] for task in tasks]
         model = self._models[0]
         self.step_seconds = model.opt.timestep * robot.substeps
-        threads = min(simulator._threads, len(trials))
-        self._batch = batch = Batch(model, len(trials), threads, persistent=robot.feels_contacts)
+        self.batch = batch = Batch(
+            model, len(trials), min(threads, len(trials)), persistent=robot.feels_contacts
+        )
         batch.set_models(self._models)
         fields = ("qpos", "qvel", "ctrl", *robot.derived_fields)
         self.data = SimpleNamespace(**{name: batch.bind(name) for name in fields})
@@ -97,17 +88,17 @@ class _Physics:
         """Step the living lanes. One in which MuJoCo raises gets its fault, and is no longer alive."""
         self.data.ctrl[:] = actions
         try:
-            self._batch.step(None if alive.all() else alive, self._robot.substeps)
+            self.batch.step(None if alive.all() else alive, self._robot.substeps)
         except SimulationError as error:
             alive[error.ids] = False
-            faults[error.ids] = [f"raised {self._batch.error(lane)}" for lane in error.ids]
+            faults[error.ids] = [f"raised {self.batch.error(lane)}" for lane in error.ids]
         if self._robot.feels_contacts:
             # Stepping leaves contact forces at zero. A force sensor would fill them, but at
             # an earlier Runge-Kutta stage than the one that Gymnasium reports.
             for lane in np.flatnonzero(alive):
-                self._batch.get_data(lane, self._scratch)
+                self.batch.get_data(lane, self._scratch)
                 mujoco.mj_rnePostConstraint(self._models[lane], self._scratch)
                 self.data.cfrc_ext[lane] = self._scratch.cfrc_ext
 
     def diverged(self) -> np.ndarray:
-        return self._batch.warning[:, _DIVERGED, 1].any(axis=1)
+        return self.batch.warning[:, DIVERGED, 1].any(axis=1)

@@ -14,6 +14,18 @@ import numpy as np
 
 from epic_rl.tasks.parameters import BODY_PARTS, PLANAR_ROBOT, STEERED_ROBOT, Parameter
 
+# MuJoCo quietly restarts a simulation that blows up, and only counts one of these warnings.
+DIVERGED = [
+    int(warning)
+    for warning in (
+        mujoco.mjtWarning.mjWARN_BADQPOS,
+        mujoco.mjtWarning.mjWARN_BADQVEL,
+        mujoco.mjtWarning.mjWARN_BADQACC,
+        mujoco.mjtWarning.mjWARN_BADCTRL,
+    )
+]
+UNSTABLE = "became numerically unstable"
+
 
 class Robot:
     xml: str
