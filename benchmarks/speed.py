@@ -1,44 +1,59 @@
-"""Speed, on an otherwise idle machine: training, worker processes, the first run, and a large file."""
+"""Speed, on an otherwise idle machine: whole commands, and training against stepping alone."""
 
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
 import gymnasium
 import numpy as np
 
 import epic_rl
+from benchmarks.slow_env import SlowPendulum
 from benchmarks.tables import ROOT, fresh_run, record
+from epic_rl.simulators.choice import usable_cores
+
+REPEATS = 3
 
 
-def bare_loop(env_id, steps):
-    """Steps for each CPU-second of a loop that learns nothing. Its actions are drawn beforehand."""
-    env = gymnasium.make(env_id)
+def bare_loop(make, steps):
+    """Steps a second of a loop that learns nothing. Its actions are drawn beforehand."""
+    env = make()
     env.action_space.seed(0)
     actions = [env.action_space.sample() for _ in range(steps)]
     env.reset(seed=0)
-    started = time.process_time()
+    started = time.perf_counter()
     for action in actions:
         if any(env.step(action)[2:4]):
             env.reset()
-    return steps / (time.process_time() - started)
+    return steps / (time.perf_counter() - started)
 
 
-def training(family, tasks, clock, settings=None):
-    """Steps for each second of `clock`, from the end of the first block, which compiles, to the last."""
+def on_all_cores(make, steps):
+    cores = usable_cores()
+    with ProcessPoolExecutor(cores, get_context("spawn")) as pool:
+        return sum(pool.map(bare_loop, [make] * cores, [steps] * cores))
+
+
+def training(family, tasks):
+    """Steps a second, from the end of the first block, which compiles, to the last."""
     marks = {}
 
     def mark(progress):
         if progress.stage == "Training":
-            marks[progress.done] = clock()
+            marks[progress.done] = time.perf_counter()
 
     # These are evaluation, whose steps would not be counted.
     quiet = {"certificate.tasks": 1, "certificate.rollouts": 1, "measures.probes": 0}
     out = fresh_run("speed")
-    epic_rl.train(family, tasks=tasks, settings=quiet | (settings or {}), out=out, on_progress=mark)
+    epic_rl.train(family, tasks=tasks, settings=quiet, out=out, on_progress=mark)
     steps = np.loadtxt(out / "blocks.csv", delimiter=",", skiprows=1, usecols=1)
     return (steps[-1] - steps[0]) / (marks[max(marks)] - marks[min(marks)])
 
@@ -54,35 +69,50 @@ def command(*arguments, **environment):
 
 
 def commands(scratch):
-    returns = scratch / "returns.csv"
-    np.savetxt(
-        returns, 200 * np.random.default_rng(0).beta(8, 2, 10**6), "%.6f", header="return", comments=""
-    )
+    for name, rows in (("a hundred", 100), ("a million", 10**6)):
+        returns = 200 * np.random.default_rng(0).beta(8, 2, rows)
+        np.savetxt(scratch / "returns.csv", returns, "%.6f", header="return", comments="")
+        yield (
+            f"certifying {name} returns",
+            command("certify", "--returns", scratch / "returns.csv", "--range", 0, 200),
+        )
     first_run = ("train", "cartpole-uniform", "--out", scratch / "run")
     yield "first run, with nothing compiled", command(*first_run, EPIC_RL_CACHE=str(scratch / "cache"))
-    yield "certifying a million returns", command("certify", "--returns", returns, "--range", 0, 200)
     yield "epic --help", command("--help")
+
+
+def whole_command():
+    """All the steps that it simulates, those of its certificates included."""
+    out = fresh_run("speed")
+    seconds, _ = command("train", "halfcheetah-gravity", "--tasks", 500, "--out", out)
+    result = json.loads((out / "result.json").read_text())
+    return (result["env_steps"] + result["evaluation_steps"]) / seconds
+
+
+def comparisons():
+    cheetah, pendulum = (partial(gymnasium.make, name) for name in ("HalfCheetah-v5", "Pendulum-v1"))
+    yield "The whole HalfCheetah command", whole_command(), bare_loop(cheetah, 100_000)
+    slow, quick = ROOT / "benchmarks" / "slow_env.toml", ROOT / "examples" / "pendulum.toml"
+    yield "A slow environment", training(slow, 25), on_all_cores(SlowPendulum, 4000)
+    yield "Pendulum", training(quick, 75), on_all_cores(pendulum, 50_000)
 
 
 def main():
     # Commands go first: a child's peak memory counts what its parent held when it started.
-    with tempfile.TemporaryDirectory() as scratch:
-        for name, (seconds, megabytes) in commands(Path(scratch)):
-            record("commands", {"command": name}, {"seconds": seconds, "peak_megabytes": megabytes})
-    cases = (
-        ("cartpole-uniform", 2000, "CartPole-v1", 300_000),
-        ("halfcheetah-gravity", 200, "HalfCheetah-v5", 100_000),
-    )
-    for family, tasks, env_id, steps in cases:
-        ours, bare = training(family, tasks, time.process_time), bare_loop(env_id, steps)
-        key = {"family": family, "unit": "steps a CPU-second", "against": "a bare Gymnasium loop"}
-        record("speed", key, {"training": ours, "other": bare, "ratio": ours / bare})
-    pendulum = ROOT / "examples" / "pendulum.toml"
-    workers, alone = (
-        training(pendulum, 100, time.perf_counter, {"train.workers": n}) for n in (os.cpu_count(), 0)
-    )
-    key = {"family": "pendulum", "unit": "steps a second", "against": "train.workers = 0"}
-    record("speed", key, {"training": workers, "other": alone, "ratio": workers / alone})
+    timed, compared = defaultdict(list), defaultdict(list)
+    for _ in range(REPEATS):
+        with tempfile.TemporaryDirectory() as scratch:
+            for name, figures in commands(Path(scratch)):
+                timed[name].append(figures)
+    for name, rows in timed.items():
+        seconds, megabytes = np.median(rows, axis=0).tolist()
+        record("commands", {"command": name}, {"seconds": seconds, "peak_megabytes": megabytes})
+    for _ in range(REPEATS):
+        for name, ours, bare in comparisons():
+            compared[name].append((ours, bare, ours / bare))
+    for name, rows in compared.items():
+        medians = np.median(rows, axis=0).tolist()
+        record("speed", {"case": name}, dict(zip(("ours", "bare", "ratio"), medians, strict=True)))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,58 @@
+"""Speed and time to a target return, one run at a time. It needs stable-baselines3 and sbx-rl."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+from benchmarks.peers.course import COURSES
+from benchmarks.tables import record
+from epic_rl.runs.config import resolve
+from epic_rl.seeding import Purpose, Seeds
+from epic_rl.tasks.family import Family
+
+LIBRARIES = ("epic-rl", "stable_baselines3", "sbx")
+SETUPS = tomllib.loads(Path(__file__).with_name("setups.toml").read_text())
+TUNING_SEED, TRAINING_TASKS, HELDOUT_TASKS = 50, 10_000, 40
+
+
+def raced(family, library, setup, seed):
+    stream = Family(resolve(family, {})[0].family).stream
+
+    def tasks(purpose, count):
+        return [stream.task(Seeds(seed, purpose), index).parameters for index in range(count)]
+
+    request = {"family": family, "library": library, "seed": seed, "setup": SETUPS[family][setup]}
+    request |= {
+        "tasks": tasks(Purpose.TRAIN, TRAINING_TASKS),
+        "heldout": tasks(Purpose.HELDOUT, HELDOUT_TASKS),
+    }
+    finished = subprocess.run(
+        [sys.executable, "-m", "benchmarks.peers.race"],
+        input=json.dumps(request).encode(),
+        stdout=subprocess.PIPE,
+        env=os.environ | {"EPIC_RL_CACHE": ""},
+        check=True,
+    )
+    return json.loads(finished.stdout)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--families", nargs="+", choices=COURSES, default=list(COURSES))
+    parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=LIBRARIES)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--tune", metavar="SETUP", help=f"try this setup on seed {TUNING_SEED}")
+    asked = parser.parse_args()
+    for family in asked.families:
+        # The libraries take turns, so that a slow spell of the machine falls on them all.
+        for seed in [TUNING_SEED] if asked.tune else asked.seeds:
+            for library in asked.libraries:
+                setup = asked.tune or SETUPS[family]["chosen"][library]
+                key = {"family": family, "library": library} | (
+                    {"setup": setup} if asked.tune else {"seed": seed}
+                )
+                record("peers_tuning" if asked.tune else "peers", key, raced(family, library, setup, seed))
