@@ -8,8 +8,10 @@ from pathlib import Path
 
 from benchmarks.tables import ROOT, record
 
+BRIEF = "--tasks 5 --horizon 50 --set certificate.tasks=5"
 # What shows that an extra works. A cluster takes more than a command, so its test runs instead.
 EXTRAS = {
+    "lander": [f"epic train lunarlander-gmm {BRIEF}"],
     "onnx": [
         "epic export wheel --onnx policy.onnx",
         "python -c \"import onnxruntime; print(onnxruntime.InferenceSession('policy.onnx')"
@@ -46,15 +48,14 @@ def try_out(python: str, folder: Path) -> None:
     subprocess.run([python, "-m", "venv", folder / "venv"], check=True)
     assert works("pip wheel --no-deps --wheel-dir dist $ROOT")
     (wheel,) = (folder / "dist").iterdir()
-    brief = "--tasks 5 --horizon 50 --set certificate.tasks=5"
     found = {
         "wheel": trains(f"pip install {wheel}", "wheel", "cartpole-uniform --tasks 300"),
         "git": trains(
-            "pip uninstall -y epic-rl && pip install git+file://$ROOT", "git", f"hopper-gravity {brief}"
-        )
-        and works(f"epic train lunarlander-gmm {brief}"),
+            "pip uninstall -y epic-rl && pip install git+file://$ROOT", "git", f"hopper-gravity {BRIEF}"
+        ),
     }
     found |= {extra: works(f"pip install '{wheel}[{extra}]'", *uses) for extra, uses in EXTRAS.items()}
+    assert found["wheel"]
     versions = json.loads((folder / "wheel" / "versions.json").read_text())
     key = {"python": "Python " + ".".join(versions["python"].split(".")[:2])}
     record(

@@ -139,6 +139,7 @@ def test_bad_requests_exit_2(epic, arguments, message):
         ("onnx", "onnx", ["export", "run", "--onnx", "a.onnx"]),
         ("av", "video", ["play", "run", "--video", "a.mp4"]),
         ("ray", "ray", ["study", "figure-1", "--out", "a", "--ray", "auto"]),
+        ("Box2D", "lander", ["train", "lunarlander-gmm"]),
         ("tensorboardX", "tensorboard", ["train", "cartpole-uniform", "--tensorboard"]),
     ],
 )

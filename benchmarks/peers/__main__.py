@@ -30,6 +30,7 @@ def raced(family, library, setup, seed):
         "tasks": tasks(Purpose.TRAIN, TRAINING_TASKS),
         "heldout": tasks(Purpose.HELDOUT, HELDOUT_TASKS),
     }
+    request["timed_only"] = setup == SETUPS[family].get("timed_only") and seed != TUNING_SEED
     finished = subprocess.run(
         [sys.executable, "-m", "benchmarks.peers.race"],
         input=json.dumps(request).encode(),
@@ -51,8 +52,7 @@ if __name__ == "__main__":
         # The libraries take turns, so that a slow spell of the machine falls on them all.
         for seed in [TUNING_SEED] if asked.tune else asked.seeds:
             for library in asked.libraries:
-                setup = asked.tune or SETUPS[family]["chosen"][library]
-                key = {"family": family, "library": library} | (
-                    {"setup": setup} if asked.tune else {"seed": seed}
-                )
-                record("peers_tuning" if asked.tune else "peers", key, raced(family, library, setup, seed))
+                chosen = ["default"] if library == "epic-rl" else SETUPS[family]["chosen"]
+                for setup in [asked.tune] if asked.tune else chosen:
+                    key = {"family": family, "library": library, "setup": setup, "seed": seed}
+                    record("peers_tuning" if asked.tune else "peers", key, raced(**key))

@@ -22,8 +22,8 @@ class Course(NamedTuple):
 
 COURSES = {
     "cartpole-uniform": Course("CartPole-v1", 200, [32], 195, 4, 120, 0.05),
-    "halfcheetah-gravity": Course("HalfCheetah-v5", 1000, [64, 64], None, 20, 120, 0),
-    "hopper-gravity": Course("Hopper-v5", 1000, [64, 64], 2000, 20, 400, 5),
+    "halfcheetah-gravity": Course("HalfCheetah-v5", 1000, [64, 64], None, 15, 120, 0),
+    "hopper-gravity": Course("Hopper-v5", 1000, [64, 64], 2000, 15, 400, 4),
 }
 
 

@@ -17,8 +17,10 @@ _HOPELESS_SHARE = 0.85  # of the target; a test that is below it is given up
 class Race:
     """A clock that starts before the library is imported, and stands still for held-out tests."""
 
-    def __init__(self, family, seed, tasks, heldout):
+    def __init__(self, family, seed, tasks, heldout, timed_only):
         self.family, self.course, self.seed, self.tasks = family, COURSES[family], seed, tasks
+        if timed_only:
+            self.course = self.course._replace(target=None)
         self.figures = dict.fromkeys(("seconds_to_target", "steps_to_target", "best_return", "limit"))
         self.figures["compile_seconds"] = 0.0
         self._heldout, self._first, self._next_look = heldout, None, 0.0

@@ -27,8 +27,8 @@ _ENVIRONMENTS: dict[str | None, Layer] = {
         "certificate": {"tasks": 1000, "snapshots": [0.8]},
     },
     "lander": {"train": {"tasks": 4000, "memory": 20, "draws": 2}, "learner": {"discount": 0.997}},
-    # Wider action noise lets some seeds settle on a slow gait. Smaller blocks are slower, and no better.
-    "halfcheetah": {"train": {"tasks": 1500, "memory": 10, "draws": 2}, "policy": {"action_std": 0.4}},
+    # Wider action noise lets some seeds settle on a slow gait.
+    "halfcheetah": {"train": {"tasks": 1500, "memory": 5, "draws": 2}, "policy": {"action_std": 0.4}},
     # With a shorter sight, some seeds learn to sprint and fall.
     "hopper": {"train": {"tasks": 1500, "memory": 5, "draws": 2}, "learner": {"discount": 0.995}},
     "walker": {"train": {"tasks": 3000, "memory": 5, "draws": 2}},

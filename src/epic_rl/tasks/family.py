@@ -13,7 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 from pydantic import Field
 
 from epic_rl import limits
-from epic_rl.errors import InputError, describe, unknown
+from epic_rl.errors import InputError, describe, require_extra, unknown
 from epic_rl.guarantees.scores import ReturnRange
 from epic_rl.schema import Positive, Real, Section, Whole
 from epic_rl.tasks import builtin
@@ -53,6 +53,8 @@ class Family:
             raise InputError("A family needs exactly one of family.base, family.env and family.factory.")
         self.name = sources[0]
         self.environment = builtin.family_named(settings.base).environment if settings.base else None
+        if self.environment and self.environment.name == "lander":
+            require_extra("Box2D", "lander")
         if settings.reward and not (self.environment and self.environment.name == "cartpole"):
             raise InputError("family.reward applies only to the built-in CartPole families. Remove it.")
         self.recipe = Recipe(_maker(settings), {"reward": settings.reward} if settings.reward else {})
