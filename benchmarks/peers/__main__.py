@@ -9,6 +9,7 @@ import tomllib
 from pathlib import Path
 
 from benchmarks.peers.course import COURSES
+from benchmarks.peers.medians import record_medians
 from benchmarks.tables import record
 from epic_rl.runs.config import resolve
 from epic_rl.seeding import Purpose, Seeds
@@ -56,3 +57,4 @@ if __name__ == "__main__":
                 for setup in [asked.tune] if asked.tune else chosen:
                     key = {"family": family, "library": library, "setup": setup, "seed": seed}
                     record("peers_tuning" if asked.tune else "peers", key, raced(**key))
+    record_medians()
