@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 from helpers import IN_PROCESS, rows
 
 import epic_rl
+from epic_rl.runs.logs import read_log
 
 
 def test_the_page_is_self_contained_and_shows_its_figures_and_certificates(cartpole_run):
@@ -31,3 +32,16 @@ def test_users_text_stays_text(toy_family):
     assert "<script>" not in page
     assert "&lt;script&gt;" in page
     assert "'=1+1" in {row["label"] for row in rows(run)}
+
+
+def test_a_long_log_is_sampled_evenly_and_a_short_one_is_read_whole():
+    def tasks_read(count):
+        Path("tasks.csv").write_text("task\n" + "".join(f"{task}\n" for task in range(count)))
+        return [int(task) for task in read_log(Path("tasks.csv"))["task"]]
+
+    assert tasks_read(20_000) == list(range(20_000))
+    sample = tasks_read(200_000)
+    assert 24_000 < len(sample) < 26_000
+    assert sample == sorted(sample)
+    assert abs(sum(task < 100_000 for task in sample) / len(sample) - 0.5) < 0.02
+    assert abs(sum(task % 2 for task in sample) / len(sample) - 0.5) < 0.02

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import random
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from epic_rl.tasks.task import Task
 
 TASKS, BLOCKS, VISITS, HELDOUT = "tasks.csv", "blocks.csv", "visits.csv", "heldout.csv"
 
+_MOST_DRAWN_ROWS = 25_000
 _OWN_COLUMNS = {
     TASKS: ["task", "return", "return_after", "env_steps"],
     BLOCKS: ["tasks", "env_steps", "return", "kl", "lifetime_lower"],
@@ -66,6 +68,12 @@ def _inert(cell: Any) -> Any:
 
 
 def read_log(path: Path) -> dict[str, list[str]]:
+    """For drawing. A long life gives a random sample of its rows, in order, so that memory stays bounded."""
     with path.open(encoding="utf-8", newline="") as file:
-        names, *rows = csv.reader(file)
+        share = 1.0 if path.name == HELDOUT else _MOST_DRAWN_ROWS / max(1, sum(1 for _ in file))
+        file.seek(0)
+        rng = random.Random(0)
+        names, *rows = (
+            row for index, row in enumerate(csv.reader(file)) if not index or rng.random() < share
+        )
     return {name: [row[index] for row in rows] for index, name in enumerate(names)}
