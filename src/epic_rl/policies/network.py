@@ -16,9 +16,16 @@ Layers = list[tuple[Array, Array]]
 Actor = Callable[[Array, Array, Array], np.ndarray]
 
 
-def _pieces(weights: Array, sizes: Sequence[int]) -> list[Array]:
-    """Pieces of these sizes, then the rest. In JAX, a split's gradient costs far less than slices' do."""
-    return list(weights.__array_namespace__().split(weights, list(accumulate(sizes)), axis=-1))
+def _pieces(weights: Array, sizes: Sequence[int], is_deep: bool) -> list[Array]:
+    """Pieces of these sizes, then the rest.
+
+    In JAX, a split's gradient costs far less than that of many slices. One layer has few, and a split
+    would change the rounding behind the natural-gradient baselines' published runs.
+    """
+    ends = list(accumulate(sizes))
+    if is_deep:
+        return list(weights.__array_namespace__().split(weights, ends, axis=-1))
+    return [weights[..., start:end] for start, end in pairwise([0, *ends, None])]
 
 
 @dataclass(frozen=True)
@@ -43,7 +50,8 @@ class Perceptron:
 
     def unpack(self, weights: Array) -> Layers:
         shapes = list(pairwise(self.widths))
-        pieces = _pieces(weights, [size for rows, columns in shapes for size in (rows * columns, columns)])
+        sizes = [size for rows, columns in shapes for size in (rows * columns, columns)]
+        pieces = _pieces(weights, sizes, is_deep=len(shapes) > 1)
         return [
             (matrix.reshape(*weights.shape[:-1], *shape), bias[..., None, :])
             for shape, matrix, bias in zip(shapes, pieces[:-1:2], pieces[1::2], strict=True)
@@ -97,8 +105,9 @@ class Network:
         return np.concatenate([body, self.gru.initial(rng), log_std] if self.gru else [body, log_std])
 
     def unpack(self, weights: Array) -> tuple[Layers, Array]:
-        body, log_std = _pieces(weights, [self._gru_part.stop])
-        return self.body.unpack(body), log_std[..., None, :]
+        is_deep = isinstance(self.body, Perceptron) and len(self.body.widths) > 2
+        body, log_std = _pieces(weights, [self._gru_part.stop], is_deep)
+        return self.body.unpack(body if is_deep else weights), log_std[..., None, :]
 
     def recall(self, xp: Any, weights: Array, normaliser: Normaliser) -> Recall | None:
         return self.gru.recall(xp, weights[..., self._gru_part], normaliser) if self.gru else None
