@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from importlib.resources import files
 from typing import Any, ClassVar
+from xml.etree import ElementTree
 
 import mujoco
 import numpy as np
@@ -57,13 +58,20 @@ class Robot:
     def _nominal(self) -> mujoco.MjModel:
         return self._compile([])
 
+    @cached_property
+    def _source(self) -> tuple[str, float]:
+        """The XML, and apart from it the total mass, since MuJoCo has deprecated `settotalmass`."""
+        root, total_mass = ElementTree.parse(self.path).getroot(), -1.0
+        for compiler in root.iter("compiler"):
+            total_mass = float(compiler.attrib.pop("settotalmass", total_mass))
+        return ElementTree.tostring(root, "unicode"), total_mass
+
     def _compile(self, scales: list[float]) -> mujoco.MjModel:
         """Compiling afresh is what makes mass, inertia and collision bounds follow a new size."""
-        spec = mujoco.MjSpec.from_file(self.path)
+        xml, total_mass = self._source
+        spec = mujoco.MjSpec.from_string(xml)
         for (geom, entries), scale in zip(self.parts, scales, strict=False):
             spec.geom(geom).size[:entries] *= scale
-        # MuJoCo has deprecated this attribute, and writes a log file whenever it is used.
-        total_mass, spec.compiler.settotalmass = spec.compiler.settotalmass, -1
         model = spec.compile()
         if total_mass > 0:
             mujoco.mj_setTotalmass(model, total_mass)
