@@ -1,10 +1,11 @@
 """Arrays with a JSON description in one safetensors file: versioned, checksummed, written atomically."""
 
+import errno
 import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,21 @@ def require_known_format(version: Any, path: Path) -> None:
         )
 
 
+def rename_durably(source: Path, target: Path) -> None:
+    """A new name can be lost in a power cut until its folder is synced too."""
+    source.replace(target)
+    # Some systems cannot open or sync a folder, and the rename has happened all the same.
+    with suppress(PermissionError):
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EBADF):
+                raise
+        finally:
+            os.close(folder)
+
+
 def write_atomically(path: Path, content: bytes, keep_old_as: Path | None = None) -> None:
     partial = path.with_name(f".{path.name}.partial")
     try:
@@ -44,8 +60,8 @@ def write_atomically(path: Path, content: bytes, keep_old_as: Path | None = None
             file.flush()
             os.fsync(file.fileno())
         if keep_old_as and path.exists():
-            path.replace(keep_old_as)
-        partial.replace(path)
+            rename_durably(path, keep_old_as)
+        rename_durably(partial, path)
     finally:
         partial.unlink(missing_ok=True)
 

@@ -17,6 +17,7 @@ from epic_rl.lifetime.progress import OnProgress, counter
 from epic_rl.reports.comparison import write_comparison
 from epic_rl.reports.gathering import gather
 from epic_rl.reports.table import RESULTS, write_results
+from epic_rl.runs.archive import rename_durably
 from epic_rl.runs.folder import REPORT, RESULT, RunFolder
 from epic_rl.runs.study_record import ADAPTED, FAILURE, STUDY, read_cells, write_cells
 from epic_rl.schema import Section, Whole, parse
@@ -120,4 +121,4 @@ def _prepare(path: Path, cell: Cell) -> None:
         shutil.rmtree(draft, ignore_errors=True)
         with RunFolder(draft).created(cell.config, cell.inherited):
             pass
-        draft.rename(path)
+        rename_durably(draft, path)
