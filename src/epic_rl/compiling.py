@@ -8,6 +8,8 @@ from typing import Any
 import jax
 from platformdirs import user_cache_dir
 
+from epic_rl.errors import EpicError
+
 if not jax.config.values["jax_compilation_cache_dir"]:
     _cache = os.environ.get("EPIC_RL_CACHE", user_cache_dir("epic-rl"))
     if _cache:
@@ -22,6 +24,17 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # The matrices are small, so threads only add cost.
 _OPTIONS = {"xla_cpu_multi_thread_eigen": False}
 
+_started_in: int | None = None
+
+
+def require_unforked() -> None:
+    """A fork copies none of JAX's threads, and the child would wait for them for ever."""
+    if _started_in not in (None, os.getpid()):
+        raise EpicError(
+            "This process was forked after its parent had used JAX, which cannot run in such a copy. "
+            'Start it afresh, with multiprocessing.get_context("spawn").'
+        )
+
 
 def compiled(*static_argnames: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     def compile_(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -31,6 +44,16 @@ def compiled(*static_argnames: str) -> Callable[[Callable[..., Any]], Callable[.
             with jax.default_matmul_precision("float32"):
                 return function(*arguments, **named)
 
-        return jax.jit(exact, static_argnames=static_argnames, compiler_options=_OPTIONS)
+        jitted = jax.jit(exact, static_argnames=static_argnames, compiler_options=_OPTIONS)
+
+        @wraps(function)
+        def guarded(*arguments: Any, **named: Any) -> Any:
+            global _started_in
+            require_unforked()
+            _started_in = os.getpid()
+            return jitted(*arguments, **named)
+
+        vars(guarded)["lower"] = jitted.lower
+        return guarded
 
     return compile_
