@@ -4,7 +4,7 @@ import logging
 import socket
 import subprocess
 import sys
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -98,8 +98,9 @@ def _code_key(cell: Cell) -> tuple[str | None, ...]:
 
 def run_cells(cells: Sequence[Cell], out: Path, code: dict[str, Any]) -> Generator[Cell]:
     """Yields each cell as it ends, well or not. A cell takes one core."""
-    task = ray.remote(_run_there).options(num_cpus=1, max_retries=_RETRIES, retry_exceptions=[_KilledError])
-    waiting, running = deque(cells), dict[Any, Cell]()
+    # We count the retries, because Ray, if allowed any, retries a task killed for memory without limit.
+    task = ray.remote(_run_there).options(num_cpus=1, max_retries=0)
+    waiting, running, retries = deque(cells), dict[Any, Cell](), Counter[str]()
     while waiting or running:
         while waiting and len(running) < ray.cluster_resources().get("CPU", 0) + _SPARE_CELLS:
             cell = waiting.popleft()
@@ -111,6 +112,12 @@ def run_cells(cells: Sequence[Cell], out: Path, code: dict[str, Any]) -> Generat
             try:
                 parcel = ray.get(ended)
             except ray.exceptions.RayError as error:
-                parcel = {FAILURE: describe(getattr(error, "cause", None) or error).encode()}
+                cause = getattr(error, "cause", None) or error
+                lost = isinstance(cause, _KilledError) or not isinstance(error, ray.exceptions.RayTaskError)
+                if lost and retries[cell.name] < _RETRIES:
+                    retries[cell.name] += 1
+                    waiting.append(cell)
+                    continue
+                parcel = {FAILURE: describe(cause).encode()}
             parcels.unpack(parcel, out / cell.name)
             yield cell
