@@ -3,11 +3,13 @@
 The names in `__all__` are the whole public interface. Every submodule is private, and may change.
 """
 
+import os as _os
+import signal as _signal
+import sys as _sys
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING, Any
 
 from epic_rl.errors import DivergenceError, EpicError, EpisodeError, InputError
-from epic_rl.tasks.builtin import register_all as _register_all
 
 if TYPE_CHECKING:
     from epic_rl.api.adapting import adapt
@@ -74,4 +76,20 @@ def __dir__() -> list[str]:
     return __all__
 
 
-_register_all()
+def _is_the_command() -> bool:
+    program = _sys.argv[0] if _sys.argv else ""
+    if program == "-m":  # Python is still looking for the module
+        return _sys.orig_argv[-len(_sys.argv)].removeprefix("-m") == __name__
+    return program.rpartition(_os.sep)[2] in ("epic", "epic.exe")
+
+
+def _interrupted(*_: object) -> None:
+    _os.write(2, b"Interrupted.\n")
+    _os._exit(130)
+
+
+# This file runs before any of the command's code, and the slow imports start here. Until the command's
+# work begins there is nothing to save. A program that only imports the package keeps its own Ctrl-C.
+if _is_the_command() and _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler:
+    _signal.signal(_signal.SIGINT, _interrupted)
+_import_module("epic_rl.tasks.builtin").register_all()

@@ -16,9 +16,14 @@ from epic_rl.runs.archive import write_atomically
 from epic_rl.runs.folder import RunFolder
 from epic_rl.runs.policy_file import read_world
 from epic_rl.schema import Section, parse
+from epic_rl.simulators.keeper import describe_status, start_python
 from epic_rl.tasks.family import Family
 
 _VIDEO_KINDS = (".mp4", ".webm", ".gif")
+_FILM = (
+    "import runpy; from epic_rl.simulators.signals import stops_raised\n"
+    "with stops_raised(): runpy.run_module('epic_rl.exports.filming', run_name='__main__')"
+)
 
 
 class _Choice(Section):
@@ -83,16 +88,23 @@ def play(
     with TemporaryDirectory(dir=file.parent, prefix=".") as scratch:
         draft, answer = Path(scratch, file.name), Path(scratch, "answer.json")
         request = {"run": run, "video": draft, "answer": answer, "values": dict(task or {})}
-        done = subprocess.run(
-            [sys.executable, "-P", "-m", "epic_rl.exports.filming"],
-            input=json.dumps(request | dict(choice) | {"deterministic": deterministic}, default=_plain),
+        asked = json.dumps(request | dict(choice) | {"deterministic": deterministic}, default=_plain)
+        with start_python(
+            ["-c", _FILM],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
             env=headless | os.environ,
-            capture_output=True,
             text=True,
             errors="replace",
-        )
+        ) as process:
+            try:
+                complaints = process.communicate(asked)[1]
+            finally:
+                process.terminate()
+                process.wait()
         if not answer.exists():
-            cause = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
+            cause = complaints.strip().rpartition("\n")[2] or describe_status(process.returncode)
             raise InputError(
                 f"The renderer failed ({cause}). With no display, MuJoCo needs OSMesa "
                 "(on Debian: apt-get install libosmesa6), or MUJOCO_GL=egl and a GPU."
@@ -100,7 +112,7 @@ def play(
         reply = json.loads(answer.read_text(), parse_constant=str)
         if "error" in reply:
             raise InputError(reply["error"])
-        draft.replace(file)
+        write_atomically(file, draft.read_bytes())
     return {"video": str(file)} | reply
 
 

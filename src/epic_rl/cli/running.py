@@ -3,6 +3,8 @@
 import json
 import logging
 import os
+import re
+import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -13,23 +15,33 @@ import typer
 from rich import progress as bars
 from rich.console import Console
 
-from epic_rl.errors import EpicError
+from epic_rl.errors import EpicError, describe
 from epic_rl.guarantees.wording import at_least
 from epic_rl.lifetime.progress import OnProgress, Progress
+from epic_rl.simulators.signals import Stopped, stops_raised
 
 Result = dict[str, Any]
 
 _LOG_SECONDS = 5.0
+# JAX has one class for all its errors, and only the text tells them apart.
+_OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|out of memory|bad_alloc", re.IGNORECASE)
+_LESS_MEMORY = "Free some, or lower train.memory, train.draws, train.workers or policy.hidden."
 
 
 def run(work: Callable[[OnProgress], Result], summarise: Callable[[Result], None], as_json: bool) -> None:
     try:
-        with _output_diverted(), _logged(), _progress_display() as on_progress:
+        with stops_raised(), _output_diverted(), _logged(), _progress_display() as on_progress:
             result = work(on_progress)
     except KeyboardInterrupt as error:
-        _stop("Interrupted.", error, 130)
+        number = error.number if isinstance(error, Stopped) else signal.SIGINT
+        message = "Interrupted." if number == signal.SIGINT else f"Stopped by {signal.Signals(number).name}."
+        _stop(message, error, 128 + number)
     except (EpicError, OSError) as error:
         _stop(f"Error: {str(error).rstrip('.') + '.' if isinstance(error, OSError) else error}", error, 2)
+    except (MemoryError, RuntimeError, ValueError) as error:
+        if not (isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error))):
+            raise
+        _stop(f"Error: Memory ran out ({describe(error)}). {_LESS_MEMORY}", error, 2)
     if as_json:
         print(json.dumps(result, allow_nan=False))
     else:

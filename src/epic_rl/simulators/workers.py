@@ -4,32 +4,36 @@ A general process pool would not do: it cannot say which episode killed a worker
 `multiprocessing` would run the user's script again in each one.
 """
 
-import faulthandler
 import os
 import pickle
+import re
 import subprocess
 import sys
+import sysconfig
 import time
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import replace
 from io import BufferedReader
+from pathlib import Path
 from queue import SimpleQueue
+from threading import Event
 from typing import IO, cast
 
 import cloudpickle
 
 from epic_rl.errors import EpisodeError
 from epic_rl.simulators.episodes import Actors, Episodes
+from epic_rl.simulators.keeper import describe_status, start_python
 from epic_rl.simulators.stepping import InProcessSimulator
 from epic_rl.tasks.task import Trial
 
 _JOBS_PER_WORKER = 4  # enough to even out long and short episodes, few enough to keep messages cheap
-_BUILD_SECONDS = 120.0  # building an environment may import large libraries
+_STRAGGLER_SECONDS = 5.0
 _START = (
     "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
-    "from epic_rl.simulators.workers import serve; serve()"
+    "from epic_rl.simulators.serving import serve; serve()"
 )
 
 
@@ -37,32 +41,62 @@ class WorkerSimulator:
     def __init__(self, local: InProcessSimulator, count: int, step_timeout: float) -> None:
         self.horizon = local.horizon
         self._workers = [_Worker(local, step_timeout) for _ in range(count)]
-        self._idle: SimpleQueue[_Worker] = SimpleQueue()
-        for worker in self._workers:
-            self._idle.put(worker)
-        self._threads = ThreadPoolExecutor(count)
 
-    def play(self, trials: Sequence[Trial], actors: Actors) -> Episodes:
+    def play(self, trials: Sequence[Trial], actors: Actors, fail_fast: bool = False) -> Episodes:
+        """With `fail_fast`, a broken episode raises EpisodeError, and the others are abandoned."""
         size = max(1, len(trials) // (_JOBS_PER_WORKER * len(self._workers)))
+        idle, abandoned = SimpleQueue[_Worker](), Event()
+        for worker in self._workers:
+            idle.put(worker)
 
         def job(first: int) -> list[Episodes]:
-            worker, rows = self._idle.get(), slice(first, first + size)
+            worker, rows = idle.get(), slice(first, first + size)
+            played: list[Episodes] = []
             try:
-                return worker.play(trials[rows], replace(actors, weights=actors.weights[rows]))
+                for one in worker.play(
+                    trials[rows], replace(actors, weights=actors.weights[rows]), abandoned
+                ):
+                    if fail_fast and one.faults[0]:
+                        worker.dismiss()  # it has gone on to the next episode
+                        raise EpisodeError(trials[first + len(played)].blame(one.faults[0]))
+                    played.append(one)
             finally:
-                self._idle.put(worker)
+                idle.put(worker)
+            return played
 
-        return Episodes.join(
-            [one for part in self._threads.map(job, range(0, len(trials), size)) for one in part]
-        )
+        with ThreadPoolExecutor(len(self._workers)) as threads:
+            try:
+                jobs = [threads.submit(job, first) for first in range(0, len(trials), size)]
+                _raise_earliest(jobs)
+            except BaseException:
+                abandoned.set()
+                self._stop()
+                threads.shutdown(cancel_futures=True)
+                self.close()
+                raise
+        return Episodes.join([one for done in jobs for one in done.result()])
+
+    def _stop(self) -> None:
+        for worker in self._workers:
+            worker.stop()
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._stop()  # all at once, so that they share one grace period
         for worker in self._workers:
-            worker.retire()
-        self._threads.shutdown()
-        for worker in self._workers:
-            worker.reap()
+            worker.dismiss()
+
+
+def _raise_earliest(jobs: list[Future[list[Episodes]]]) -> None:
+    """Earlier jobs get a moment to fail too, so that the task blamed does not depend on a race."""
+    wait(jobs, return_when=FIRST_EXCEPTION)
+    failed = next((index for index, job in enumerate(jobs) if job.done() and job.exception()), None)
+    if failed is not None:
+        for job in jobs[failed:]:
+            job.cancel()
+        deadline = time.monotonic() + _STRAGGLER_SECONDS
+        for job in jobs[: failed + 1]:
+            if wait([job], deadline - time.monotonic()).done:
+                job.result()
 
 
 class _Worker:
@@ -70,54 +104,57 @@ class _Worker:
         self._horizon, self._step_timeout = local.horizon, step_timeout
         self._greeting = pickle.dumps(sys.path) + cloudpickle.dumps((local, step_timeout))
         self._process: subprocess.Popen[bytes] | None = None
-        self._retired = False
 
-    def play(self, trials: Sequence[Trial], actors: Actors) -> list[Episodes]:
-        played: list[Episodes] = []
-        while len(played) < len(trials) and not self._retired:
+    def play(self, trials: Sequence[Trial], actors: Actors, abandoned: Event) -> Iterator[Episodes]:
+        done = 0
+        while done < len(trials) and not abandoned.is_set():
             process = self._process or self._start()
-            replies, done = cast(BufferedReader, process.stdout), len(played)
+            if abandoned.is_set():  # it may have started too late to be stopped with the others
+                return
+            replies = cast(BufferedReader, process.stdout)
             _send(process, pickle.dumps((trials[done:], replace(actors, weights=actors.weights[done:]))))
+            hung = False
             with suppress(EOFError, pickle.UnpicklingError):
-                while len(played) < len(trials) and replies.peek(1)[:1] == pickle.PROTO:
-                    played.append(pickle.load(replies))
-            if len(played) < len(trials):
-                played.append(Episodes.blank(1, self._horizon, actors.blueprint))
-                played[-1].faults[0] = self._cause_of_death(process, hung=bool(replies.peek(1)))
-        return played
+                while done < len(trials) and (mark := replies.peek(1)[:1]):
+                    if hung := mark != pickle.PROTO:
+                        break
+                    yield pickle.load(replies)
+                    done += 1
+            if done < len(trials):
+                last_words, broken = self.dismiss(), Episodes.blank(1, self._horizon, actors.blueprint)
+                broken.faults[0] = (
+                    f"hung for more than family.step_timeout ({self._step_timeout:g} s){_place(last_words)}"
+                    if hung
+                    else f"killed its worker process ({describe_status(process.returncode)})"
+                )
+                yield broken
+                done += 1
 
     def _start(self) -> subprocess.Popen[bytes]:
         one_thread = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-        self._process = process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _START],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=one_thread | dict(os.environ),
-            start_new_session=True,  # Ctrl-C is the parent's to handle
+        self._process = process = start_python(
+            ["-c", _START], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=one_thread | dict(os.environ)
         )
         _send(process, self._greeting)
         if not cast(IO[bytes], process.stdout).read(1):
+            self.dismiss()
             raise EpisodeError("A worker process could not load the environment. Try train.workers = 0.")
         return process
 
-    def _cause_of_death(self, process: subprocess.Popen[bytes], hung: bool) -> str:
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(5)
-        self.reap()
-        if hung:
-            return f"hung for more than family.step_timeout ({self._step_timeout:g} s)"
-        return f"killed its worker process (exit status {process.returncode})"
-
-    def retire(self) -> None:
-        self._retired = True
+    def stop(self) -> None:
         if process := self._process:
-            process.kill()
+            process.terminate()
 
-    def reap(self) -> None:
+    def dismiss(self) -> bytes:
+        """Waits until the worker and all that it started are gone, and returns what was left unread."""
+        unread = b""
         if process := self._process:
+            process.terminate()
+            with suppress(OSError, ValueError), process:
+                unread = cast(IO[bytes], process.stdout).read()
+            process.wait()
             self._process = None
-            with suppress(OSError), process:
-                process.kill()
+        return unread
 
 
 def _send(process: subprocess.Popen[bytes], message: bytes) -> None:
@@ -128,40 +165,11 @@ def _send(process: subprocess.Popen[bytes], message: bytes) -> None:
         pipe.flush()
 
 
-class _Watchdog:
-    """Ends this process when a step takes too long, even inside C code that holds the GIL."""
-
-    def __init__(self, replies: IO[bytes], step_timeout: float) -> None:
-        self._replies, self._timeout, self._renew_at = replies, step_timeout, 0.0
-
-    def start(self) -> None:
-        faulthandler.dump_traceback_later(max(self._timeout, _BUILD_SECONDS), file=self._replies, exit=True)
-        self._renew_at = 0.0
-
-    def step(self) -> None:
-        # Rearming starts a thread, which costs more than many a step.
-        if (now := time.monotonic()) >= self._renew_at:
-            faulthandler.dump_traceback_later(1.1 * self._timeout, file=self._replies, exit=True)
-            self._renew_at = now + 0.1 * self._timeout
-
-
-def serve() -> None:
-    """A worker's whole life. It ends when the parent closes the pipe or dies."""
-    # The environment may print, and that must not land among the replies.
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    sys.stdout = sys.stderr
-    with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
-        local, step_timeout = pickle.load(sys.stdin.buffer)
-        watchdog = _Watchdog(replies, step_timeout)
-        replies.write(b"!")
-        replies.flush()
-        while True:
-            trials, actors = pickle.load(sys.stdin.buffer)
-            for trial, weights in zip(trials, actors.weights, strict=True):
-                watchdog.start()
-                episodes = local.play_one(trial, actors, weights, watchdog.step)
-                faulthandler.cancel_dump_traceback_later()
-                pickle.dump(episodes, replies)
-                replies.flush()
-    os._exit(0)
+def _place(tracebacks: bytes) -> str:
+    """The innermost line of the user's own code, or else of a library. The main thread is listed last."""
+    main = tracebacks.decode(errors="replace").rpartition("(most recent call first)")[2]
+    ours = str(Path(__file__).parents[1]) + os.sep
+    libraries = sysconfig.get_path("stdlib"), sysconfig.get_path("purelib")
+    frames = [found for found in re.findall(r'File "([^<].*)", line (\d+)', main) if ours not in found[0]]
+    frames.sort(key=lambda frame: frame[0].startswith(libraries))
+    return " at {}, line {}".format(*frames[0]) if frames else ""

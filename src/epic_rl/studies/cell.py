@@ -1,9 +1,7 @@
 """Finishing one cell's run folder, as a program of its own so that a crash costs only that cell."""
 
 import json
-import os
 import sys
-import threading
 from pathlib import Path
 
 from epic_rl.api.scoring import certify
@@ -11,12 +9,8 @@ from epic_rl.api.training import continued
 from epic_rl.errors import EpicError
 from epic_rl.runs.folder import RunFolder
 from epic_rl.runs.study_record import ADAPTED, FAILURE
-
-
-def _end_with_parent() -> None:
-    """Its pipe closes however it ends. An orphan would hold the folder's lock against the next try."""
-    os.read(0, 1)
-    os._exit(1)
+from epic_rl.simulators.keeper import die_of
+from epic_rl.simulators.signals import Stopped, stops_raised
 
 
 def main(path: Path, workers: int, adaptation: list[int] | None) -> None:
@@ -31,5 +25,8 @@ def main(path: Path, workers: int, adaptation: list[int] | None) -> None:
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    main(Path(sys.argv[1]), *json.loads(sys.argv[2]))
+    try:
+        with stops_raised():
+            main(Path(sys.argv[1]), *json.loads(sys.argv[2]))
+    except Stopped as stop:
+        die_of(stop.number)

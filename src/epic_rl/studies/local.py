@@ -6,11 +6,12 @@ import subprocess
 import sys
 import time
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Collection, Generator, Sequence
 from pathlib import Path
 
 from epic_rl.runs.study_record import FAILURE
 from epic_rl.simulators.choice import usable_cores
+from epic_rl.simulators.keeper import GRACE_SECONDS, describe_status, start_python
 from epic_rl.studies.plan import Cell
 
 _OUTPUT = "output.log"
@@ -23,32 +24,31 @@ class Job:
         self._folder = folder
         (folder / FAILURE).unlink(missing_ok=True)
         with (folder / _OUTPUT).open("wb") as output:
-            self.process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "epic_rl.studies.cell",
-                    folder.resolve(),
-                    json.dumps([workers, adaptation]),
-                ],
-                stdin=subprocess.PIPE,
+            self.process = start_python(
+                ["-m", "epic_rl.studies.cell", folder.resolve(), json.dumps([workers, adaptation])],
+                grace=3 * GRACE_SECONDS,  # its workers get theirs first, and then it saves
+                stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
             )
 
     def finish(self) -> None:
-        status = self.process.wait()
-        self.stop()
+        try:
+            status = self.process.wait()
+        finally:
+            _stop([self])
         if status and not (self._folder / FAILURE).exists():
             last = (self._folder / _OUTPUT).read_text(errors="replace").strip().rpartition("\n")[2][:500]
-            cause = f"Its process ended with status {status}. {last}".strip()
+            cause = f"Its process ended with {describe_status(status)}. {last}".strip()
             (self._folder / FAILURE).write_text(cause, encoding="utf-8")
 
-    def stop(self) -> None:
-        self.process.kill()
-        self.process.communicate()
+
+def _stop(jobs: Collection[Job]) -> None:
+    for job in jobs:
+        job.process.terminate()
+    for job in jobs:
+        job.process.wait()
 
 
 def workers_for(cell: Cell, cores: int) -> int:
@@ -73,5 +73,4 @@ def run_cells(cells: Sequence[Cell], out: Path, jobs: int) -> Generator[Cell]:
                 job.finish()
                 yield cell
     finally:
-        for job in running:
-            job.stop()
+        _stop(running)
