@@ -97,11 +97,26 @@ def test_inverse_temperature_is_the_slope_of_the_bound():
 
 def test_certificate_c():
     assert [heldout.mean_lower(s, 0.05) for s in (S, np.ones(100))] == exact([0.73045285, 0.96856251])
-    assert heldout.order_free_mean_lower(S, 0.05) == exact(0.62085205)
     assert [heldout.failure_upper(k, 100, 0.05) for k in (3, 0, 100)] == exact([0.07571079, 0.02951305, 1])
     assert [heldout.quantile_rank(n, 0.1, 0.05) for n in (28, 29, 100, 200)] == [None, 1, 5, 13]
     assert heldout.cvar_lower(S, 0.5, 0.05, threshold=0.8) == exact(0.56246239)
     assert heldout.dkw_cvar_lower(S, 0.5, 0.05) == exact(0.38908407)
+
+
+def test_bound_m():
+    bounds = [heldout.order_free_mean_lower(s, 0.05) for s in (S, np.sort(S), np.ones(100), np.zeros(9))]
+    assert bounds == exact([0.71835726, 0.71835726, 0.96356104, 0])
+    assert heldout.cvar_lower(S, 0.5, 0.05, threshold=0.8, order_free=True) == exact(0.54117501)
+
+
+@given(st.lists(unit | st.just("broken"), min_size=1, max_size=60), st.data(), st.sampled_from([None, 0.7]))
+def test_the_order_of_recorded_returns_never_matters(returns, data, threshold):
+    claims = {"cvar": 0.9, "cvar_threshold": threshold, "quantile": 0.5, "fail_below": 0.3}
+    first, second = (
+        epic_rl.certify_returns(values, (0, 1), **claims)["certificates"]
+        for values in (returns, data.draw(st.permutations(returns)))
+    )
+    assert first == second
 
 
 @given(st.floats(-3, 3), st.floats(0.2, 3), st.floats(-3, 3), st.floats(0.2, 3))

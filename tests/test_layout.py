@@ -8,7 +8,7 @@ from epic_rl.learners.registry import METHODS
 from epic_rl.runs.config import resolve
 
 PACKAGE = Path(epic_rl.__file__).parent
-FOUNDATION = ["errors", "limits", "seeding", "schema", "sheets", "compiling"]
+FOUNDATION = ["errors", "limits", "seeding", "schema", "sheets", "summary_rows", "compiling"]
 LAYERS = [
     *FOUNDATION,
     "guarantees",

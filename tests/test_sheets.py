@@ -4,7 +4,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 from helpers import IN_PROCESS, REPEATABLE, column, contents, life_of
 from hypothesis import HealthCheck, given, settings
@@ -106,7 +105,7 @@ def test_columns_become_arguments_or_attributes_and_can_be_taken_in_order(toy_fa
     ],
 )
 def test_returns_are_found_under_their_usual_names(text):
-    assert read_returns(saved(text), None).tolist() == [1.5, -2, 3]
+    assert read_returns(saved(text), None).values.tolist() == [1.5, -2, 3]
 
 
 @pytest.mark.parametrize(
@@ -135,21 +134,14 @@ def test_bad_returns_exit_2(epic, text, flags, message):
     assert message in done.stderr
 
 
-def test_a_file_keeps_its_order_and_sorted_values_get_the_order_free_bound(epic):
-    def lower(values):
+def test_a_file_gets_the_order_free_bound_in_any_order(epic):
+    for values in (S, sorted(S), sorted(S, reverse=True)):
         path = saved("score\n" + "\n".join(str(200 * value - 100) for value in values))
-        done = epic("certify", "--returns", path, "--range", -100, 100, "--column", "Score", "--json")
-        return (done.json["certificates"]["heldout"]["lower"] + 100) / 200
-
-    assert lower(S) == pytest.approx(0.73045285)
-    for values in (sorted(S), sorted(S, reverse=True)):
-        assert lower(values) == pytest.approx(0.62085205)
-
-
-def test_nearly_sorted_values_get_the_order_free_bound_too():
-    values = np.random.default_rng(0).random(200)
-    assert not epic_rl.certify_returns(values, (0, 1))["order_free"]
-    assert epic_rl.certify_returns([*np.sort(values)[::-1], 0.9], (0, 1))["order_free"]
+        flags = ("--column", "Score", "--cvar", 0.5, "--cvar-threshold", 60, "--json")
+        result = epic("certify", "--returns", path, "--range", -100, 100, *flags).json
+        bounds = [(each["lower"] + 100) / 200 for each in result["certificates"].values()]
+        assert bounds == pytest.approx([0.71835726, 0.54117501])
+        assert result["order_free"] is True
 
 
 def test_returns_outside_the_range_are_clipped_and_counted():
@@ -177,7 +169,7 @@ def test_written_numbers_are_read_back_exactly(values, separator, newline):
     text = newline.join(
         [f"episode{separator}return", *(f"{i}{separator}{cell}" for i, cell in enumerate(cells))]
     )
-    assert read_returns(saved(text), None).tolist() == values
+    assert read_returns(saved(text), None).values.tolist() == values
 
 
 @in_any_folder

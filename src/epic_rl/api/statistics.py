@@ -1,5 +1,6 @@
 """What needs no simulator: certificates from recorded returns, and the paper's formulas."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,17 +10,17 @@ import numpy as np
 from epic_rl.errors import InputError
 from epic_rl.guarantees import paper
 from epic_rl.guarantees.claims import Claims, Evidence, certify
-from epic_rl.guarantees.heldout import looks_ordered
 from epic_rl.guarantees.scores import ReturnRange
-from epic_rl.runs.returns_file import read_returns
+from epic_rl.runs.returns_file import BROKEN, read_returns
 from epic_rl.schema import parse
 
 
 def certify_returns(
-    returns: str | Path | Sequence[float] | np.ndarray,
+    returns: str | Path | Sequence[float | str | None] | np.ndarray,
     return_range: Sequence[float],
     *,
     column: str | None = None,
+    missing_as_broken: bool = False,
     delta: float = 0.05,
     fail_below: float | None = None,
     quantile: float | None = None,
@@ -28,40 +29,64 @@ def certify_returns(
     require: float | None = None,
     require_failure: float | None = None,
 ) -> dict[str, Any]:
-    """Certificate C from a CSV file or a sequence: one return for each new task, in the order drawn."""
+    """Certificate C from a CSV file or a sequence: one return for each new task, in any order.
+
+    "broken" in place of a return marks a broken episode. With `missing_as_broken`, so do None, NaN
+    and an empty cell.
+    """
     asked = {"delta": delta, "fail_below": fail_below, "quantile": quantile, "cvar": cvar}
     asked |= {"cvar_threshold": cvar_threshold, "require": require, "require_failure": require_failure}
     claims, span = parse(Claims, asked), ReturnRange.checked(return_range)
     claims.require_consistent(span)
-    values = read_returns(Path(returns), column) if isinstance(returns, str | Path) else _checked(returns)
+    if isinstance(returns, str | Path):
+        values, marks_breaks, read = read_returns(Path(returns), column, missing_as_broken)
+        where = f"column {read['header']!r} of " if read["header"] else ""
+        source = f"{where}{Path(returns).name}, SHA-256 {read['sha256']}"
+        if read["empty_rows"]:
+            source += f", skipping {read['empty_rows']} empty rows"
+    else:
+        values, marks_breaks, read = _checked(returns, missing_as_broken), False, None
+        ranked = np.sort(np.nan_to_num(values, nan=-np.inf)) + 0.0  # one spelling of NaN and of zero
+        source = f"SHA-256 {hashlib.sha256(ranked.astype('<f8').tobytes()).hexdigest()[:12]}"
     scope = (
-        f"It covers the policy, tasks and episodes behind these {len(values)} returns, provided that "
-        "the policy was frozen, each is one episode on an independently drawn task, and none was left out."
+        f"It covers the policy, tasks and episodes behind these {len(values)} returns ({source}), provided "
+        "that the policy was frozen, each is one episode on an independently drawn task, and none that "
+        "was started is left out. A log of training does not qualify."
     )
-    ordered = looks_ordered(values)
-    if ordered and np.ptp(values):
-        scope += (
-            " The values are sorted or trend with their row, so the order-free bound was used. "
-            "If they are a log of training, no certificate holds."
+    broken = int(np.isnan(values).sum())
+    sees_breaks = bool(marks_breaks or missing_as_broken or broken)
+    warnings = []
+    if read and not read["header"] and read["first_value"] == "0":
+        warnings.append("The first row, 0, was read as a return. If it is pandas' header, add --column 0.")
+    if fail_below is not None and fail_below <= span.low and (floored := int(np.sum(values == span.low))):
+        warnings.append(
+            f"{floored} returns are at the bottom of the range, and do not count as failures. "
+            f"If they stand for episodes that did not finish, write {BROKEN!r} in their place."
         )
-    result = certify(Evidence(values, span, scope, ordered=ordered), claims)
+    result = certify(Evidence(values, span, scope, order_free=True, sees_breaks=sees_breaks), claims)
     return result | {
-        "mean_return": float(np.sum(values / len(values))),
+        "mean_return": float(np.sum(np.nan_to_num(values, nan=span.low) / len(values))),
         "tasks": len(values),
-        "order_free": ordered,
+        "order_free": True,
+        "read": read,
+        "warnings": warnings,
     }
 
 
-def _checked(returns: Sequence[float] | np.ndarray) -> np.ndarray:
+def _checked(returns: Sequence[float | str | None] | np.ndarray, missing_as_broken: bool) -> np.ndarray:
     try:
-        values = np.asarray(returns, float)
-    except (TypeError, ValueError) as error:
+        given: np.ma.MaskedArray = np.ma.asarray(returns, object)
+        marked = np.ma.filled(given == BROKEN, False)
+        values = np.where(marked, np.nan, given.filled(np.nan)).astype(float)
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"The returns must be numbers: {error}.") from None
     if values.ndim != 1 or not len(values):
         raise InputError(f"The returns must be one row of at least one number, not of shape {values.shape}.")
-    if len(bad := np.flatnonzero(~np.isfinite(values))):
+    broken = np.isnan(values) if missing_as_broken else marked
+    if len(bad := np.flatnonzero(~np.isfinite(values) & ~broken)):
         raise InputError(
-            f"Return {bad[0]} is {values[bad[0]]}. Give a broken episode the bottom of the range."
+            f"Return {bad[0]} is {values[bad[0]]}. If that episode broke, put {BROKEN!r} in its place, "
+            "or pass missing_as_broken=True to count every None and NaN as broken."
         )
     return values
 

@@ -190,6 +190,9 @@ def certify(
         Option("--range", metavar="LOW HIGH", help="The file's range, chosen beforehand."),
     ] = None,
     column: Annotated[str | None, Option(help="The file's column of returns.")] = None,
+    missing_as_broken: Annotated[
+        bool, Option("--missing-as-broken", help="Count the file's empty and NaN cells as broken episodes.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Certify a run on new tasks, or a file of returns."""
@@ -213,17 +216,18 @@ def certify(
         fail_on_termination=fail_on_termination,
         fail_cost_above=fail_cost_above,
     )
+    for_files = _given(column=column, missing_as_broken=missing_as_broken)
 
     def work(on_progress: OnProgress) -> Result:
         if folder and not returns:
-            _refuse(_given(range=return_range, column=column), "--returns")
+            _refuse(_given(range=return_range) | for_files, "--returns")
             return epic_rl.certify(folder, on_progress=on_progress, **claims, **for_runs)
         if folder or not returns:
             raise InputError("Give either a run folder, or --returns FILE with --range LOW HIGH.")
         _refuse(for_runs, "a run folder")
         if return_range is None:
             raise InputError("--returns needs --range LOW HIGH, chosen before looking at the returns.")
-        return epic_rl.certify_returns(returns, return_range, column=column, **claims)
+        return epic_rl.certify_returns(returns, return_range, **for_files, **claims)
 
     run(work, summaries.certification, as_json)
 

@@ -62,6 +62,12 @@ def evaluation(result: Result) -> None:
 
 
 def certification(result: Result) -> None:
+    if read := result.get("read"):
+        header = f"Header: {read['header']!r}, in row {read['header_row']}" if read["header"] else "No header"
+        first = f"First value: {read['first_value']!r}, in row {read['first_row']}"
+        print(f"{header}. {first}. Empty rows skipped: {read['empty_rows']}.")
+        for warning in result["warnings"]:
+            _paragraph(f"Warning: {warning}")
     if result["mean_return"] is not None:
         print(f"Measured mean return on {result['tasks']:,} tasks: {result['mean_return']:.5g}")
     _certificates(result)

@@ -58,15 +58,16 @@ class Claims(Section):
 
 @dataclass(frozen=True)
 class Evidence:
-    """One episode for each of some i.i.d. tasks, in the order in which they were drawn."""
+    """One episode for each of some i.i.d. tasks, in the order of drawing unless `order_free`."""
 
     returns: np.ndarray  # NaN for a broken episode
     span: ReturnRange | None
     scope: str  # whole sentences: which weights, actions, tasks and episode
     terminated: np.ndarray | None = None
     costs: np.ndarray | None = None
-    ordered: bool = False  # the order of drawing is lost
+    order_free: bool = False  # nobody can vouch for the order
     obstacle: str | None = None  # why the episodes are not i.i.d. after all
+    sees_breaks: bool = True  # whether a broken episode can be told from a whole one
 
 
 def certify(evidence: Evidence, claims: Claims) -> dict[str, Any]:
@@ -90,7 +91,7 @@ def certify(evidence: Evidence, claims: Claims) -> dict[str, Any]:
 def _mean(evidence: Evidence, claims: Claims) -> Certificate:
     if evidence.span is None:
         return withheld(NO_RANGE)
-    bound = heldout.order_free_mean_lower if evidence.ordered else heldout.mean_lower
+    bound = heldout.order_free_mean_lower if evidence.order_free else heldout.mean_lower
     score = bound(evidence.span.scores(evidence.returns), claims.delta)
     return _on_returns(score, evidence, claims, "the expected return on a new task")
 
@@ -102,7 +103,7 @@ def _cvar(evidence: Evidence, claims: Claims) -> Certificate:
     scores = span.scores(evidence.returns)
     threshold = 0.0 if claims.cvar_threshold is None else (claims.cvar_threshold - span.low) / span.width
     if threshold > 0:
-        score = heldout.cvar_lower(scores, share, claims.delta, threshold, evidence.ordered)
+        score = heldout.cvar_lower(scores, share, claims.delta, threshold, evidence.order_free)
     else:
         score = heldout.dkw_cvar_lower(scores, share, claims.delta)
     subject = f"the mean return of the worst {100 * share:g}% of episodes on new tasks"
@@ -122,6 +123,10 @@ def _on_returns(score: float, evidence: Evidence, claims: Claims, subject: str) 
     return certificate | {"tasks": len(evidence.returns), "broken": broken}
 
 
+def _or_breaks(evidence: Evidence) -> str:
+    return " or breaks" if evidence.sees_breaks else ""
+
+
 def _failure(evidence: Evidence, claims: Claims) -> Certificate:
     failed = np.isnan(evidence.returns)
     if claims.fail_below is not None:
@@ -137,7 +142,7 @@ def _failure(evidence: Evidence, claims: Claims) -> Certificate:
     upper = heldout.failure_upper(failures, count, claims.delta)
     statement = (
         f"{confidence(claims.delta)}, the chance that one episode on a new task "
-        f"{', '.join(claims.failures)} or breaks is at most {at_most(upper)}. "
+        f"{', '.join(claims.failures)}{_or_breaks(evidence)} is at most {at_most(upper)}. "
         f"{failures} of {count} episodes failed. {evidence.scope}"
     )
     certificate = {"upper": upper, "delta": claims.delta, "statement": statement}
@@ -169,19 +174,28 @@ def _quantile(evidence: Evidence, claims: Claims) -> Certificate:
     if lower == -np.inf:
         return withheld(f"Too many episodes broke to bound the {100 * share:g}% quantile.")
     statement = (
-        f"{confidence(claims.delta)}, one episode on a new task returns less than {at_least(lower)} or "
-        f"breaks with probability at most {100 * share:g}%. Returns are not clipped. {evidence.scope}"
+        f"{confidence(claims.delta)}, one episode on a new task returns less than {at_least(lower)}"
+        f"{_or_breaks(evidence)} with probability at most {100 * share:g}%. "
+        f"Returns are not clipped. {evidence.scope}"
     )
     return {"lower": lower, "delta": claims.delta, "statement": statement, "share": share, "tasks": count}
 
 
 def _unmet_mean(evidence: Evidence, claims: Claims, certificates: dict[str, Certificate]) -> list[str]:
     lower, wanted, span = certificates["heldout"]["lower"], claims.require, evidence.span
-    if wanted is None or (lower is not None and lower >= wanted):
+    if wanted is None:
         return []
     unmet = f"The required mean return of {wanted:.10g} is not certified."
     if lower is None or span is None:
         return [unmet]
+    if below := certificates["heldout"]["clipped_below"]:
+        return [
+            f"{unmet} {below} returns lie below the range {span}, down to "
+            f"{np.nanmin(evidence.returns):.10g}, so the bound is on the clipped mean only. "
+            "Declare a range that holds the worst possible return."
+        ]
+    if lower >= wanted:
+        return []
     needed = heldout.tasks_for_mean(
         span.scores(evidence.returns), (wanted - span.low) / span.width, claims.delta
     )

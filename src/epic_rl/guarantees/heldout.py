@@ -6,7 +6,8 @@ from bisect import bisect_left
 import numpy as np
 from scipy.special import bdtr, betainccinv
 
-from epic_rl.guarantees.kl import kl_lower, largest_refuted
+from epic_rl.guarantees.kl import largest_refuted
+from epic_rl.guarantees.lifetime import BETS, LOG_WEIGHTS
 
 _MOST_STAKE = 0.95
 _MOST_TASKS = 10**12
@@ -27,18 +28,15 @@ def mean_lower(scores: np.ndarray, delta: float) -> float:
 
 
 def order_free_mean_lower(scores: np.ndarray, delta: float) -> float:
-    bound = kl_lower(min(float(np.mean(scores)), 1.0), -math.log(delta) / len(scores))
-    # Equal values may or may not have been sorted; the smaller bound is right either way.
-    return min(bound, mean_lower(scores, delta)) if np.ptp(scores) == 0 else bound
+    """Bound M: a mixture of constant bets, whose final wealth is the same in any order."""
+    values, counts = np.unique(scores, return_counts=True)
 
+    def refuted(mean: float) -> bool:
+        gains = values / mean - 1
+        wealth = LOG_WEIGHTS + [np.sum(counts * np.log1p(bet * gains)) for bet in BETS]
+        return bool(np.logaddexp.reduce(wealth) >= -math.log(delta))
 
-def looks_ordered(returns: np.ndarray) -> bool:
-    """Whether the values are sorted, or follow their row number far too closely for chance."""
-    rises, falls = returns[1:] > returns[:-1], returns[1:] < returns[:-1]
-    if not (rises.any() and falls.any()):
-        return True
-    ranks = np.unique(returns, return_inverse=True)[1]
-    return bool(abs(np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]) * math.sqrt(len(ranks) - 1) > 5)
+    return largest_refuted(refuted)
 
 
 def failure_upper(failures: float, episodes: int, delta: float) -> float:
@@ -52,10 +50,11 @@ def quantile_rank(episodes: int, share: float, delta: float) -> int | None:
 
 
 def cvar_lower(
-    scores: np.ndarray, share: float, delta: float, threshold: float, ordered: bool = False
+    scores: np.ndarray, share: float, delta: float, threshold: float, order_free: bool = False
 ) -> float:
     """The mean of the worst `share`, given a threshold in (0, 1] that was fixed beforehand."""
-    capped = (order_free_mean_lower if ordered else mean_lower)(np.minimum(scores / threshold, 1.0), delta)
+    bound = order_free_mean_lower if order_free else mean_lower
+    capped = bound(np.minimum(scores / threshold, 1.0), delta)
     return max(0.0, threshold * (1 - (1 - capped) / share))
 
 

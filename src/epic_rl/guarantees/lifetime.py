@@ -8,21 +8,21 @@ import numpy as np
 from epic_rl.guarantees.kl import largest_refuted
 
 _RANKS = np.arange(12)
-_BETS = 0.95 * 0.5**_RANKS
-_LOG_WEIGHTS = np.log(13 / (12 * (_RANKS + 1) * (_RANKS + 2)))
+BETS = 0.95 * 0.5**_RANKS
+LOG_WEIGHTS = np.log(13 / (12 * (_RANKS + 1) * (_RANKS + 2)))
 
 
 class LifetimeBound(NamedTuple):
     units: int = 0
     forecast: float = 0.5
-    sums: np.ndarray = np.zeros(len(_BETS))
+    sums: np.ndarray = np.zeros(len(BETS))
 
     def including(self, score: float) -> "LifetimeBound":
         units, surprise = self.units + 1, score - self.forecast
-        sums = self.sums + _BETS * self.forecast + np.log1p(_BETS * surprise)
+        sums = self.sums + BETS * self.forecast + np.log1p(BETS * surprise)
         return LifetimeBound(units, self.forecast + max(1 / units, 0.1) * surprise, sums)
 
     def lower(self, delta: float) -> float:
         """Never keep a running maximum of this: the average that it bounds can fall."""
-        start, slopes = _LOG_WEIGHTS + self.sums, _BETS * self.units
+        start, slopes = LOG_WEIGHTS + self.sums, BETS * self.units
         return largest_refuted(lambda m: np.logaddexp.reduce(start - slopes * m) >= -math.log(delta))

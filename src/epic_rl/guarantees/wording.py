@@ -43,7 +43,8 @@ def confidence(delta: float) -> str:
 
 def headline(certificate: Certificate) -> str:
     if certificate.get("lower") is not None:
-        return f"at least {at_least(certificate['lower'])}"
+        bound = f"at least {at_least(certificate['lower'])}"
+        return f"withheld (clipped mean only: {bound})" if certificate.get("clipped_below") else bound
     if certificate.get("upper") is not None:
         return f"at most {at_most(certificate['upper'])}"
     return "withheld"
@@ -53,6 +54,8 @@ def bound_on_returns(
     score: float, delta: float, span: ReturnRange, clipped: tuple[int, int], subject: str, scope: str
 ) -> Certificate:
     lower, (below, above) = span.to_return(score), clipped
+    if below:
+        subject = f"after every loss below {span.low:.10g} is clipped to that value, and only then, {subject}"
     statement = (
         f"{confidence(delta)}, {subject} is at least {at_least(lower)}. {scope} Returns are "
         f"undiscounted and clipped to {span}: {below} were clipped at the bottom and {above} at the top."

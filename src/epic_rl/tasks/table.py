@@ -8,6 +8,7 @@ from typing import Any
 from epic_rl import limits
 from epic_rl.errors import InputError, unknown
 from epic_rl.sheets import Column, Sheet, is_number, key_of
+from epic_rl.summary_rows import refuse_summaries
 
 _TRUTHS = {"true": True, "false": False}
 
@@ -32,7 +33,8 @@ def read_table(path: Path, known: Mapping[str, Any], open_ended: bool, ignored: 
         raise InputError(f"{path} has no header. Put the parameters' names in its first row.")
     wanted = [index for index, name in enumerate(sheet.names) if not name or key_of(name) not in skipped]
     columns: dict[str, Column] = {}
-    for index, column in zip(wanted, sheet.columns(wanted, limits.TABLE_ROWS), strict=True):
+    body = sheet.body(wanted, limits.TABLE_ROWS)
+    for index, column in zip(wanted, body.columns, strict=True):
         if not column.name:
             if any(column.cells) and not _is_row_count(column):
                 raise InputError(f"{path}, column {index + 1} has values but no name. Name it or remove it.")
@@ -53,7 +55,13 @@ def read_table(path: Path, known: Mapping[str, Any], open_ended: bool, ignored: 
         columns[name] = column
     if not columns:
         raise InputError(f"{path} has no column for a parameter.")
-    return Table(_values(sheet, columns, known), list(next(iter(columns.values())).rows))
+    values = _values(sheet, columns, known)
+    numbers = [cells for cells in values.values() if type(cells[0]) in (int, float)]
+    # Where the environment expects text, "mean" may be just what it expects.
+    text = [name for name in columns if type(values[name][0]) is str and type(known.get(name)) is not str]
+    labels = [*body.labels, *(columns[name] for name in text)]
+    refuse_summaries(sheet, labels, numbers, body.columns[0].rows, drawn=False)
+    return Table(values, list(body.columns[0].rows))
 
 
 def _is_row_count(column: Column) -> bool:
