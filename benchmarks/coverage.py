@@ -5,6 +5,7 @@ The misuses are there to show that the experiment can fail.
 """
 
 import argparse
+import heapq
 from collections import defaultdict
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from scipy import stats
 
 from benchmarks.coverage_tasks import expected_aim
 from benchmarks.tables import record
+from epic_rl import certify_returns
 from epic_rl.guarantees.claims import Claims
 from epic_rl.guarantees.heldout import mean_lower
 from epic_rl.lifetime.ending import final_exam
@@ -96,9 +98,11 @@ def memorising(seed):
             )
 
 
-def held_out(seed):
+def held_out(seed, tasks=200):
+    settings = {"learner.critic_hidden": [], "certificate.tasks": tasks}
+
     def certified(law, **claims):
-        life, simulator = born("Lottery", {"law": law}, seed, {"learner.critic_hidden": []})
+        life, simulator = born("Lottery", {"law": law}, seed, settings)
         player = WorldPlayer(life.learner.world, simulator)
         return certify_heldout(player, final_exam(life), Claims(**claims))[0]["certificates"]
 
@@ -114,7 +118,25 @@ def held_out(seed):
     yield "Misuse: that read as the unclipped mean", [(lower, 0.999 * 0.8 - 0.5)]
 
 
-EXPERIMENTS = (drifting, shared_draws, memorising, held_out)
+def finishing_order(seed):
+    """A hundred workers log 200 episodes as they end. Each step costs, so the best come first."""
+    returns, free, ends = np.random.default_rng(seed).beta(8, 2, 200), [0.0] * 100, []
+    for value in returns:
+        ends.append(free[0] + 1 - value)
+        heapq.heapreplace(free, ends[-1])
+    log, law = returns[np.argsort(ends)], stats.beta(8, 2)
+    certificates = certify_returns(log, (0, 1), delta=DELTA, cvar=0.5, cvar_threshold=0.82)["certificates"]
+    worst_half = 0.8 * stats.beta(9, 2).cdf(law.median()) / 0.5
+    yield "M: mean of a log in finishing order", [(certificates["heldout"]["lower"], 0.8)]
+    yield "M: 50% CVaR of that log", [(certificates["cvar"]["lower"], worst_half)]
+    yield "Misuse: C's formula on a log in finishing order", [(mean_lower(log, DELTA), 0.8)]
+
+
+EXPERIMENTS = (drifting, shared_draws, memorising, held_out, finishing_order)
+
+
+def missed(pairs):
+    return any(bound > truth for bound, truth in pairs)
 
 
 def coverage(experiment, runs):
@@ -122,7 +144,7 @@ def coverage(experiment, runs):
     misses, gaps = defaultdict(int), defaultdict(list)
     for seed in range(runs):
         for case, pairs in experiment(seed):
-            misses[case] += any(bound > truth for bound, truth in pairs)
+            misses[case] += missed(pairs)
             gaps[case].append(pairs[-1][1] - pairs[-1][0])
     return {
         case: {
