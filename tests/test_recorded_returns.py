@@ -89,7 +89,7 @@ def test_a_summary_is_no_task(row, rest):
         "site,area\n101,1\n102,2\n103,4\nspare,4\n",
         "area,mode\n1,none\n3,clip\n2,mean\n",
         FLEET + "Total,1.5,0.2,0.1\nMax,1.3,0.1,0.1\n",
-        'site,area\n"North, upper"  ,1\n"two\nlines",2\n5" pipe,4\n',
+        'site,area\n"North, upper"  ,1\n"two\nlines",2\n5" pipe,4\n"Big" site,5\n',
     ],
 )
 def test_an_ordinary_table_keeps_every_row(text):

@@ -95,8 +95,10 @@ class Sheet:
 
     def _rows(self, separator: str, strict_after: float = math.inf) -> Iterator[tuple[int, list[str]]]:
         """Titles are free text, so quotes must pair up only after them. A blank line has no cells."""
-        # Spaces after a closing quote only align columns, but strict mode would refuse them.
+        # Strict mode would refuse two harmless things: padding after a quote, and a name like "Big" site.
         text = re.sub(rf'" +(?=[{separator}\n]|\Z)', '"', self._text)
+        plain = rf'[^"\n{separator}]'
+        text = re.sub(rf'"(?<![^\n{separator}]")([^\W\d]{plain}*)"(?={plain})', r"\1", text)
         lines = (line if line.strip() else "\n" for line in io.StringIO(text))
         lax, strict = (
             csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=mode)

@@ -121,4 +121,5 @@ def _unit(row: np.ndarray) -> np.ndarray:
 
 def _shows(row: np.ndarray, exact: np.ndarray | np.floating) -> np.ndarray:
     """Whether each value could be the exact one, given that it and its terms were saved rounded."""
-    return abs(row - exact) <= np.clip(_unit(row) / 2, 1e-3 * abs(exact), 0.05 * abs(exact))
+    size = np.abs(exact)
+    return np.abs(row - exact) <= np.clip(_unit(row) / 2, 1e-3 * size, 0.05 * size)
