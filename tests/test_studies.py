@@ -9,14 +9,16 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from helpers import FIXTURES, REPEATABLE, contents, rows
+from rigs import is_running, parent_of, until
 
 import epic_rl
 from epic_rl.studies.plan import plan
 
-# Each episode notes its process's parent and its own file, then waits while the gate is shut.
+# Each episode notes its process and its own file, then waits while the gate is shut.
 MACHINE = """
 import os, sys, time
 from pathlib import Path
@@ -26,7 +28,7 @@ def make(g):
     gate = Path(os.environ["TEST_GATE"])
     if sys.argv[0].endswith("cell.py"):
         with gate.with_suffix(".log").open("a") as log:
-            print(os.getppid(), __file__, file=log)
+            print(os.getpid(), __file__, file=log)
         while gate.exists() and len(gate.with_suffix(".log").read_text().splitlines()) > 12:
             time.sleep(0.02)
     return gymnasium.make("Pendulum-v1", g=g * float(Path(__file__).with_name("scale.txt").read_text()))
@@ -76,7 +78,7 @@ def gate(tmp_path, monkeypatch):
 
 
 def held_at(gate, process):
-    """The parent of a cell that is in mid-life, and where its factory lies."""
+    """The process of a cell that is in mid-life, and where its factory lies."""
     log = gate.with_suffix(".log")
     while not (log.exists() and log.read_text().count("\n") > 12):
         assert process.poll() is None, process.stderr.read()
@@ -100,10 +102,11 @@ def test_a_cell_is_the_run_that_train_gives(rig, gate):
 def test_a_killed_study_goes_on_with_two_jobs_to_the_same_bits(epic, epic_process, rig, gate):
     gate.touch()
     process = epic_process("study", rig / "study.toml", "--out", "killed")
-    held_at(gate, process)
+    cell, _ = held_at(gate, process)
     assert "Another process" in epic("study", rig / "study.toml", "--out", "killed").stderr
     process.kill()
     process.wait()
+    until(lambda: not is_running(cell))
     assert 0 < len(rows("killed/rig-epic-seed0")) < 8
     done = epic_process("study", rig / "study.toml", "--out", "killed", "--jobs", 2)
     assert "2 of 2 cells to run, learning from at most 256 steps" in next(
@@ -120,14 +123,20 @@ def free_port():
         return server.getsockname()[1]
 
 
-@pytest.fixture(params=["", "ray://"], ids=["member", "client"])
-def cluster(request, tmp_path, gate, monkeypatch):
-    """A real one, kept to this machine's loopback."""
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.fixture
+def cluster(tmp_path, gate, monkeypatch):
+    """A real one, kept to this machine's loopback: its addresses for a member and for a client."""
     # Without this file in its home, Ray asks the clouds' metadata addresses where it is running.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_worker_niceness", "0")  # or a busy machine starves its workers
+    monkeypatch.setenv("RAY_CLIENT_SERVER_CHECK_CHANNEL_TIMEOUT_S", "300")
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
     port, client_port = free_port(), free_port()
     command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block", f"--port={port}"]
@@ -137,22 +146,58 @@ def cluster(request, tmp_path, gate, monkeypatch):
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as head:
         try:
             assert any("Ray runtime started" in line for line in head.stdout)
-            yield f"{request.param}127.0.0.1:{client_port if request.param else port}"
+            until(lambda: listens(client_port))  # Ray says it has started before this server has
+            yield f"127.0.0.1:{port}", f"ray://127.0.0.1:{client_port}"
         finally:
             head.terminate()
             head.communicate()
 
 
 def test_on_ray_the_files_travel_and_a_lost_workers_cell_is_run_again(epic_process, rig, gate, cluster):
-    gate.touch()
-    process = epic_process("study", rig / "study.toml", "--out", "far", "--ray", cluster)
-    worker, factory = held_at(gate, process)
-    assert not Path(factory).is_relative_to(rig)
-    os.kill(int(worker), signal.SIGKILL)
-    gate.unlink()
-    assert process.wait() == 0, process.stderr.read()
-    assert_same_as_unbroken("far", rig)
-    assert len({line.split()[1] for line in gate.with_suffix(".log").read_text().splitlines()}) == 3
+    shutil.copytree(rig / "unbroken", "far")
+    for seed, address in enumerate(cluster):
+        shutil.rmtree(f"far/rig-epic-seed{seed}")
+        gate.touch()
+        gate.with_suffix(".log").write_text("")
+        process = epic_process("study", rig / "study.toml", "--out", "far", "--ray", address)
+        cell, factory = held_at(gate, process)
+        assert not Path(factory).is_relative_to(rig)
+        os.kill(parent_of(parent_of(cell)), signal.SIGKILL)  # Ray's worker, above the cell's keeper
+        until(lambda cell=cell: not is_running(cell))
+        gate.unlink()
+        assert process.wait() == 0, process.stderr.read()
+        assert_same_as_unbroken("far", rig)
+        assert len({line.split()[1] for line in gate.with_suffix(".log").read_text().splitlines()}) == 2
+
+
+@pytest.mark.parametrize(("fault", "tries"), [("memory", 4), ("worker", 4), ("signal", 4), ("release", 1)])
+def test_on_ray_a_lost_cell_is_retried_three_times_and_never_by_ray(rig, gate, monkeypatch, fault, tries):
+    from ray import exceptions
+
+    from epic_rl.studies import cluster
+
+    error = {
+        "memory": exceptions.OutOfMemoryError("low on memory"),
+        "worker": exceptions.WorkerCrashedError(),
+        "signal": exceptions.RayTaskError("cell", "", cluster._KilledError("killed")),
+        "release": exceptions.RayTaskError("cell", "", epic_rl.InputError("another release")),
+    }[fault]
+    sent = []
+
+    def options(num_cpus, max_retries):
+        assert max_retries == 0  # with any other number, kills for memory are retried without limit
+        return SimpleNamespace(remote=lambda *arguments: sent.append(arguments) or len(sent))
+
+    def get(task):
+        assert task < 10
+        raise error
+
+    ray = SimpleNamespace(exceptions=exceptions, cluster_resources=dict, get=get)
+    ray.remote, ray.wait = lambda _: SimpleNamespace(options=options), lambda tasks, timeout: (tasks, [])
+    monkeypatch.setattr(cluster, "ray", ray)
+    cell = plan(rig / "study.toml")[0]
+    assert list(cluster.run_cells([cell], Path(), {cell.name: {}})) == [cell]
+    assert (len(sent), Path(cell.name, "failure.txt").exists()) == (tries, True)
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1:{}", "ray://127.0.0.1:{}", "{}"])

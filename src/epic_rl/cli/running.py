@@ -52,7 +52,9 @@ def run(work: Callable[[OnProgress], Result], summarise: Callable[[Result], None
 
 
 def _stop(message: str, error: BaseException, status: int) -> NoReturn:
-    print(message, *getattr(error, "__notes__", ()), file=sys.stderr)
+    # JAX adds a note about the traceback, which is not shown.
+    notes = [note for note in getattr(error, "__notes__", ()) if "JAX_TRACEBACK_FILTERING" not in note]
+    print(message, *notes, file=sys.stderr)
     raise typer.Exit(status)
 
 
