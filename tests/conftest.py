@@ -2,15 +2,27 @@ import json
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 import epic_rl
+from epic_rl.seeding import Seeds
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seed-shift", type=int, default=0, help="with -m learns: as if on another processor")
+
+
+def pytest_configure(config):
+    if shift := config.getoption("--seed-shift"):
+        rng = Seeds.rng
+        Seeds.rng = lambda self, *key, **named: rng(replace(self, seed=self.seed + shift), *key, **named)
 
 
 @pytest.fixture(autouse=True)
@@ -61,13 +73,14 @@ def epic_process():
 
 @pytest.fixture
 def toy_family(tmp_path):
-    """Writes a family of one of the environments in toys.py."""
+    """Writes a family of one of the environments in toys.py, or of module:name."""
 
     def write(factory, extra="", horizon=1, return_range="[0, 1]"):
         span = f"return_range = {return_range}" if return_range else ""
         folder = json.dumps(str(Path(__file__).parent))
+        module, _, factory = factory.rpartition(":")
         path = tmp_path / f"{factory}-{len(list(tmp_path.glob('*.toml')))}.toml"
-        source = f'factory = "toys:{factory}"\nsearch_path = {folder}'
+        source = f'factory = "{module or "toys"}:{factory}"\nsearch_path = {folder}'
         path.write_text(f"[family]\n{source}\nhorizon = {horizon}\n{span}\n{extra}")
         return path
 

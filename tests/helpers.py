@@ -3,7 +3,9 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 
+import epic_rl
 from benchmarks.endurance import REPEATABLE  # noqa: F401 (for the tests)
 from epic_rl.lifetime.birth import first_world
 from epic_rl.lifetime.life import new_life
@@ -80,3 +82,12 @@ def wait_for_tasks(process, run, count):
     while not (log.exists() and log.read_bytes().count(b"\n") > count):
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.005)
+
+
+def interrupted(family, at, **options):
+    def stop(progress):
+        if progress.done >= at:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        epic_rl.train(family, on_progress=stop, **options)

@@ -52,6 +52,7 @@ def test_replay_bootstraps_past_a_time_limit_only(terminated, discounts):
     assert set(found) == set(zip([0, 1, 2], [2, 4, 4], discounts, [2, 3, 3], strict=True))
 
 
+@pytest.mark.learns
 def test_critics_learn_the_known_value_and_the_temperature_moves(toy_family):
     """One action pays 1 and the other 0, and the episode ends."""
     settings = {"train.method": "adapt", "adapt.method": "sac", "adapt.steps": 600, "adapt.episodes": 20}
@@ -70,6 +71,7 @@ def test_critics_learn_the_known_value_and_the_temperature_moves(toy_family):
 
 @pytest.mark.parametrize("method", ["sac", "fine-tune"])
 @pytest.mark.parametrize("actions", ["box", "unbounded_box", "multi_discrete"])
+@pytest.mark.learns
 def test_tiny_tasks_are_solved_from_scratch(toy_family, method, actions):
     run = source(toy_family("Echo", f"[family.parameters]\nactions = '{actions}'"))
     result = epic_rl.adapt(
@@ -78,11 +80,13 @@ def test_tiny_tasks_are_solved_from_scratch(toy_family, method, actions):
     assert epic_rl.evaluate(result["run"], deterministic=True)["mean_return"] > 0.85
 
 
+@pytest.mark.learns
 def test_sac_obeys_masks(toy_family):
     run = source(toy_family("Masked", horizon=10, return_range="[0, 10]"))
     assert epic_rl.adapt(run, method="sac", steps=800, from_scratch=True, settings=FEW)["return_after"] > 9
 
 
+@pytest.mark.learns
 def test_sac_solves_pendulum_from_scratch():
     result = epic_rl.adapt(
         source(EXAMPLES / "pendulum.toml"), method="sac", steps=12_000, from_scratch=True, settings=FEW
@@ -100,6 +104,7 @@ def test_the_policy_is_the_draw_until_the_critic_is_warm(cartpole_run, method):
     assert (result["return_after"], result["worse"]) == (result["return_before"], False)
 
 
+@pytest.mark.learns
 def test_adapting_gives_a_run_of_its_own_and_leaves_the_source_alone(epic):
     run = epic_rl.train("cartpole-uniform", tasks=50, settings=IN_PROCESS)["run"]
     before = contents(run)
@@ -112,13 +117,23 @@ def test_adapting_gives_a_run_of_its_own_and_leaves_the_source_alone(epic):
     assert contents("again", REPEATABLE) == contents("new", REPEATABLE)
 
 
-def test_the_trial_undoes_harm_and_without_it_the_output_says_so(epic, cartpole_run):
-    reckless = as_flags({"adapt.learning_rate": 5, "adapt.warm_share": 0, "adapt.pull": 0})
-    command = ["adapt", cartpole_run["run"], "--steps", 600, "--method", "sac", *reckless]
+@pytest.mark.learns
+def test_the_trial_undoes_harm_and_without_it_the_output_says_so(epic, toy_family):
+    """The start is the best policy, so every step of any size does harm."""
+    family = toy_family("Aim", return_range="[-1e6, 0]")
+    best = {
+        "policy.kind": "linear",
+        "policy.action_std": 1e-3,
+        "policy.sigma": 1e-6,
+        "learner.learning_rate": 1e-9,
+    }
+    run = epic_rl.train(family, tasks=1, settings=IN_PROCESS | best | {"policy.normalise": False})["run"]
+    reckless = {"adapt.learning_rate": 2, "adapt.warm_share": 0, "adapt.updates_per_step": 0.1}
+    command = ["adapt", run, "--steps", 10, "--method", "sac", *as_flags(reckless | FEW)]
     assert "made the policy worse" in epic(*command, "--set", "adapt.trial_share=0").stdout
     assert "the draw is kept" in epic(*command, "--out", "kept").stdout
     epic_rl.resume("kept")
-    draw = read_world(Path(cartpole_run["run"])).draw(0)
+    draw = read_world(Path(run)).draw(0)
     np.testing.assert_array_equal(read_world(Path("kept")).weights.mean, draw)
 
 
@@ -146,6 +161,7 @@ def test_a_task_with_other_spaces_is_refused(toy_family):
     assert not Path("new").exists()
 
 
+@pytest.mark.learns
 def test_epicg_sac_learns_each_task_and_is_certified_after_adapting(toy_family):
     family = toy_family("HiddenArm", "[family.parameters]\narm = { choice = [0, 1] }", 20, "[0, 20]")
     settings = IN_PROCESS | {"adapt.steps": 200, "adapt.learning_rate": 0.01, "measures.probes": 0}

@@ -31,6 +31,7 @@ MODEL_BASED = ["vblrl", "t-hip-mdp", "continual-dreamer"]
 
 @pytest.mark.parametrize("actions", ["discrete", "box"])
 @pytest.mark.parametrize("method", BASELINES)
+@pytest.mark.learns
 def test_each_learns_and_only_single_task_starts_a_new_task_afresh(toy_family, method, actions):
     family = toy_family("Echo", f'[family.parameters]\nactions = "{actions}"')
     result = epic_rl.train(family, settings=small(method) | {"certificate.tasks": 10})
@@ -62,12 +63,14 @@ def test_a_killed_baseline_resumes_to_the_same_bits(epic, epic_process, toy_fami
 
 
 @pytest.mark.parametrize("method", ["lpg-ftw", *MODEL_BASED])
+@pytest.mark.learns
 def test_no_forbidden_action_is_taken(toy_family, method):
     life = life_of(toy_family("Masked"), small(method) | {"train.tasks": 1})
     assert lived(life)[0].lesson.after[0] > 0.5
 
 
 @pytest.mark.parametrize("method", ["lpg-ftw", "vblrl", "t-hip-mdp"])
+@pytest.mark.learns
 def test_certifying_learns_each_task_apart_and_changes_nothing(toy_family, method):
     run = epic_rl.train(toy_family("Echo"), settings=small(method) | {"train.tasks": 2})["run"]
     stored = contents(run, ["checkpoint.safetensors", "policy.safetensors"])

@@ -42,6 +42,7 @@ def test_summaries_are_in_words(epic, cartpole_run):
         assert words in summary
 
 
+@pytest.mark.learns
 def test_evaluate_holds_a_parameter_fixed(epic, cartpole_run):
     heavy = epic("evaluate", cartpole_run["run"], "--task", "cart_mass=500", "--tasks", 20, "--json")
     assert heavy.json["mean_return"] < 100

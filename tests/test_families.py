@@ -162,6 +162,7 @@ def test_a_resized_body_equals_a_model_compiled_from_edited_xml():
 
 
 @pytest.mark.parametrize("name", ["ant-direction", "humanoid-direction"])
+@pytest.mark.learns
 def test_contact_forces_are_felt(name):
     life = life_of(name, {"family.horizon": 40})
     episodes = simulator_for(life.family).play([Trial(Task(0, {}), SEEDS)], actors_of(untrained(ours(name))))

@@ -38,6 +38,7 @@ def test_a_replay_gives_the_states_that_were_played_even_across_the_episodes_end
 
 
 @pytest.mark.parametrize("method", ["epic", "epicg"])
+@pytest.mark.learns
 def test_the_world_policy_trains_its_gru(method):
     settings = {"train.method": method, "train.tasks": 4, "train.memory": 2, "learner.prior_weight": 0}
     life = life_of("cartpole-uniform", SMALL | settings | {"measures.probes": 0})

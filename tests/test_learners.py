@@ -109,6 +109,7 @@ def test_the_prior_follows_ever_more_slowly(toy_family):
         assert now == approx(left * first + (1 - left) * target, rel=1e-5)
 
 
+@pytest.mark.learns
 def test_a_price_on_the_kl_holds_epic_near_its_snapshot(toy_family):
     def kl_after(price):
         learner, experience = quadratic_learner(toy_family, {"learner.learning_rate": 0.01}, episodes=1000)
@@ -150,6 +151,7 @@ def test_nothing_after_an_episodes_end_is_learned_from(method):
     np.testing.assert_array_equal(learned(0.0), learned(7.0))
 
 
+@pytest.mark.learns
 def test_cartpole_is_learned_early_and_well(cartpole_run):
     assert cartpole_run["heldout_return"] >= 198
     assert column(cartpole_run["run"], "return")[250:300].mean() >= 190
@@ -160,11 +162,13 @@ def test_cartpole_is_learned_early_and_well(cartpole_run):
     [{"train.method": "epicg"}, {"policy.kind": "linear"}, {"policy.noise": "multiplicative"}],
     ids=str,
 )
+@pytest.mark.learns
 def test_other_learners_and_policies_learn_cartpole(settings):
     result = epic_rl.train("cartpole-uniform", tasks=1000, settings=settings | {"certificate.tasks": 100})
     assert result["heldout_return"] >= 150
 
 
+@pytest.mark.learns
 def test_a_gibbs_policy_learns_from_features(toy_family):
     settings = IN_PROCESS | {
         "policy.kind": "features",

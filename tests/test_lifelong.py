@@ -24,6 +24,7 @@ def agent_for(env, **options):
     return epic_rl.Lifelong(env.observation_space, env.action_space, **options)
 
 
+@pytest.mark.learns
 def test_it_learns_cartpole_across_a_save_and_another_process():
     agent = agent_for(gymnasium.make("CartPole-v1"), return_range=(0, 200))
     assert agent.act(np.zeros(4)) in (0, 1)

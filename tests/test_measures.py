@@ -33,6 +33,7 @@ def test_where_actions_do_not_matter_nothing_transfers_and_the_steps_are_evaluat
 
 
 @pytest.mark.parametrize(("second_arm", "forgetting", "jump_start"), [(0, 0, 2.5), (1, 10, -2.5)])
+@pytest.mark.learns
 def test_an_opposite_task_overwrites_the_first(toy_family, second_arm, forgetting, jump_start):
     """An untrained policy earns 5, and a trained one 10 on its own arm and 0 on the other."""
     family = toy_family(

@@ -73,6 +73,7 @@ def test_a_task_model_starts_as_the_world_model_and_changes_no_other(opposite_sl
         assert np.array_equal(learner.state()[name], before[name])
 
 
+@pytest.mark.learns
 def test_an_embedding_alone_identifies_a_system(opposite_sliders):
     roomy = {"policy.hidden": [32, 32], "learner.learning_rate": 0.003, "policy.action_std": 1.0}
     life = life_of(opposite_sliders, small("t-hip-mdp") | roomy | {"train.task_steps": 400})
@@ -147,6 +148,7 @@ def test_lambda_returns_on_two_steps():
     assert targets.tolist() == approx([1 + 0.9 * (0.05 * 10 + 0.95 * last), last])
 
 
+@pytest.mark.learns
 def test_plan2explore_gathers_with_its_own_actor_and_doubts_what_it_has_not_seen(toy_family):
     life = life_of(
         toy_family("Echo"), small("continual-dreamer") | {"learner.explorers": 3, "train.tasks": 2}

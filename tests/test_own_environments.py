@@ -12,6 +12,7 @@ import epic_rl
 LOADS = "[family.parameters]\nload = {{ {} }}\nfault = '{}'\nrepaired = 'repaired'"
 
 
+@pytest.mark.learns
 def test_the_example_goes_from_an_environment_to_a_certified_policy(epic):
     assert epic("check", EXAMPLES / "tank.toml", "--json").json["warnings"] == []
     trained = epic("train", EXAMPLES / "tank.toml", "--out", "tank", "--json")
@@ -127,6 +128,7 @@ def test_a_fault_names_its_task_and_the_run_resumes(epic, toy_family, fault, mes
 
 
 @pytest.mark.parametrize("fault", ["raise", "reward", "die"])
+@pytest.mark.learns
 def test_a_broken_episode_scores_the_bottom_and_is_never_dropped(toy_family, fault):
     run = epic_rl.train(toy_family("Faulty"), tasks=1, settings=IN_PROCESS | {"train.workers": 2})["run"]
     risky = toy_family("Faulty", LOADS.format("choice = [0, 0, 1]", fault), return_range="[-1, 1]")

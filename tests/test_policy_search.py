@@ -78,6 +78,7 @@ def test_the_curvature_is_the_scaled_fisher_matrix():
     assert curvature == approx(-scale * fisher / 2, rel=0.01, abs=1e-3)
 
 
+@pytest.mark.learns
 def test_single_task_does_not_depend_on_earlier_tasks(toy_family):
     settings = small("single-task") | {"train.tasks": 2}
     one, other = (life_of(aiming(toy_family, first, 1.0), settings) for first in (-2.0, 3.0))
@@ -120,6 +121,7 @@ def test_ewc_with_no_penalty_is_a_warm_start(toy_family, monkeypatch):
     assert np.array_equal(free.learner.world.weights.mean, warm.learner.world.weights.mean)
 
 
+@pytest.mark.learns
 def test_the_ewc_penalty_lessens_forgetting(toy_family):
     family, settings = aiming(toy_family, 1.0, -1.0), small("ewc") | {"measures.probes": 2, "train.tasks": 2}
     free, held = (
@@ -161,6 +163,7 @@ def test_growing_the_dictionary_changes_no_weights(seed, column):
     assert wider @ earlier_code == approx(dictionary @ earlier_code)
 
 
+@pytest.mark.learns
 def test_a_full_dictionary_leaves_only_the_code_to_search(toy_family):
     life = life_of(aiming(toy_family, 1.0, -1.0), small("lpg-ftw") | {"learner.columns": 1, "train.tasks": 1})
     lived(life)

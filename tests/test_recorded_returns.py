@@ -181,6 +181,7 @@ def test_the_output_shows_what_was_read(epic):
         (np.ma.array([1, 1, 1], mask=[0, 1, 0]), True),
     ],
 )
+@pytest.mark.learns
 def test_a_broken_episode_scores_the_bottom_and_fails(returns, missing):
     returns = saved(returns) if isinstance(returns, str) else returns
     result = epic_rl.certify_returns(returns, (-2, 1), fail_below=-2, delta=0.5, missing_as_broken=missing)

@@ -6,6 +6,7 @@ from html import unescape
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pytest
 from helpers import IN_PROCESS, rows
 
 import epic_rl
@@ -24,6 +25,7 @@ def test_the_page_is_self_contained_and_shows_its_figures_and_certificates(cartp
     assert "Forward transfer" in page
 
 
+@pytest.mark.learns
 def test_users_text_stays_text(toy_family):
     labels = ["<script>alert(1)</script>", "=1+1", "$\\\\frac$"]
     family = toy_family("Constant", f"[family.parameters]\nlabel = {{ choice = {labels} }}")

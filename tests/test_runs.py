@@ -7,22 +7,24 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import BRIEF, FIXTURES, IN_PROCESS, REPEATABLE, as_flags, column, contents, rows, wait_for_tasks
+from helpers import (
+    BRIEF,
+    FIXTURES,
+    IN_PROCESS,
+    REPEATABLE,
+    as_flags,
+    column,
+    contents,
+    interrupted,
+    rows,
+    wait_for_tasks,
+)
 from safetensors.numpy import load_file
 
 import epic_rl
 from epic_rl.runs.folder import RunFolder
 
 EVERY_BLOCK = BRIEF | {"train.checkpoint_seconds": 0}
-
-
-def interrupted(family, at, **options):
-    def stop(progress):
-        if progress.done >= at:
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        epic_rl.train(family, on_progress=stop, **options)
 
 
 @pytest.mark.parametrize(
@@ -66,6 +68,7 @@ def test_config_toml_repeats_the_run(toy_family):
     assert contents("second", [*REPEATABLE, "config.toml"]) == contents("third", [*REPEATABLE, "config.toml"])
 
 
+@pytest.mark.learns
 def test_init_starts_from_the_earlier_policy(cartpole_run):
     run = epic_rl.train("cartpole-gmm", tasks=25, init=cartpole_run["run"], settings=BRIEF)["run"]
     assert column(run, "return").mean() > 195

@@ -181,3 +181,13 @@ def test_any_text_gives_a_number_or_a_refusal_never_nan(text):
         return
     assert 0 <= result["certificates"]["heldout"]["lower"] <= 2
     assert 0 < result["certificates"]["failure"]["upper"] <= 1
+
+
+def test_a_runs_own_table_keeps_the_reading_that_it_had():
+    Path("family-table.csv").write_text('cart_mass,goal,note\n1.250,1,a\n980,1,b\n981.25,2,"Total\n')
+    settings = {"family.table": "family-table.csv", "family.ignore_columns": ["note"]}
+    assert life_of("cartpole-uniform", settings).family.stream.table.columns["cart_mass"] == [
+        1.25,
+        980,
+        981.25,
+    ]

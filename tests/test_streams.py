@@ -111,6 +111,7 @@ def test_every_method_meets_the_same_tasks_and_evaluation_meets_others(toy_famil
     assert len({stream.task(Seeds(0, purpose), 0).parameters["pays"] for purpose in Purpose}) == len(Purpose)
 
 
+@pytest.mark.learns
 def test_the_gmm_family_has_the_papers_weights():
     stream = life_of("cartpole-gmm").family.stream
     masses = np.array([stream.task(SEEDS, index).parameters["cart_mass"] for index in range(3000)])
@@ -119,6 +120,7 @@ def test_the_gmm_family_has_the_papers_weights():
     )
 
 
+@pytest.mark.learns
 def test_a_stream_that_is_not_iid_gets_only_the_lifetime_certificate(toy_family):
     family = toy_family("Constant", "[family.parameters]\npays = { drift = [1, 0], over = 60 }")
     result = epic_rl.train(family, tasks=60, settings=IN_PROCESS)

@@ -23,10 +23,10 @@ class _Watched:
         )
         self._blocks = self._steps = self._replayed_steps = self._replayed_seconds = 0
 
-    def play(self, trials, actors):
+    def play(self, trials, actors, fail_fast=False):
         if self._blocks:
             self._race.updated(self._steps, self._controller(actors))
-        episodes = self._simulator.play(trials, actors)
+        episodes = self._simulator.play(trials, actors, fail_fast)
         self._blocks, self._steps = self._blocks + 1, self._steps + int(episodes.lengths.sum())
         if self._blocks % _REPLAY_EVERY == 2:
             with self._race.stopped():

@@ -3,6 +3,11 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib.util import find_spec
+from pathlib import Path
+from sysconfig import get_path
+from traceback import extract_tb
+
+_LIBRARIES = (get_path("stdlib"), get_path("purelib"), get_path("platlib"))
 
 
 class EpicError(Exception):
@@ -37,6 +42,16 @@ def unknown(kind: str, name: str, known: Iterable[str], prefix: str = "") -> Inp
 def describe(error: BaseException) -> str:
     """Someone else's exception on one line."""
     return " ".join(f"{type(error).__name__}: {error}".split())[:500].rstrip(".:")
+
+
+def located(error: BaseException) -> str:
+    """As `describe`, with the last line of the user's code that it passed through, or else of a library."""
+    ours = str(Path(__file__).parent)
+    frames = [f for f in extract_tb(error.__traceback__) if not f.filename.startswith((ours, "<frozen"))]
+    frames = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)] or frames
+    return describe(error) + (
+        f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    )
 
 
 def require_extra(module: str, extra: str) -> None:

@@ -76,15 +76,19 @@ class Body:
 
 
 class Sheet:
-    """`recognises` picks out column names, which is how the header is told from a title."""
+    """`recognises` picks out column names, which is how the header is told from a title.
 
-    def __init__(self, path: Path, recognises: Callable[[str], bool]) -> None:
+    A `stored` sheet is a run's own copy. It must keep the reading that it had, however doubtful.
+    """
+
+    def __init__(self, path: Path, recognises: Callable[[str], bool], stored: bool = False) -> None:
         limits.require_file(path, limits.CSV_BYTES)
-        self.path = path
+        self.path, self._stored = path, stored
         text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
         if "\0" in text:
             raise InputError(f"{path} is not a text file. Save it as CSV in UTF-8.")
-        self._text, self.vouched = _VOUCHER.subn("", io.StringIO(text, newline=None).read())
+        self._text, vouchers = _VOUCHER.subn("", io.StringIO(text, newline=None).read())
+        self.vouched = stored or vouchers > 0
         guesses = [self._find_header(separator, recognises) for separator in _SEPARATORS]
         best = max(range(len(guesses)), key=lambda index: guesses[index][0])
         _, self.header_row, self.names = guesses[best]
@@ -143,7 +147,7 @@ class Sheet:
         last = previous = self.header_row
         short: dict[int, int] = {}
         longest: list[str] = []
-        for last, cells in self._rows(self._separator, self.header_row):
+        for last, cells in self._rows(self._separator, math.inf if self._stored else self.header_row):
             # In a single column, "" is how a data frame writes a missing value.
             if last <= self.header_row or not (_filled(cells) or (width == 1 and cells == [""])):
                 continue
@@ -217,6 +221,8 @@ class Sheet:
 
     def _groups(self, column: Column, mark: str) -> bool:
         """Whether there is a sign that the usual decimal mark groups thousands here."""
+        if self._stored:
+            return False
         other, cells = _OTHER_MARK[mark], [cell.lstrip("+-−") for cell in column.cells]
         # A format that pads 1.25 to 1.250 would pad 980 too.
         padded = any(mark in cell and cell.endswith("0") for cell in cells)

@@ -121,5 +121,5 @@ def _unit(row: np.ndarray) -> np.ndarray:
 
 def _shows(row: np.ndarray, exact: np.ndarray | np.floating) -> np.ndarray:
     """Whether each value could be the exact one, given that it and its terms were saved rounded."""
-    size = np.abs(exact)
+    size = np.abs(np.asarray(exact))
     return np.abs(row - exact) <= np.clip(_unit(row) / 2, 1e-3 * size, 0.05 * size)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from epic_rl.api.arguments import checked
 from epic_rl.api.training import run_life
 from epic_rl.errors import InputError
 from epic_rl.learners.adaptation import require_adaptable
@@ -17,6 +18,7 @@ from epic_rl.runs.policy_file import read_world
 from epic_rl.tasks.family import Family
 
 
+@checked
 def adapt(
     run: str | Path,
     *,

@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
+from epic_rl.api.arguments import checked
 from epic_rl.errors import InputError, require_extra
 from epic_rl.lifetime.settings import Seed
 from epic_rl.runs.archive import write_atomically
@@ -31,6 +32,7 @@ class _Choice(Section):
     seed: Seed = 0
 
 
+@checked
 def export(
     run: str | Path, *, onnx: str | Path, draw: int | Literal["mean"] = "mean", masked: bool = False
 ) -> dict[str, Any]:
@@ -65,6 +67,7 @@ def export(
     }
 
 
+@checked
 def play(
     run: str | Path,
     *,

@@ -6,6 +6,7 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
+from epic_rl.api.arguments import checked
 from epic_rl.lifetime.check import check_family
 from epic_rl.lifetime.life import blueprint_for
 from epic_rl.runs.config import resolve
@@ -30,6 +31,7 @@ def families() -> dict[str, Any]:
     }
 
 
+@checked
 def check(family: str | Path, *, settings: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Build and step a few of a family's tasks, and return what `epic check --json` prints."""
     config = resolve(family, settings or {})[0]

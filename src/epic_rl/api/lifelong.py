@@ -10,10 +10,12 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from epic_rl.api.arguments import checked
 from epic_rl.errors import EpisodeError, InputError
 from epic_rl.guarantees.scores import ReturnRange
 from epic_rl.learners.protocol import Experience, State, part_of, prefixed
 from epic_rl.lifetime.birth import first_world, new_learner, require_block_fits
+from epic_rl.lifetime.conditions import episode_limit
 from epic_rl.lifetime.ledger import Ledger
 from epic_rl.lifetime.settings import Config
 from epic_rl.policies.blueprint import Blueprint
@@ -37,6 +39,7 @@ class Lifelong:
     certificate. `settings` takes dotted names from the policy and learner sections.
     """
 
+    @checked
     def __init__(
         self,
         observation_space: spaces.Space,
@@ -73,6 +76,7 @@ class Lifelong:
         self._tasks = self._env_steps = 0
         self._remembered: list[Experience] = []
         self._unscored = np.empty((0, config.train.draws))  # the returns of a unit that is not over
+        self._cut_at: list[int] = []  # each length at which an episode was truncated, and 0 if one was not
         self._actor: Policy | None = None
 
     @property
@@ -93,7 +97,8 @@ class Lifelong:
     def certificates(self) -> dict[str, Any]:
         """The lifetime certificate, the one kind that needs no assumption about the tasks."""
         config = self._config
-        inputs = (config.certificate.delta, config.family.horizon, config.method.has_posterior)
+        limit = episode_limit(config.family.horizon, np.array(self._cut_at))
+        inputs = (config.certificate.delta, limit, config.method.has_posterior)
         return {"lifetime": self._ledger.certificate(*inputs)}
 
     def act(
@@ -114,6 +119,7 @@ class Lifelong:
         if self._actor:
             self._actor.reset()
 
+    @checked
     def learn(self, env: gymnasium.Env, *, task: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Play one task, and learn from it. The environment is left open, and is not kept.
 
@@ -137,6 +143,7 @@ class Lifelong:
             raise
         returns, steps = experience.episodes.returns, int(experience.episodes.lengths.sum())
         self._env_steps += steps
+        self._cut_at = sorted({*self._cut_at, *experience.episodes.cut_at.tolist()})
         self._remembered.append(experience)
         block_ends = len(self._remembered) == train.memory
         self._score(returns, block_ends)
@@ -157,6 +164,7 @@ class Lifelong:
         if block_ends or self._learner.unit == "task":
             self._ledger, self._unscored = self._ledger.including(self._unscored), self._unscored[:0]
 
+    @checked
     def save(self, path: str | Path) -> None:
         """Write the whole agent to one file, which `Lifelong.load` and `epic_rl.load` both read."""
         arrays, description = pack_world(self._learner.world)
@@ -164,6 +172,7 @@ class Lifelong:
             "counts": np.array([self._tasks, self._env_steps, len(self._remembered)]),
             "ledger": self._ledger.to_array(),
             "unscored": self._unscored,
+            "cut_at": np.array(self._cut_at, np.int64),
         }
         for index, experience in enumerate(self._remembered):
             arrays |= prefixed(f"remembered{index}", _packed(experience))
@@ -173,6 +182,7 @@ class Lifelong:
         write_atomically(Path(path), encode(arrays, description | {"agent": self._config.written()}))
 
     @classmethod
+    @checked
     def load(cls, path: str | Path) -> "Lifelong":
         """An agent that goes on exactly as the saved one would have."""
         arrays, description = read_archive(Path(path))
@@ -186,6 +196,7 @@ class Lifelong:
             agent._learner.restore(part_of("learner", arrays))
             agent._tasks, agent._env_steps, remembered = arrays["counts"].tolist()
             agent._ledger, agent._unscored = agent._ledger.restored(arrays["ledger"]), arrays["unscored"]
+            agent._cut_at = arrays["cut_at"].tolist() if "cut_at" in arrays else [0]
             agent._remembered = [
                 _unpacked(part_of(f"remembered{index}", arrays)) for index in range(remembered)
             ]

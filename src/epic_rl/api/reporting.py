@@ -3,12 +3,14 @@
 from pathlib import Path
 from typing import Any
 
+from epic_rl.api.arguments import checked
 from epic_rl.errors import InputError
 from epic_rl.reports.comparison import write_comparison
 from epic_rl.reports.gathering import gather
 from epic_rl.runs.folder import CONFIG, REPORT
 
 
+@checked
 def report(*folders: str | Path, out: str | Path = "comparison.html") -> dict[str, Any]:
     """Write a page that compares runs, studies or folders of them. Returns what `epic report --json` prints.
 

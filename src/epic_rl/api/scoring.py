@@ -9,27 +9,30 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
+from epic_rl.api.arguments import checked
+from epic_rl.api.lifelong import Lifelong
 from epic_rl.errors import InputError
 from epic_rl.guarantees.claims import Claims
 from epic_rl.learners.adaptation import require_adaptable, require_replay_fits
 from epic_rl.learners.protocol import part_of
 from epic_rl.lifetime.birth import new_learner
-from epic_rl.lifetime.heldout import Exam, certify_heldout
+from epic_rl.lifetime.heldout import Exam, Subject, certify_heldout
 from epic_rl.lifetime.players import CallablePlayer, Draw, LearningPlayer, Player, WorldPlayer
 from epic_rl.lifetime.progress import OnProgress
 from epic_rl.lifetime.settings import Config, EvaluationTasks, Seed
-from epic_rl.policies.world import Policy, WorldPolicy
+from epic_rl.policies.world import Policy, World, WorldPolicy
 from epic_rl.runs.archive import damage_reported, read_archive
+from epic_rl.runs.checkpoints import verified_history
 from epic_rl.runs.config import adaptation_for, resolve
 from epic_rl.runs.folder import CHECKPOINT, CONFIG, RunFolder
-from epic_rl.runs.policy_file import read_world
+from epic_rl.runs.policy_file import read_world, weights_hash
 from epic_rl.schema import Section, Whole, parse
 from epic_rl.seeding import Purpose, Seeds
-from epic_rl.simulators.choice import simulator_for
+from epic_rl.simulators.choice import local_simulator, simulator_for
 from epic_rl.tasks.builtin import family_named
 from epic_rl.tasks.family import Family, FamilySettings
 
-Subject = str | Path | Policy | Callable[[Any], Any]
+Scored = str | Path | Policy | WorldPolicy | Lifelong | Callable[[Any], Any]
 
 
 class _Request(Section):
@@ -45,13 +48,15 @@ def _request(*values: Any) -> _Request:
     return parse(_Request, dict(zip(_Request.model_fields, values, strict=True)))
 
 
+@checked
 def load(path: str | Path) -> WorldPolicy:
     """The world policy of a run folder or a saved file. It runs no code from the file."""
     return WorldPolicy(read_world(Path(path)))
 
 
+@checked
 def evaluate(
-    policy: Subject,
+    policy: Scored,
     *,
     tasks: int | None = None,
     task: Mapping[str, Any] | None = None,
@@ -70,9 +75,8 @@ def evaluate(
     request = _request(tasks, seed, draw, deterministic, adapt_steps, adapt_method)
     config = _config(policy, family)
     chosen = Family(config.family).with_fixed(task or {})
-    with _examined(policy, chosen, config, request, Purpose.EVALUATE) as (player, exam):
-        outcomes = exam.sit(player, on_progress)
-    outcomes.require_unbroken()
+    with _examined(policy, chosen, config, request, Purpose.EVALUATE) as (player, exam, _):
+        outcomes = exam.sit(player, on_progress, fail_fast=True)
     returns = outcomes.returns
     return {
         "mean_return": float(returns.mean()),
@@ -84,8 +88,9 @@ def evaluate(
     }
 
 
+@checked
 def certify(
-    policy: Subject,
+    policy: Scored,
     *,
     family: str | Path | None = None,
     tasks: int | None = None,
@@ -129,11 +134,14 @@ def certify(
     )
     chosen = Family(config.family)
     claims.require_consistent(chosen.span)
-    with _examined(policy, chosen, config, request, Purpose.CERTIFY) as (player, exam):
-        return certify_heldout(player, exam, claims, on_progress)[0]
+    with _examined(policy, chosen, config, request, Purpose.CERTIFY) as (player, exam, weights):
+        is_run = isinstance(policy, str | Path) and (Path(policy) / CONFIG).exists()
+        history = verified_history(Path(str(policy)), config, chosen, family is None) if is_run else ""
+        result = certify_heldout(player, exam, claims, on_progress, Subject(weights, history))[0]
+    return result | {"code_file": str(chosen.code_files[0]) if chosen.code_files else None}
 
 
-def _config(policy: Subject, family: str | Path | None) -> Config:
+def _config(policy: Scored, family: str | Path | None) -> Config:
     stored = isinstance(policy, str | Path)
     if family is None:
         if not stored or Path(str(policy)).is_file():
@@ -159,43 +167,63 @@ def _environment_of(family: FamilySettings) -> str | None:
 
 @contextmanager
 def _examined(
-    policy: Subject, family: Family, config: Config, request: _Request, purpose: Purpose
-) -> Iterator[tuple[Player, Exam]]:
+    policy: Scored, family: Family, config: Config, request: _Request, purpose: Purpose
+) -> Iterator[tuple[Player, Exam, str | None]]:
+    """Who plays, on which tasks, and the hash of its weights."""
+
     def exam(generation: int) -> Exam:
         seeds = Seeds(config.train.seed if request.seed is None else request.seed, purpose, generation)
         return Exam(family, seeds, request.tasks or config.certificate.tasks, config.train.tasks)
 
-    spaces = family.any_spaces()
-    if isinstance(policy, str | Path):
-        world = read_world(Path(policy))
+    spaces, (world, draw) = family.any_spaces(), _world_of(policy, request.draw)
+    if world:
         world.blueprint.require_spaces(*spaces, family.name)
         family.require_numeric(world.blueprint.senses.task_inputs)
-        with closing(simulator_for(family, config.train.workers)) as simulator:
-            player = WorldPlayer(world, simulator, request.draw, request.deterministic)
-            yield _examinee(player, Path(policy), config, request), exam(len(world.lineage) - 1)
+        path = Path(policy) if isinstance(policy, str | Path) else None
+        # An object may come with an environment that exists only in this process.
+        workers = config.train.workers if path or family.environment else 0
+        with closing(simulator_for(family, workers)) as simulator:
+            player = WorldPlayer(world, simulator, draw, request.deterministic)
+            yield _examinee(player, path, config, request), exam(len(world.lineage) - 1), weights_hash(world)
     elif not callable(getattr(policy, "act", policy)):
         raise InputError(
             f"A {type(policy).__name__} cannot act. Give a run folder, a function or a drawn policy."
         )
-    elif request.draw is not None or request.deterministic or request.adapt_steps:
-        raise InputError(
-            "draw, deterministic and adapt_steps apply to a stored world policy, not to one passed in."
-        )
+    elif request.draw is not None or request.deterministic or request.adapt_steps or request.adapt_method:
+        raise InputError("draw, deterministic and adapt_steps apply to our policies, not to a controller.")
     else:
-        yield CallablePlayer(policy, family), exam(0)
+        yield CallablePlayer(policy, local_simulator(family)), exam(0), None
 
 
-def _examinee(player: WorldPlayer, path: Path, config: Config, request: _Request) -> Player:
+def _world_of(policy: Scored, draw: Draw) -> tuple[World | None, Draw]:
+    """Our own objects are played as their files would be, with rewards, masks and task parameters."""
+    if isinstance(policy, str | Path):
+        return read_world(Path(policy)), draw
+    owner = getattr(policy, "__self__", None) if getattr(policy, "__name__", "") == "act" else policy
+    if isinstance(owner, WorldPolicy):
+        return owner._world, draw
+    if not isinstance(owner, Policy | Lifelong):
+        return None, draw
+    if draw is not None:
+        raise InputError("draw applies to a world policy, and this policy is one set of weights already.")
+    if isinstance(owner, Lifelong):
+        return owner.world._world, "mean"
+    if np.array_equal(owner._weights, owner._world.weights.mean):
+        return owner._world, "mean"
+    return owner._world, owner._seed
+
+
+def _examinee(player: WorldPlayer, path: Path | None, config: Config, request: _Request) -> Player:
     """A method that learns each task apart does so here too, unless one fixed controller is asked for."""
     steps, adaptation = request.adapt_steps, config.per_task_adaptation
-    specialising_steps = config.specialising_steps if path.is_dir() else None
-    if steps is None and request.draw is None:
+    specialising_steps = config.specialising_steps if path and path.is_dir() else None
+    if path and steps is None and request.draw is None:
         steps = adaptation.steps if adaptation else specialising_steps
     if request.adapt_method and not steps:
         raise InputError("--adapt-method needs --adapt-steps.")
     if not steps:
         return player
-    if specialising_steps and not request.adapt_method:
+    if path and specialising_steps and not request.adapt_method:
         learner = new_learner(player.world, config, 0)
         with damage_reported(path / CHECKPOINT):
             learner.restore(part_of("learner", read_archive(path / CHECKPOINT)[0]))

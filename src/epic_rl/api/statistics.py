@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from epic_rl.api.arguments import checked
 from epic_rl.errors import InputError
 from epic_rl.guarantees import paper
 from epic_rl.guarantees.claims import Claims, Evidence, certify
@@ -15,6 +16,7 @@ from epic_rl.runs.returns_file import BROKEN, read_returns
 from epic_rl.schema import parse
 
 
+@checked
 def certify_returns(
     returns: str | Path | Sequence[float | str | None] | np.ndarray,
     return_range: Sequence[float],

@@ -5,15 +5,19 @@ import re
 import shlex
 import time
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from epic_rl.api.arguments import checked
 from epic_rl.errors import DivergenceError, EpisodeError, InputError
 from epic_rl.learners.registry import ADAPT
+from epic_rl.lifetime.check import trial_run
+from epic_rl.lifetime.conditions import check_conditions
 from epic_rl.lifetime.ending import conclude, final_exam
 from epic_rl.lifetime.life import Life, new_life
+from epic_rl.lifetime.players import WorldPlayer
 from epic_rl.lifetime.progress import OnProgress, Progress
 from epic_rl.lifetime.settings import Config, TrainSettings
 from epic_rl.policies.world import World
@@ -23,14 +27,16 @@ from epic_rl.runs.board import board_for
 from epic_rl.runs.checkpoints import Journal
 from epic_rl.runs.config import resolve
 from epic_rl.runs.folder import REPORT, RESULT, VERSIONS, RunFolder, library_versions
-from epic_rl.runs.policy_file import read_world
+from epic_rl.runs.policy_file import read_world, weights_hash
 from epic_rl.runs.result_file import RunResult
 from epic_rl.schema import parse
 from epic_rl.simulators.choice import simulator_for
+from epic_rl.simulators.episodes import Simulator
 
 _log = logging.getLogger("epic_rl")
 
 
+@checked
 def train(
     family: str | Path,
     *,
@@ -72,10 +78,14 @@ def run_life(
     folder: RunFolder, config: Config, inherited: World | None, on_progress: OnProgress, started: float
 ) -> dict[str, Any]:
     life = new_life(config, inherited)
+    from epic_rl.compiling import require_unforked  # it imports JAX, as the learner now has
+
+    require_unforked()
     with folder.created(life.config, inherited):
         return _reported(folder, _live(folder, life, Journal(folder, life), on_progress), started)
 
 
+@checked
 def resume(run: str | Path, *, tasks: int | None = None, on_progress: OnProgress = None) -> dict[str, Any]:
     """Finish an interrupted run, or extend it to `tasks` in all. Returns what `train` does."""
     return continued(RunFolder(Path(run)), {} if tasks is None else {"tasks": tasks}, on_progress)
@@ -133,21 +143,23 @@ def _live(folder: RunFolder, life: Life, journal: Journal, on_progress: OnProgre
             closing(simulator_for(life.family, train.workers)) as simulator,
             board_for(life, folder.path) as plot,
         ):
-            for record in life.blocks(simulator, report_steps):
+            for count, record in enumerate(life.blocks(simulator, report_steps)):
                 plot(record)
                 journal.record(record)
+                if not (count or life.is_over or life.family.is_stock):
+                    _warn_early(life, simulator)
                 if train.method != ADAPT:
                     recent = float(record.lesson.first.mean())
                     report(Progress("Training", life.tasks, train.tasks, recent, record.lifetime_lower))
             journal.save()
-            result, outcomes = conclude(life, simulator, on_progress)
+            result, outcomes = conclude(life, simulator, weights_hash(life.learner.world), on_progress)
     except BaseException as error:
         journal.save_if_possible()
         if isinstance(error, DivergenceError) and life.config.method.sequential:
             error.add_note("The last good checkpoint is kept.")
         elif isinstance(error, DivergenceError):
             error.add_note(f"The last good checkpoint is kept. Go on from it with --init {_quoted(folder)}.")
-        elif isinstance(error, EpisodeError | OSError | KeyboardInterrupt):
+        elif isinstance(error, EpisodeError | OSError | MemoryError | KeyboardInterrupt):
             error.add_note(f"The run is saved. Continue it with: epic resume {_quoted(folder)}")
         raise
     exam = final_exam(life)
@@ -155,6 +167,14 @@ def _live(folder: RunFolder, life: Life, journal: Journal, on_progress: OnProgre
     write_atomically(folder.path / logs.HELDOUT, logs.header(logs.HELDOUT, life.family.stream.names) + rows)
     folder.write_json(RESULT, result)
     return result
+
+
+def _warn_early(life: Life, simulator: Simulator) -> None:
+    """The certificates check again at the end. A doubt never stops training."""
+    with suppress(EpisodeError):
+        recordings = trial_run(life.family, WorldPlayer(life.learner.world, simulator)).recordings
+        for warning in check_conditions(life.family, simulator, list(recordings)).warnings:
+            _log.warning("Warning: %s", warning)
 
 
 def _reported(folder: RunFolder, result: dict[str, Any], started: float) -> dict[str, Any]:

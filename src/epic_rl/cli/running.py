@@ -85,7 +85,7 @@ def _logged() -> Iterator[None]:
 def _figures(progress: Progress) -> str:
     figures = [] if progress.recent_return is None else [f"return {progress.recent_return:.5g}"]
     if progress.lifetime_lower is not None:
-        figures.append(f"lifetime mean ≥ {at_least(progress.lifetime_lower)}")
+        figures.append(f"clipped lifetime mean ≥ {at_least(progress.lifetime_lower)}")
     return ", ".join(figures)
 
 

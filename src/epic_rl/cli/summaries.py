@@ -70,6 +70,8 @@ def certification(result: Result) -> None:
             _paragraph(f"Warning: {warning}")
     if result["mean_return"] is not None:
         print(f"Measured mean return on {result['tasks']:,} tasks: {result['mean_return']:.5g}")
+    if result.get("code_file"):
+        print(f"The environment's code is in {result['code_file']}.")
     _certificates(result)
 
 

@@ -128,7 +128,7 @@ def _or_breaks(evidence: Evidence) -> str:
 
 
 def _failure(evidence: Evidence, claims: Claims) -> Certificate:
-    failed = np.isnan(evidence.returns)
+    failed, counted = np.isnan(evidence.returns), ""
     if claims.fail_below is not None:
         failed |= evidence.returns < claims.fail_below
     if claims.fail_on_termination:
@@ -137,13 +137,15 @@ def _failure(evidence: Evidence, claims: Claims) -> Certificate:
         costs = np.asarray(evidence.costs)
         if np.isnan(costs).all():
             return withheld("The environment never reported a cost in info. Check family.cost_key.", "upper")
-        failed |= costs > claims.fail_cost_above
+        if silent := int(np.sum(np.isnan(costs) & ~np.isnan(evidence.returns))):
+            counted = f" Of those, {silent} reported no cost: put a cost of 0 in info where there is none."
+        failed |= ~(costs <= claims.fail_cost_above)
     failures, count = int(failed.sum()), len(failed)
     upper = heldout.failure_upper(failures, count, claims.delta)
     statement = (
         f"{confidence(claims.delta)}, the chance that one episode on a new task "
         f"{', '.join(claims.failures)}{_or_breaks(evidence)} is at most {at_most(upper)}. "
-        f"{failures} of {count} episodes failed. {evidence.scope}"
+        f"{failures} of {count} episodes failed.{counted} {evidence.scope}"
     )
     certificate = {"upper": upper, "delta": claims.delta, "statement": statement}
     certificate |= {"failures": failures, "tasks": count}

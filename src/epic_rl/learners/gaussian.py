@@ -65,8 +65,9 @@ class GaussianLearner:
             keys = [(int(self._state["updates"]), trial.episode) for trial in trials]
         drawn = {key: self._weight_noise(*key) for key in set(keys)}
         noise = np.stack([drawn[key] for key in keys])
-        episodes = simulator.play(trials, Actors(self.blueprint, world.normaliser, world.weights.at(noise)))
-        episodes.raise_first_fault(trials)
+        episodes = simulator.play(
+            trials, Actors(self.blueprint, world.normaliser, world.weights.at(noise)), fail_fast=True
+        )
         numbers = [task.numbers() if self.setup.task_parameters else [] for task in tasks]
         return Experience(episodes, noise, np.repeat(numbers, draws, axis=0))
 

@@ -65,8 +65,7 @@ class Sac:
         world, count = self.world, self._setup.draws
         trials = [Trial(task, self._setup.seeds, visit * count + n) for task in tasks for n in range(count)]
         weights = np.tile(world.weights.mean, (len(trials), 1))
-        episodes = simulator.play(trials, Actors(world.blueprint, world.normaliser, weights))
-        episodes.raise_first_fault(trials)
+        episodes = simulator.play(trials, Actors(world.blueprint, world.normaliser, weights), fail_fast=True)
         return Experience(episodes, np.empty((len(trials), 0)), np.empty((len(trials), 0)))
 
     def update(self, experience: Experience, progress: float, target: BoundTarget | None) -> None:

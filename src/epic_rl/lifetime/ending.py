@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from epic_rl.guarantees.claims import Claims
+from epic_rl.guarantees.wording import withheld
 from epic_rl.learners.registry import ADAPT
-from epic_rl.lifetime.heldout import Exam, certify_heldout
+from epic_rl.lifetime.conditions import episode_limit
+from epic_rl.lifetime.heldout import Exam, Subject, certify_heldout
 from epic_rl.lifetime.life import Life
 from epic_rl.lifetime.players import LearningPlayer, Outcomes, Player, WorldPlayer
 from epic_rl.lifetime.progress import OnProgress
@@ -23,7 +25,7 @@ def final_exam(life: Life) -> Exam:
 
 
 def conclude(
-    life: Life, simulator: Simulator, on_progress: OnProgress = None
+    life: Life, simulator: Simulator, weights_hash: str | None = None, on_progress: OnProgress = None
 ) -> tuple[dict[str, Any], Outcomes]:
     player, delta = WorldPlayer(life.learner.world, simulator), life.config.certificate.delta
     examinee: Player = player
@@ -31,9 +33,19 @@ def conclude(
         examinee = LearningPlayer.adapting(player, adaptation)
     elif steps := life.config.specialising_steps:
         examinee = LearningPlayer.specialising(player, life.learner, steps)
-    heldout, outcomes = certify_heldout(examinee, final_exam(life), Claims(delta=delta), on_progress)
-    pac_bayes, window_steps = certify_window(life, player.world, simulator, on_progress)
-    lifetime = life.ledger.certificate(delta, life.family.horizon, life.config.method.has_posterior)
+    changed = (
+        f" That code changed after task {life.code_changed_at} of training." if life.code_changed_at else ""
+    )
+    subject, family = Subject(weights_hash, changed), life.family
+    heldout, outcomes, conditions = certify_heldout(
+        examinee, final_exam(life), Claims(delta=delta), on_progress, subject
+    )
+    pac_bayes, window_steps = certify_window(life, player.world, simulator, on_progress, subject, conditions)
+    notes = f" The tasks are those of seed {life.seeds.seed}, and the environment is {family.code_words}."
+    limit, draws = episode_limit(family.horizon, outcomes.cut_at), life.config.method.has_posterior
+    lifetime = life.ledger.certificate(delta, limit, draws, notes + changed + conditions.notes)
+    if conditions.obstacle:
+        lifetime = withheld(conditions.obstacle)
     result = {
         "family": life.family.name,
         "method": life.config.train.method,
@@ -45,9 +57,7 @@ def conclude(
         "certificates": heldout["certificates"] | {"lifetime": lifetime, "pac_bayes": pac_bayes},
         "measures": life.measures.summary(life.family.span),
         "iid": life.family.stream.not_iid is None,
-        "first_fault": heldout["first_fault"],
-        "caution": heldout["caution"],
-    }
+    } | {key: heldout[key] for key in ("first_fault", "caution", "inert_parameters", "identity")}
     if life.config.train.method == ADAPT:
         result |= _before_and_after(life, result, simulator, on_progress)
     return result, outcomes

@@ -29,7 +29,7 @@ class Ledger:
     def lower(self, delta: float) -> float | None:
         return self.span.to_return(self.bound.lower(delta)) if self.span else None
 
-    def certificate(self, delta: float, horizon: int | None, draws: bool = True) -> Certificate:
+    def certificate(self, delta: float, limit: str, draws: bool = True, notes: str = "") -> Certificate:
         if self.span is None:
             return withheld(NO_RANGE)
         if not self.bound.units:
@@ -38,7 +38,7 @@ class Ledger:
         policy = "fresh draws from the world policy of that moment" if draws else "the policy that began it"
         scope = (
             f"Each {self.unit} was scored before the agent learned from it: on {policy}, "
-            f"with sampled actions, over episodes of at most {horizon} steps. "
+            f"with sampled actions, over episodes of {limit}.{notes} "
             "It holds at every moment and for any stream of tasks. "
             "It says nothing of the final policy or of a new task."
         )

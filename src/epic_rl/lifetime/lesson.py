@@ -56,9 +56,8 @@ def teach(
         trial = Trial(task, replace(seeds, purpose=Purpose.ADAPT))
         adapted, own = adapt(world.collapsed(fresh_draw(world, trial)), trial, settings, simulator)
         scored = WorldPlayer(adapted, simulator).play(
-            [replace(trial, episode=n) for n in range(config.train.draws)]
+            [replace(trial, episode=n) for n in range(config.train.draws)], fail_fast=True
         )
-        scored.require_unbroken()
         during.append(own.returns.mean())
         after.append(scored.returns.mean())
         evaluation_steps += own.unused_steps + scored.steps

@@ -63,6 +63,7 @@ class Life:
         self.snapshots: list[Snapshot] = []
         self.tasks = self.env_steps = self.evaluation_steps = 0
         self.planned_tasks = train.tasks
+        self.code_changed_at = 0  # the tasks that were met under other code than the environment's now
 
     @property
     def out_of_steps(self) -> bool:
@@ -164,6 +165,7 @@ class Life:
         state = prefixed("learner", self.learner.state()) | {
             "counts": np.array([self.tasks, self.env_steps, self.evaluation_steps, self.planned_tasks]),
             "ledger": self.ledger.to_array(),
+            "code_changed_at": np.array(self.code_changed_at),
             "snapshot_times": np.array([snapshot.time for snapshot in self.snapshots], np.int64),
         }
         state |= prefixed("probe", self.measures.state())
@@ -178,6 +180,7 @@ class Life:
         self.tasks, self.env_steps, self.evaluation_steps, self.planned_tasks = state["counts"].tolist()
         self.measures = Measures.restored(part_of("probe", state))
         self.ledger = self.ledger.restored(state["ledger"])
+        self.code_changed_at = int(state.get("code_changed_at", 0))
         self.snapshots = []
         for time in state["snapshot_times"].tolist():
             stored = part_of(f"snapshot{time}", state)

@@ -1,31 +1,34 @@
 """Frozen procedures that can be scored on tasks: a world policy, or any callable."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+import math
+from collections.abc import Callable, Iterable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Literal, Protocol
 
-import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from epic_rl.errors import DivergenceError, EpisodeError
+from epic_rl.errors import DivergenceError, EpisodeError, InputError
 from epic_rl.learners.adaptation import adapt, specialise
 from epic_rl.learners.practice import Practice
 from epic_rl.learners.protocol import Learner, TaskByTask
 from epic_rl.learners.settings import AdaptSettings
-from epic_rl.policies.world import Policy, World
+from epic_rl.policies.spaces import entries, flattened, is_supported
+from epic_rl.policies.world import World
 from epic_rl.seeding import Use
-from epic_rl.simulators.choice import opener
+from epic_rl.simulators.audit import Recording
+from epic_rl.simulators.contract import BrokenEpisodeError, CheckedEnv, called
 from epic_rl.simulators.episodes import Actors, Simulator, bytes_per_episode
-from epic_rl.simulators.stepping import Controller, Outcome, require_finite, run_episode
-from epic_rl.tasks.family import Family
+from epic_rl.simulators.stepping import InProcessSimulator
 from epic_rl.tasks.task import Trial
 
 Draw = int | Literal["mean"] | None
 
 _BATCH_BYTES = 2**28
 _BATCH_EPISODES = 250
+_RECORDINGS = 4
 
 
 @dataclass(frozen=True)
@@ -34,17 +37,29 @@ class Outcomes:
     lengths: np.ndarray  # with any steps of adaptation
     terminated: np.ndarray
     costs: np.ndarray
+    cut_at: np.ndarray  # the length, if the environment truncated it before the horizon; otherwise 0
     faults: np.ndarray  # for a broken episode, a sentence that names its task; otherwise ""
+    recordings: Iterable[Recording] = ()  # of unbroken episodes, made only as they are read
 
     @classmethod
     def of(
-        cls, trials: Sequence[Trial], returns: Any, lengths: Any, terminated: Any, costs: Any, faults: Any
+        cls,
+        trials: Sequence[Trial],
+        horizon: int,
+        columns: Iterable[Any],
+        actions_of: Callable[[int], Sequence[Any]],
     ) -> "Outcomes":
-        sentences = np.array(
-            [fault and trial.blame(fault) for trial, fault in zip(trials, faults, strict=True)], object
+        returns, lengths, terminated, costs, faults = map(np.asarray, columns)
+        sentences = np.array([f and trial.blame(f) for trial, f in zip(trials, faults, strict=True)], object)
+        whole = sentences == ""
+        recordings = (
+            Recording(trials[row].task.parameters, trials[row].randomness()[0], actions_of(row))
+            for row in np.flatnonzero(whole).tolist()
         )
-        returns = np.where(sentences == "", returns, np.nan)
-        return cls(returns, np.asarray(lengths), np.asarray(terminated), np.asarray(costs), sentences)
+        cut_at = np.where(whole & ~terminated & (lengths < horizon), lengths, 0)
+        return cls(
+            np.where(whole, returns, np.nan), lengths, terminated, costs, cut_at, sentences, recordings
+        )
 
     @property
     def steps(self) -> int:
@@ -53,10 +68,6 @@ class Outcomes:
     @property
     def first_fault(self) -> str | None:
         return next(filter(None, self.faults), None)
-
-    def require_unbroken(self) -> None:
-        if self.first_fault:
-            raise EpisodeError(self.first_fault)
 
 
 class Player(Protocol):
@@ -67,17 +78,25 @@ class Player(Protocol):
     @property
     def batch_size(self) -> int: ...
 
-    def play(self, trials: Sequence[Trial]) -> Outcomes: ...
+    @property
+    def simulator(self) -> Simulator: ...
+
+    def play(self, trials: Sequence[Trial], fail_fast: bool = False) -> Outcomes:
+        """With `fail_fast`, a broken episode raises EpisodeError."""
 
 
-def play_all(player: Player, trials: Iterable[Trial], on_played: Callable[[int], None]) -> Outcomes:
-    remaining, parts, done = iter(trials), [], 0
+def play_all(
+    player: Player, trials: Iterable[Trial], on_played: Callable[[int], None], fail_fast: bool = False
+) -> Outcomes:
+    remaining, parts, recordings, done = iter(trials), [], list[Recording](), 0
     on_played(0)
     while batch := list(islice(remaining, player.batch_size)):
-        parts.append(player.play(batch))
+        *columns, recorded = vars(player.play(batch, fail_fast)).values()
+        parts.append(columns)
+        recordings += islice(recorded, _RECORDINGS - len(recordings))
         done += len(batch)
         on_played(done)
-    return Outcomes(*(np.concatenate([getattr(part, f.name) for part in parts]) for f in fields(Outcomes)))
+    return replace(Outcomes(*map(np.concatenate, zip(*parts, strict=True))), recordings=recordings)
 
 
 def fresh_draw(world: World, trial: Trial) -> np.ndarray:
@@ -119,12 +138,15 @@ class WorldPlayer:
             return fresh_draw(self.world, trial)
         return self.world.weights.mean if self.draw == "mean" else self.world.draw(self.draw)
 
-    def play(self, trials: Sequence[Trial]) -> Outcomes:
-        weights = np.stack([self.weights_for(trial) for trial in trials])
+    def play(self, trials: Sequence[Trial], fail_fast: bool = False) -> Outcomes:
+        weights, decode = np.stack([self.weights_for(t) for t in trials]), self.world.blueprint.actions.decode
         actors = Actors(self.world.blueprint, self.world.normaliser, weights, self.deterministic)
-        played = self.simulator.play(trials, actors)
+        played = self.simulator.play(trials, actors, fail_fast)
         return Outcomes.of(
-            trials, played.returns, played.lengths, played.terminated, played.costs, played.faults
+            trials,
+            self.simulator.horizon,
+            (played.returns, played.lengths, played.terminated, played.costs, played.faults),
+            lambda row: [decode(choice) for choice in played.choices[row, : played.lengths[row]]],
         )
 
 
@@ -156,49 +178,76 @@ class LearningPlayer:
         )
         return cls(start, lambda trial: specialise(learner, trial, steps, start.simulator), steps, words)
 
-    def play(self, trials: Sequence[Trial]) -> Outcomes:
+    @property
+    def simulator(self) -> Simulator:
+        return self.start.simulator
+
+    def play(self, trials: Sequence[Trial], fail_fast: bool = False) -> Outcomes:
         (trial,) = trials
         try:
             learned, practice = self.learn(trial)
         except (EpisodeError, DivergenceError) as error:
-            broken = Outcomes.of(trials, [np.nan], [0], [False], [np.nan], [""])
-            return replace(broken, faults=np.array([f"While adapting to {trial.task}: {error}"], object))
-        scored = replace(self.start, world=learned, draw="mean").play(trials)
+            fault = f"While adapting to {trial.task}: {error}"
+            if fail_fast:
+                raise EpisodeError(fault) from None
+            broken = Outcomes.of(trials, 0, ([np.nan], [0], [False], [np.nan], [fault]), lambda row: [])
+            return replace(broken, faults=np.array([fault], object))
+        scored = replace(self.start, world=learned, draw="mean").play(trials, fail_fast)
         return replace(scored, lengths=scored.lengths + self.steps + practice.unused_steps)
 
 
-class CallablePlayer(Controller):
-    """The user's own policy, on the family's Gymnasium environment, in this process."""
+class CallablePlayer:
+    """The user's own controller, on the family's Gymnasium environment, in this process."""
 
-    words = "the given policy, provided that it carries nothing from one episode to the next"
     batch_size = 10
 
-    def __init__(self, policy: Any, family: Family) -> None:
-        self._policy, self._family = policy, family
-        self._choose = getattr(policy, "act", policy)
+    def __init__(self, controller: Any, simulator: InProcessSimulator) -> None:
+        self._controller, self.simulator, self._left_bounds = controller, simulator, False
 
-    def play(self, trials: Sequence[Trial]) -> Outcomes:
-        played = [self._play_one(trial) for trial in trials]
-        rows = [(sum(one.rewards), len(one.rewards), one.terminated, one.cost, one.fault) for one in played]
-        return Outcomes.of(trials, *zip(*rows, strict=True))
+    @property
+    def words(self) -> str:
+        words = "the given policy, provided that it carries nothing from one episode to the next"
+        if self._left_bounds:
+            words += ", with actions that left the action space's bounds and were passed on unclipped"
+        return words
 
-    def _play_one(self, trial: Trial) -> Outcome:
-        family, self._task = self._family, trial.task
-        opened = opener(family)(trial.task)
-        return run_episode(opened, trial.randomness()[0], family.horizon, family.settings.cost_key, self)
+    def play(self, trials: Sequence[Trial], fail_fast: bool = False) -> Outcomes:
+        *columns, actions = zip(*(self._episode(trial, fail_fast) for trial in trials), strict=True)
+        return Outcomes.of(trials, self.simulator.horizon, columns, actions.__getitem__)
 
-    def begin(self, env: gymnasium.Env) -> None:
-        self._space = env.observation_space
-        if hasattr(self._policy, "reset"):
-            self._policy.reset()
+    def _episode(self, trial: Trial, fail_fast: bool) -> tuple[Any, ...]:
+        env, total, costs, actions = CheckedEnv(self.simulator.cost_key), 0.0, [], []
+        act = getattr(self._controller, "act", self._controller)
+        with env.opened(self.simulator.open_env(trial.task)):
+            observations = env.build().observation_space
+            if hasattr(self._controller, "reset"):
+                called("controller", self._controller.reset)
+            env.reset(trial.randomness()[0])
+            while True:
+                if is_supported(observations):
+                    env.read(flattened, observations, env.observation)
+                if env.terminated or env.truncated or env.steps == self.simulator.horizon:
+                    break
+                # Copies, since either side may edit in place what the other still holds.
+                actions.append(deepcopy(called("controller", act, deepcopy(env.observation))))
+                self._require_action(env.env.action_space, actions[-1])
+                env.step(deepcopy(actions[-1]))
+                total += env.reward
+                costs += [] if math.isnan(env.cost) else [env.cost]
+        if fail_fast and env.fault:
+            raise EpisodeError(trial.blame(env.fault))
+        return total, env.steps, env.terminated, sum(costs) if costs else math.nan, env.fault, actions
 
-    def see(self, observation: Any, reward: float, step: int) -> None:
-        self._reward = reward
-        if self._space.is_np_flattenable:
-            require_finite(np.asarray(spaces.flatten(self._space, observation)))
-
-    def act(self, observation: Any, info: Mapping[str, Any], step: int) -> Any:
-        if isinstance(self._policy, Policy):
-            mask = info.get("action_mask")
-            return self._policy.act(observation, reward=self._reward, task=self._task.parameters, mask=mask)
-        return self._choose(observation)
+    def _require_action(self, space: spaces.Space, action: Any) -> None:
+        if not is_supported(space) or space.shape is None:
+            return
+        try:
+            values = entries(space, action, "action")
+        except InputError as error:
+            advice = " If it returns (action, state), pass on only the action." * isinstance(action, tuple)
+            raise InputError(f"The controller's {error}.{advice}") from None
+        if not np.isfinite(values).all():
+            raise BrokenEpisodeError("the controller returned an action with NaN or infinity")
+        if isinstance(space, spaces.Box):
+            cast = values.astype(np.result_type(space.dtype, np.float32))
+            self._left_bounds |= bool(((cast < space.low.ravel()) | (cast > space.high.ravel())).any())

@@ -26,8 +26,7 @@ def take_probe(
             learner.revisit(earlier.index) if isinstance(learner, TaskByTask) else world, simulator
         )
         trials = (Trial(earlier, seeds, episode) for episode in range(config.measures.episodes))
-        revisits.append(play_all(player, trials, lambda done: None))
-        revisits[-1].require_unbroken()
+        revisits.append(play_all(player, trials, lambda done: None, fail_fast=True))
     row = tuple(float(revisit.returns.mean()) for revisit in revisits)
     scratch = _from_scratch(world, task, int(lesson.practice.steps[:, -1].sum()), config, seeds, simulator)
     probe = Probe(task.index, lesson.first[-1], lesson.during[-1], scratch.first[0], scratch.during[0], row)

@@ -7,6 +7,8 @@ import numpy as np
 from epic_rl.guarantees import pac_bayes
 from epic_rl.guarantees.kl import gaussian_kl
 from epic_rl.guarantees.wording import Certificate, bound_on_returns, withheld
+from epic_rl.lifetime.conditions import Conditions
+from epic_rl.lifetime.heldout import Subject
 from epic_rl.lifetime.life import Life
 from epic_rl.lifetime.players import WorldPlayer, play_all
 from epic_rl.lifetime.progress import OnProgress, counter
@@ -31,15 +33,25 @@ def _obstacle(life: Life) -> str | None:
 
 
 def certify_window(
-    life: Life, world: World, simulator: Simulator, on_progress: OnProgress = None
+    life: Life,
+    world: World,
+    simulator: Simulator,
+    on_progress: OnProgress = None,
+    subject: Subject = Subject(),  # noqa: B008 (immutable)
+    conditions: Conditions = Conditions(),  # noqa: B008
 ) -> tuple[Certificate, int]:
     """The certificate of a world policy, and the environment steps that it took."""
-    if reason := _obstacle(life):
+    if reason := conditions.obstacle or _obstacle(life):
         return withheld(reason), 0
     player, family, settings = WorldPlayer(world, simulator), life.family, life.config.certificate
     eligible = [s for s in life.snapshots if np.array_equal(s.moments, world.moments.to_array())]
     if not eligible:
         return withheld("The normaliser changed after every snapshot, so it has seen the window."), 0
+    if not (eligible := [snapshot for snapshot in eligible if snapshot.time >= life.code_changed_at]):
+        return withheld(
+            f"The environment's code changed after task {life.code_changed_at}, within the window. "
+            "Use the held-out certificate, or train again."
+        ), 0
     assert family.span is not None
     span, window = family.span, range(eligible[0].time, life.tasks)
     fresh = replace(life.seeds, purpose=Purpose.WINDOW)
@@ -56,15 +68,15 @@ def certify_window(
         n, m = life.tasks - snapshot.time, len(returns)
         mean, kl = float(span.scores(returns).mean()), gaussian_kl(*world.weights, *snapshot.prior)
         scope = (
-            f"It covers {player.words}, in one episode of at most {family.horizon} steps, on {family.words}. "
-            f"It rests on {m} fresh episodes on the last {n} training tasks, and on a KL of {kl:.3g} "
+            f"{subject.words(player, family, outcomes.cut_at)}{conditions.notes} It rests on {m} fresh "
+            f"episodes on the last {n} training tasks of seed {life.seeds.seed}, and on a KL of {kl:.3g} "
             f"to the prior that was frozen after task {snapshot.time}."
         )
         if broken := int(np.isnan(returns).sum()):
             scope += f" {broken} episodes broke, and score the bottom of the range."
         score = pac_bayes.lower(mean, m, n, kl, weight, settings.delta)
-        subject = "the expected return on a new task"
-        certificate = bound_on_returns(score, settings.delta, span, span.clipped(returns), subject, scope)
+        bounded = "the expected return on a new task"
+        certificate = bound_on_returns(score, settings.delta, span, span.clipped(returns), bounded, scope)
         inputs = {"kl": kl, "n": n, "m": m, "weight": weight, "mean": mean, "snapshot": snapshot.time}
         candidates.append(certificate | inputs)
     return max(candidates, key=lambda certificate: certificate["lower"]), outcomes.steps

@@ -12,13 +12,17 @@ from epic_rl.policies.heads import CategoricalHead, GaussianHead
 class BoxActions:
     """Entries with two finite bounds are mapped onto them; the rest are only clipped."""
 
-    def __init__(self, space: spaces.Box, squash: bool) -> None:
+    def __init__(self, space: spaces.Box, squash: bool, centre: bool = False) -> None:
         self._space = space
         self.low, self.high = space.low.ravel().astype(float), space.high.ravel().astype(float)
         # Bounds near the largest float32 are Gymnasium's older way to write "unbounded".
         bounded = (self.low > -1e30) & (self.high < 1e30)
         low, high = np.where(bounded, self.low, -1.0), np.where(bounded, self.high, 1.0)
         self.middle, self.reach = (high + low) / 2, (high - low) / 2
+        if centre:
+            # Around a middle at or past its one bound, an action is clipped and has no gradient.
+            inside = np.minimum(np.maximum(0.0, self.low + 1), self.high - 1)
+            self.middle = np.where(bounded, self.middle, inside)
         self.squashed = bounded & squash
         self.whole = not np.issubdtype(space.dtype, np.floating)
         self.head = GaussianHead(len(low))
@@ -61,14 +65,22 @@ class DiscreteActions:
         """Takes the mask of Gymnasium's `space.sample`, or a flag for each option in one row."""
         flags = _flat(mask)
         if isinstance(self._space, spaces.MultiBinary) and len(flags) == self.head.width:
-            # Gymnasium's code for each bit: 0 forces it off, 1 forces it on, 2 leaves it free.
+            if flags.dtype == bool or not np.isin(flags, (0, 1, 2)).all():
+                raise InputError(
+                    "An action mask with an entry for each bit must use Gymnasium's code: "
+                    "0 forces the bit off, 1 forces it on, and 2 leaves it free."
+                )
             flags = np.stack([flags != 1, flags != 0], axis=-1).ravel()
         if len(flags) != self.head.outputs:
             raise InputError(
                 f"The action mask has {len(flags)} entries, but {self._space} "
                 f"has {self.head.outputs} options."
             )
-        allowed = flags != 0
+        allowed = flags == 1
+        if not (allowed | (flags == 0)).all():
+            raise InputError(
+                f"The action mask must be 1 for an allowed option and 0 for the rest, not {flags}."
+            )
         if not np.logical_or.reduceat(allowed, self._first_logits).all():
             raise InputError("The action mask allows no action.")
         return allowed

@@ -1,8 +1,5 @@
 """Everything about a policy but its numbers: spaces, network and action coding."""
 
-from typing import Any
-
-import numpy as np
 from gymnasium import spaces
 
 from epic_rl import limits
@@ -35,7 +32,7 @@ class Blueprint:
         self._entries = spaces.flatdim(observation_space)
         self.actions: BoxActions | DiscreteActions
         if isinstance(action_space, spaces.Box):
-            self.actions = BoxActions(action_space, squash=settings.bounds == "tanh")
+            self.actions = BoxActions(action_space, settings.bounds == "tanh", settings.centre_actions)
         else:
             self.actions = DiscreteActions(action_space)  # type: ignore[arg-type]
         observed = min(settings.observed or self._entries, self._entries)
@@ -76,12 +73,6 @@ class Blueprint:
                 "policy.kind = 'features' cannot have history, task_inputs or observed. Remove them."
             )
         return FeatureScores(outputs, shape[1])
-
-    def flatten(self, observation: Any) -> np.ndarray:
-        flat = np.asarray(spaces.flatten(self.observation_space, observation), np.float32)
-        if flat.shape != (self._entries,):
-            raise ValueError(f"the observation has {flat.size} entries, not {self._entries}")
-        return flat
 
     def require_spaces(self, observations: spaces.Space, actions: spaces.Space, whose: str) -> None:
         require_supported(observations, actions)

@@ -20,6 +20,7 @@ class PolicySettings(Section):
     kind: Literal["mlp", "linear", "features"] = "mlp"
     hidden: Widths = (64, 64)
     bounds: Literal["tanh", "clip"] = "tanh"
+    centre_actions: bool = False
     normalise: bool = True
     history: Annotated[Literal[False, True, "gru"], BeforeValidator(_in_any_case)] = False
     gru_units: Annotated[Whole, Field(ge=1, le=1024)] = 32

@@ -1,5 +1,8 @@
-"""Which Gymnasium spaces are supported, and how they are stored as JSON."""
+"""The supported Gymnasium spaces: reading their values, and storing them as JSON."""
 
+import math
+import reprlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -19,6 +22,11 @@ def leaves(space: spaces.Space, key: str) -> list[tuple[str, spaces.Space]]:
     return [(key, space)]
 
 
+def is_supported(space: spaces.Space) -> bool:
+    found = leaves(space, "")
+    return bool(found) and all(isinstance(leaf, _LEAVES) for _, leaf in found)
+
+
 def require_supported(observation_space: spaces.Space, action_space: spaces.Space) -> None:
     found = leaves(observation_space, "observation_space")
     for key, leaf in found or [("observation_space", observation_space)]:
@@ -29,6 +37,58 @@ def require_supported(observation_space: spaces.Space, action_space: spaces.Spac
             )
     if not isinstance(action_space, _LEAVES):
         raise InputError(f"action_space is {action_space}, which is not supported. Use {_LEAF_NAMES}.")
+
+
+def flattened(space: spaces.Space, value: Any, key: str = "observation") -> np.ndarray:
+    """As `gymnasium.spaces.flatten`, in float32. That would cut a fraction or wrap an index in silence."""
+    if isinstance(space, spaces.Dict):
+        if missing := [name for name in space if not (isinstance(value, Mapping) and name in value)]:
+            raise InputError(f"{key} has no entry {missing[0]!r}")
+        return np.concatenate([flattened(part, value[n], f"{key}[{n!r}]") for n, part in space.items()])
+    if isinstance(space, spaces.Tuple):
+        if not (isinstance(value, tuple | list | np.ndarray) and len(value) == len(space)):
+            raise InputError(f"{key} is {_shown(value)}, not a tuple of {len(space)} parts")
+        return np.concatenate([flattened(part, value[n], f"{key}[{n}]") for n, part in enumerate(space)])
+    values = entries(space, value, key)
+    if isinstance(space, spaces.Box | spaces.MultiBinary):
+        return values.astype(np.float32)
+    sizes, first = _options(space)
+    one_hot = np.zeros(sizes.sum(), np.float32)
+    one_hot[np.cumsum(sizes) - sizes + values.astype(int) - first] = 1
+    return one_hot
+
+
+def entries(space: spaces.Space, value: Any, key: str) -> np.ndarray:
+    """A value of a Box or a discrete space as one row. A Box's bounds are not enforced."""
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        array = np.asarray(None)
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{key} is {_shown(value)}, not the numbers of {space}")
+    if array.shape != space.shape and not _is_same_order(array.shape, space.shape or ()):
+        raise InputError(f"{key} has shape {array.shape}, which does not fit {space}")
+    values = array.ravel()
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        sizes, first = _options(space)
+        if not ((values >= first) & (values < first + sizes) & (values == np.floor(values))).all():
+            raise InputError(f"{key} is {_shown(array.tolist())}, which is not in {space}")
+    return values
+
+
+def _is_same_order(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
+    """One row fits any shape of its size, but a transposed table does not."""
+    given, needed = ([side for side in each if side != 1] for each in (shape, wanted))
+    return given == needed or (math.prod(given) == math.prod(needed) and min(len(given), len(needed)) < 2)
+
+
+def _options(space: Any) -> tuple[np.ndarray, np.ndarray]:
+    sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return np.ravel(sizes).astype(int), np.ravel(space.start).astype(int)
+
+
+def _shown(value: Any) -> str:
+    return " ".join(reprlib.repr(value).split())
 
 
 def continuous_entries(space: spaces.Space) -> np.ndarray:

@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from epic_rl.errors import InputError, describe
+from epic_rl.errors import InputError
 from epic_rl.policies.blueprint import Blueprint
 from epic_rl.policies.normaliser import Moments, Normaliser
 from epic_rl.policies.senses import Memory
+from epic_rl.policies.spaces import entries, flattened
 from epic_rl.seeding import Purpose, Seeds, Use
 
 # Multiplicative noise would give a weight of zero no spread at all, and so an infinite KL.
 LEAST_STD = 1e-6
+_NUMBER = spaces.Box(-np.inf, np.inf, ())
 
 
 class Gaussian(NamedTuple):
@@ -59,9 +61,9 @@ class Policy:
     _memory: Memory
 
     def __init__(self, world: World, weights: np.ndarray, seed: int) -> None:
-        self._blueprint, self._normaliser = world.blueprint, world.normaliser
+        self._world, self._blueprint, self._normaliser = world, world.blueprint, world.normaliser
         self._weights, self._recall = weights, world.blueprint.network.recall(np, weights, world.normaliser)
-        self._rng = Seeds(seed, Purpose.SAMPLE).rng(Use.EPISODE)
+        self._seed, self._rng = seed, Seeds(seed, Purpose.SAMPLE).rng(Use.EPISODE)
         self.reset()
 
     def act(
@@ -81,14 +83,13 @@ class Policy:
         """
         blueprint, network = self._blueprint, self._blueprint.network
         try:
-            flat = blueprint.flatten(observation)
-        except (ValueError, TypeError, LookupError) as error:
-            raise InputError(
-                f"The observation does not fit {blueprint.observation_space}: {describe(error)}."
-            ) from None
+            flat = flattened(blueprint.observation_space, observation)
+            (reward,) = entries(_NUMBER, reward, "reward")
+        except InputError as error:
+            raise InputError(f"The {error}.") from None
         if not (np.isfinite(flat).all() and np.isfinite(reward)):
             raise InputError("The observation or the reward holds a value that is not finite.")
-        if mask is None and isinstance(observation, Mapping):
+        if mask is None and isinstance(observation, Mapping) and not network.head.spreads:
             mask = observation.get("action_mask")
         allowed = None if mask is None else blueprint.actions.allowed(mask)
         noise = 0.0 if deterministic else network.head.noise(self._rng, 1)

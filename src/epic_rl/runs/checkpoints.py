@@ -9,14 +9,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from epic_rl.errors import InputError
 from epic_rl.learners.protocol import State
 from epic_rl.lifetime.life import BlockRecord, Life
+from epic_rl.lifetime.settings import Config
 from epic_rl.policies.world import World
 from epic_rl.runs import logs
 from epic_rl.runs.archive import damage_reported, encode, read_archive, write_atomically
-from epic_rl.runs.folder import CHECKPOINT, CONFIG, PREVIOUS_CHECKPOINT, RunFolder
-from epic_rl.runs.policy_file import POLICY, pack_world
+from epic_rl.runs.folder import CHECKPOINT, CONFIG, PREVIOUS_CHECKPOINT, RESULT, RunFolder
+from epic_rl.runs.policy_file import POLICY, pack_world, read_world, weights_hash
+from epic_rl.tasks.family import Family
 
 _log = logging.getLogger("epic_rl")
 
@@ -44,7 +48,7 @@ class _Moment(NamedTuple):
 class Journal:
     def __init__(self, folder: RunFolder, life: Life) -> None:
         self._path, self._life = folder.path, life
-        self._settings = _binding_settings(life)
+        self._settings = _binding_settings(life.config, life.family)
         self._headers = {name: logs.header(name, life.family.stream.names) for name in _LOGS}
         self._moment = self._now(dict.fromkeys(_LOGS, 0))
         self._saved: _Moment | None = None
@@ -69,22 +73,16 @@ class Journal:
             )
             self._newest_is_damaged = True
         with damage_reported(paths[0]):
-            self._require_same_settings(description["settings"])
+            _require_same_settings(self._path, description["settings"], self._settings)
             self._life.restore(arrays)
+            if description.get("code", self._life.family.code_hash) != self._life.family.code_hash:
+                _log.warning("The environment's code has changed since task %d.", self._life.tasks)
+                self._life.code_changed_at = self._life.tasks
             self._moment = self._now({name: description["log_sizes"][name] for name in _LOGS})
         for name, size in self._moment.log_sizes.items():
             if size and not _ends_a_row(self._path / name, size):
                 raise InputError(
                     f"{self._path / name} is missing, cut short or edited. Restore it from a copy."
-                )
-
-    def _require_same_settings(self, stored: dict[str, Any]) -> None:
-        for key, value in stored.items():
-            if self._settings.get(key) != value:
-                was = "The table's content has changed" if key == "family.table" else f"It was {value!r}"
-                raise InputError(
-                    f"{key} in {self._path / CONFIG} is not what the run began with. {was}. "
-                    "Put it back, or start a new run with --init."
                 )
 
     def begin(self) -> None:
@@ -112,7 +110,8 @@ class Journal:
         for name in (name for name, size in moment.log_sizes.items() if size):
             with (self._path / name).open("ab") as file:
                 os.fsync(file.fileno())
-        content = encode(moment.state, {"settings": self._settings, "log_sizes": moment.log_sizes})
+        identity = {"code": self._life.family.code_hash, "weights": weights_hash(moment.world)}
+        content = encode(moment.state, {"settings": self._settings, "log_sizes": moment.log_sizes} | identity)
         previous = None if self._newest_is_damaged else self._path / PREVIOUS_CHECKPOINT
         write_atomically(self._path / CHECKPOINT, content, keep_old_as=previous)
         self.write_policy()
@@ -138,10 +137,57 @@ def _ends_a_row(path: Path, size: int) -> bool:
         return file.read(1) == b"\n"
 
 
-def _binding_settings(life: Life) -> dict[str, Any]:
-    sections = life.config.sections.items()
+def _require_same_settings(run: Path, stored: dict[str, Any], now: dict[str, Any]) -> None:
+    for key, value in stored.items():
+        if now.get(key) != value:
+            was = "The table's content has changed" if key == "family.table" else f"It was {value!r}"
+            raise InputError(
+                f"{key} in {run / CONFIG} is not what the run began with. {was}. Put it back, "
+                "and certify other tasks with --family, or start a new run with --init."
+            )
+
+
+def verified_history(run: Path, config: Config, family: Family, is_own_family: bool) -> str:
+    """Refuses a folder that is not as training left it. Returns what a certificate must say of its past."""
+    checkpoints = []
+    for name in (CHECKPOINT, PREVIOUS_CHECKPOINT):
+        with suppress(InputError):
+            checkpoints.append(read_archive(run / name))
+    if not checkpoints:
+        return " The run has no sound checkpoint, so its files could not be checked against its training."
+    # A kill may fall between the newest checkpoint and its policy.
+    own = next((each for each in checkpoints if _wrote_policy(run, *each)), None)
+    if own is None:
+        raise InputError(
+            f"{run / POLICY} is not the policy that this run trained. `epic resume` writes that one again. "
+            "To certify this file as it is, give its own path with --family."
+        )
+    with damage_reported(run / CHECKPOINT):
+        arrays, description = own
+        stored = {k: v for k, v in description["settings"].items() if is_own_family or "family." not in k}
+        _require_same_settings(run, stored, _binding_settings(config, family))
+        history, trained_on = "", description.get("code")
+        if trained_on and trained_on != family.code_hash:
+            history += f" That is not the code that it was trained on, which was {trained_on}."
+        if (tasks := arrays["counts"][0]) < config.train.tasks and not (run / RESULT).exists():
+            history += f" Its training is unfinished, after {tasks} of {config.train.tasks} tasks."
+        return history
+
+
+def _wrote_policy(run: Path, arrays: State, description: dict[str, Any]) -> bool:
+    world = read_world(run)
+    if "weights" in description:
+        return bool(description["weights"] == weights_hash(world))
+    # The first release stored no hash. Most of its learners hold the mean itself.
+    mean = None if arrays.get("learner/start_won") else arrays.get("learner/mean")
+    same_seed = world.lineage[-1] == description["settings"]["train.seed"]
+    return same_seed and (mean is None or np.array_equal(mean, world.weights.mean))
+
+
+def _binding_settings(config: Config, family: Family) -> dict[str, Any]:
+    sections = config.sections.items()
     settings = {f"{name}.{key}": value for name, section in sections for key, value in section}
-    if table := life.family.stream.table:
+    if table := family.stream.table:
         settings["family.table"] = hashlib.sha256(repr(table.columns).encode()).hexdigest()
     binding = {key: value for key, value in settings.items() if key not in FREE_SETTINGS}
     return dict(json.loads(json.dumps(binding, default=str, sort_keys=True)))

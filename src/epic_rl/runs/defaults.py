@@ -11,6 +11,7 @@ Layer = dict[str, dict[str, Any]]
 # By environment; None is a user's own. The [learner] section here is epic's and multitask's.
 _ENVIRONMENTS: dict[str | None, Layer] = {
     None: {
+        "policy": {"centre_actions": True},
         "learner": {"learning_rate": 1e-3},
         "certificate": {"snapshots": [0.8]},
     },

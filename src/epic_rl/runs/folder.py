@@ -1,6 +1,7 @@
 """A run folder: its creation, its lock, and the settings and result that it holds."""
 
 import json
+import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,13 +21,18 @@ from epic_rl.policies.world import World
 from epic_rl.runs import logs
 from epic_rl.runs.archive import FORMAT, damage_reported, encode, write_atomically
 from epic_rl.runs.config import parsed
+from epic_rl.runs.defaults import Layer
 from epic_rl.runs.layers import read_layer
 from epic_rl.runs.policy_file import POLICY, pack_world
+from epic_rl.tasks.recipe import module_of
+from epic_rl.tasks.source import holds
+from epic_rl.tasks.table import STORED_TABLE
 
 CONFIG, RESULT, REPORT, VERSIONS = "config.toml", "result.json", "report.html", "versions.json"
 CHECKPOINT, PREVIOUS_CHECKPOINT = "checkpoint.safetensors", "checkpoint.previous.safetensors"
-_TABLE, _INIT, _LOCK = "family-table.csv", "init.safetensors", ".lock"
-_OWN_FILES = (CONFIG, RESULT, REPORT, VERSIONS, CHECKPOINT, PREVIOUS_CHECKPOINT, POLICY, _TABLE, _INIT)
+_ORIGIN = "origin.json"
+_INIT, _LOCK = "init.safetensors", ".lock"
+_OWN_FILES = (CONFIG, RESULT, REPORT, VERSIONS, CHECKPOINT, PREVIOUS_CHECKPOINT, POLICY, STORED_TABLE, _INIT)
 _LIBRARIES = ("epic-rl", "jax", "jaxlib", "optax", "numpy", "scipy", "gymnasium", "mujoco")
 
 
@@ -78,9 +84,12 @@ class RunFolder:
         with self.locked():
             self._require_unused()
             if config.family.table:
-                write_atomically(self.path / _TABLE, Path(config.family.table).read_bytes())
+                write_atomically(self.path / STORED_TABLE, Path(config.family.table).read_bytes())
             if inherited:
                 write_atomically(self.path / _INIT, encode(*pack_world(inherited)))
+            if folder := config.family.search_path:
+                relative = os.path.relpath(folder, self.path.resolve())
+                self.write_json(_ORIGIN, {"search_path": folder, "from_run": relative})
             write_atomically(self.path / CONFIG, settings)
             self.write_json(VERSIONS, library_versions())
             yield
@@ -97,7 +106,16 @@ class RunFolder:
             raise InputError(
                 f"{self.path / CONFIG} has no format number: it is damaged, or was not written by a run."
             )
-        return parsed(layer)
+        return parsed(self._following_move(layer))
+
+    def _following_move(self, layer: Layer) -> Layer:
+        """A run that was copied together with its environment's code uses that copy."""
+        family, origin = layer["family"], self.read_json(_ORIGIN) or {}
+        if "search_path" in family and family["search_path"] == origin.get("search_path"):
+            beside = os.path.normpath(self.path.resolve() / str(origin.get("from_run")))
+            if holds(beside, module_of(str(family.get("factory") or family.get("env")))):
+                family["search_path"] = beside
+        return layer
 
     def write_json(self, name: str, content: dict[str, Any]) -> None:
         write_atomically(self.path / name, json.dumps(content, indent=2, allow_nan=False).encode())
@@ -115,7 +133,7 @@ class RunFolder:
 def _config_bytes(config: Config) -> bytes:
     written = config.written()
     if config.family.table:
-        written["family"]["table"] = _TABLE
+        written["family"]["table"] = STORED_TABLE
     if config.train.init:
         written["train"]["init"] = _INIT
     try:

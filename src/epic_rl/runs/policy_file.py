@@ -13,6 +13,7 @@ from epic_rl.policies.normaliser import Moments
 from epic_rl.policies.settings import stored_settings
 from epic_rl.policies.world import Gaussian, World
 from epic_rl.runs.archive import damage_reported, read_archive
+from epic_rl.tasks.source import digest
 
 POLICY = "policy.safetensors"
 
@@ -45,6 +46,11 @@ def unpack_world(arrays: Mapping[str, np.ndarray], description: Mapping[str, Any
             raise ValueError(f"{name} should be real numbers, not {arrays[name].dtype}")
     weights = Gaussian(arrays["mean"], arrays["std"])
     return World(blueprint, weights, Moments.from_array(arrays["moments"]), tuple(description["lineage"]))
+
+
+def weights_hash(world: World) -> str:
+    """Of the weights and the normaliser, and not of the file, which a later release may write otherwise."""
+    return digest(array.tobytes() for array in pack_world(world)[0].values())
 
 
 def read_world(path: Path) -> World:

@@ -75,7 +75,9 @@ class CartPoleSimulator:
             lengths=lengths,
             terminated=terminated,
         )
-        episodes.faults[~np.isfinite(inputs[:, -1]).all(axis=1)] = "reached a state that is not finite"
+        episodes.faults[~np.isfinite(inputs[:, -1]).all(axis=1)] = (
+            "the environment reached a state that is not finite"
+        )
         return episodes
 
     def _begin(self, trials: Sequence[Trial], actors: Actors, weights: np.ndarray) -> Any:
@@ -89,6 +91,3 @@ class CartPoleSimulator:
         columns = (weights, starts, noises, tasks, actors.task_values(trials))
         shared = (actors.blueprint.network, actors.blueprint.senses, self._reward, actors.normaliser)
         return _rollout(*shared, *(np.asarray(rows, np.float32)[lanes] for rows in columns))
-
-    def close(self) -> None:
-        """Nothing is held."""

@@ -1,14 +1,14 @@
 """Which simulator plays a family."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 
 import gymnasium
 
 from epic_rl.simulators.episodes import Actors, Episodes, Simulator
-from epic_rl.simulators.stepping import InProcessSimulator, NotFiniteError, Opener
+from epic_rl.simulators.stepping import InProcessSimulator, Opener
 from epic_rl.simulators.workers import WorkerSimulator
 from epic_rl.tasks.family import Family
 from epic_rl.tasks.recipe import Recipe
@@ -21,33 +21,34 @@ def _fresh_env(recipe: Recipe, task: Task) -> Iterator[gymnasium.Env]:
         yield env
 
 
-@contextmanager
-def _fresh_robot(recipe: Recipe, task: Task) -> Iterator[gymnasium.Env]:
-    from epic_rl.tasks.robots import DIVERGED, UNSTABLE
-
-    with _fresh_env(recipe, task) as env:
-        yield env
-        if env.get_wrapper_attr("data").warning.number[DIVERGED].any():
-            raise NotFiniteError(UNSTABLE)
-
-
 def opener(family: Family) -> Opener:
     """A new environment for every episode, so that no state can leak from one to the next."""
-    is_robot = family.environment is not None and family.environment.is_robot
-    return partial(_fresh_robot if is_robot else _fresh_env, family.recipe)
+    return partial(_fresh_env, family.recipe)
 
 
 class _FastForNetworks:
     """The batched simulators run a network inside their loop, and cannot run a model-based controller."""
 
-    def __init__(self, fast: Simulator, general: InProcessSimulator) -> None:
-        self._fast, self._general, self.horizon = fast, general, fast.horizon
+    def __init__(
+        self, play: Callable[[Sequence[Trial], Actors], Episodes], general: InProcessSimulator
+    ) -> None:
+        self._play, self._general, self.horizon = play, general, general.horizon
+        self.call, self.close = general.call, general.close
 
-    def play(self, trials: Sequence[Trial], actors: Actors) -> Episodes:
-        return (self._general if actors.blueprint.has_model else self._fast).play(trials, actors)
+    def play(self, trials: Sequence[Trial], actors: Actors, fail_fast: bool = False) -> Episodes:
+        episodes = (self._general.play if actors.blueprint.has_model else self._play)(trials, actors)
+        if fail_fast:
+            episodes.raise_first_fault(trials)
+        return episodes
 
-    def close(self) -> None:
-        self._fast.close()
+
+def local_simulator(family: Family) -> InProcessSimulator:
+    return InProcessSimulator(opener(family), family.horizon, family.settings.cost_key)
+
+
+def gymnasium_simulator(family: Family, workers: int) -> Simulator:
+    local = local_simulator(family)
+    return WorkerSimulator(local, workers, family.settings.step_timeout) if workers else local
 
 
 def usable_cores() -> int:
@@ -59,16 +60,16 @@ def simulator_for(family: Family, workers: int | None = None) -> Simulator:
     count = usable_cores() if workers is None else workers
     # Attributes belong to the Gymnasium environment, which the fast simulators never build.
     ours = None if family.recipe.attributes else family.environment
-    local = InProcessSimulator(opener(family), family.horizon, family.settings.cost_key)
+    local = local_simulator(family)
     if ours and ours.name == "cartpole":
         from epic_rl.simulators.cartpole import CartPoleSimulator
 
-        return _FastForNetworks(CartPoleSimulator(family.horizon, family.settings.reward or "alive"), local)
+        return _FastForNetworks(
+            CartPoleSimulator(family.horizon, family.settings.reward or "alive").play, local
+        )
     if ours and ours.is_robot:
         from epic_rl.simulators.robots import RobotSimulator
 
-        return _FastForNetworks(RobotSimulator(ours.name, family.horizon, max(count, 1)), local)
+        return _FastForNetworks(RobotSimulator(ours.name, family.horizon, max(count, 1)).play, local)
     # One worker is slower than none, and is worth it only to contain code that is not ours.
-    if count == 0 or (count == 1 and ours):
-        return local
-    return WorkerSimulator(local, count, family.settings.step_timeout)
+    return gymnasium_simulator(family, 0 if count == 1 and ours else count)

@@ -1,8 +1,8 @@
 """The interface of every simulator: trials and weights in, episodes out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from epic_rl.errors import EpisodeError
 from epic_rl.policies.blueprint import Blueprint
 from epic_rl.policies.normaliser import Normaliser
 from epic_rl.tasks.task import Trial
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,11 @@ class Episodes:
     def returns(self) -> np.ndarray:
         return np.where(self.played, self.rewards, 0.0).sum(axis=1)
 
+    @property
+    def cut_at(self) -> np.ndarray:
+        """The length of each episode that the environment truncated before the horizon, and otherwise 0."""
+        return np.where(~self.terminated & (self.lengths < self.rewards.shape[1]), self.lengths, 0)
+
     def raise_first_fault(self, trials: Sequence[Trial]) -> None:
         for trial, fault in zip(trials, self.faults, strict=True):
             if fault:
@@ -88,8 +95,11 @@ class Simulator(Protocol):
     @property
     def horizon(self) -> int: ...
 
-    def play(self, trials: Sequence[Trial], actors: Actors) -> Episodes:
-        """One episode for each trial. A broken episode is marked in `faults`, never raised."""
+    def play(self, trials: Sequence[Trial], actors: Actors, fail_fast: bool = False) -> Episodes:
+        """One episode for each trial. A broken one is marked in `faults`, or with `fail_fast` raised."""
+
+    def call(self, function: Callable[[Callable[..., None]], T]) -> T | str:
+        """Run it where the environments run, with a callback for each step. If that hangs or dies, say so."""
 
     def close(self) -> None: ...
 

@@ -58,9 +58,6 @@ class RobotSimulator:
         episodes.faults[physics.diverged()] = UNSTABLE
         return episodes
 
-    def close(self) -> None:
-        """Nothing is held between calls."""
-
 
 class Physics:
     """A batch at the start of its episodes. `data` holds live views of its fields."""
@@ -91,7 +88,7 @@ class Physics:
             self.batch.step(None if alive.all() else alive, self._robot.substeps)
         except SimulationError as error:
             alive[error.ids] = False
-            faults[error.ids] = [f"raised {self.batch.error(lane)}" for lane in error.ids]
+            faults[error.ids] = [f"MuJoCo raised {self.batch.error(lane)}" for lane in error.ids]
         if self._robot.feels_contacts:
             # Stepping leaves contact forces at zero. A force sensor would fill them, but at
             # an earlier Runge-Kutta stage than the one that Gymnasium reports.

@@ -1,4 +1,4 @@
-"""What a worker process does: it plays the episodes that it is sent, and says when one hangs."""
+"""What a worker process does: it runs the jobs that it is sent, and says when one hangs."""
 
 import faulthandler
 import math
@@ -33,20 +33,22 @@ class _Watchdog(StopHandler):
         self._renew_at, self._hung_at = 0.0, -math.inf
 
     @contextmanager
-    def episode(self) -> Iterator[None]:
-        self._renew_at = 0.0
-        self._arm(max(self._timeout, _BUILD_SECONDS))
+    def job(self) -> Iterator[None]:
+        self.step(building=True)
         yield
         faulthandler.cancel_dump_traceback_later()
         self._hung_at = -math.inf
         if self.stop:
             raise self.stop
 
-    def step(self) -> None:
+    def step(self, building: bool = False) -> None:
         if self.stop:
             raise self.stop
+        if building:
+            self._arm(max(self._timeout, _BUILD_SECONDS))
+            self._renew_at = 0.0
         # Rearming starts a thread, which costs more than many a step.
-        if (now := time.monotonic()) >= self._renew_at:
+        elif (now := time.monotonic()) >= self._renew_at:
             self._arm(1.1 * self._timeout)
             self._renew_at = now + 0.1 * self._timeout
 
@@ -81,11 +83,10 @@ def serve() -> None:
             replies.write(b"!")
             replies.flush()
             while True:
-                trials, actors = pickle.load(requests)
-                for trial, weights in zip(trials, actors.weights, strict=True):
-                    with watchdog.episode():
-                        episodes = local.play_one(trial, actors, weights, watchdog.step)
-                    pickle.dump(episodes, replies)
+                for job in pickle.load(requests):
+                    with watchdog.job():
+                        result = job(local, watchdog.step)
+                    pickle.dump(result, replies)
                     replies.flush()
         os._exit(0)
     except Stopped as stop:

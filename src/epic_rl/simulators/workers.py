@@ -11,20 +11,21 @@ import subprocess
 import sys
 import sysconfig
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from io import BufferedReader
 from pathlib import Path
 from queue import SimpleQueue
 from threading import Event
-from typing import IO, cast
+from typing import IO, Any, cast
 
 import cloudpickle
 
 from epic_rl.errors import EpisodeError
-from epic_rl.simulators.episodes import Actors, Episodes
+from epic_rl.simulators.episodes import Actors, Episodes, T
 from epic_rl.simulators.keeper import describe_status, start_python
 from epic_rl.simulators.stepping import InProcessSimulator
 from epic_rl.tasks.task import Trial
@@ -53,9 +54,12 @@ class WorkerSimulator:
             worker, rows = idle.get(), slice(first, first + size)
             played: list[Episodes] = []
             try:
-                for one in worker.play(
-                    trials[rows], replace(actors, weights=actors.weights[rows]), abandoned
-                ):
+                each = zip(trials[rows], actors.weights[rows], strict=True)
+                jobs = [partial(_play_one, trial, replace(actors, weights=row)) for trial, row in each]
+                for one in worker.run(jobs, abandoned):
+                    if isinstance(fault := one, str):
+                        one = Episodes.blank(1, self.horizon, actors.blueprint)
+                        one.faults[0] = fault
                     if fail_fast and one.faults[0]:
                         worker.dismiss()  # it has gone on to the next episode
                         raise EpisodeError(trials[first + len(played)].blame(one.faults[0]))
@@ -76,6 +80,10 @@ class WorkerSimulator:
                 raise
         return Episodes.join([one for done in jobs for one in done.result()])
 
+    def call(self, function: Callable[[Callable[..., None]], T]) -> T | str:
+        (result,) = self._workers[0].run([lambda local, on_step: function(on_step)], Event())
+        return cast("T | str", result)
+
     def _stop(self) -> None:
         for worker in self._workers:
             worker.stop()
@@ -84,6 +92,12 @@ class WorkerSimulator:
         self._stop()  # all at once, so that they share one grace period
         for worker in self._workers:
             worker.dismiss()
+
+
+def _play_one(
+    trial: Trial, actors: Actors, local: InProcessSimulator, on_step: Callable[..., None]
+) -> Episodes:
+    return local.play_one(trial, actors, actors.weights, on_step)
 
 
 def _raise_earliest(jobs: list[Future[list[Episodes]]]) -> None:
@@ -101,33 +115,34 @@ def _raise_earliest(jobs: list[Future[list[Episodes]]]) -> None:
 
 class _Worker:
     def __init__(self, local: InProcessSimulator, step_timeout: float) -> None:
-        self._horizon, self._step_timeout = local.horizon, step_timeout
+        self._step_timeout = step_timeout
         self._greeting = pickle.dumps(sys.path) + cloudpickle.dumps((local, step_timeout))
         self._process: subprocess.Popen[bytes] | None = None
 
-    def play(self, trials: Sequence[Trial], actors: Actors, abandoned: Event) -> Iterator[Episodes]:
+    def run(self, jobs: Sequence[Callable[..., Any]], abandoned: Event) -> Iterator[Any]:
+        """Each job's result, or as text how it hung or died."""
         done = 0
-        while done < len(trials) and not abandoned.is_set():
+        while done < len(jobs) and not abandoned.is_set():
             process = self._process or self._start()
             if abandoned.is_set():  # it may have started too late to be stopped with the others
                 return
             replies = cast(BufferedReader, process.stdout)
-            _send(process, pickle.dumps((trials[done:], replace(actors, weights=actors.weights[done:]))))
+            _send(process, cloudpickle.dumps(jobs[done:]))
             hung = False
             with suppress(EOFError, pickle.UnpicklingError):
-                while done < len(trials) and (mark := replies.peek(1)[:1]):
+                while done < len(jobs) and (mark := replies.peek(1)[:1]):
                     if hung := mark != pickle.PROTO:
                         break
                     yield pickle.load(replies)
                     done += 1
-            if done < len(trials):
-                last_words, broken = self.dismiss(), Episodes.blank(1, self._horizon, actors.blueprint)
-                broken.faults[0] = (
-                    f"hung for more than family.step_timeout ({self._step_timeout:g} s){_place(last_words)}"
+            if done < len(jobs):
+                last_words = self.dismiss()
+                yield (
+                    f"the environment hung for more than family.step_timeout ({self._step_timeout:g} s)"
+                    + _place(last_words)
                     if hung
-                    else f"killed its worker process ({describe_status(process.returncode)})"
+                    else f"the environment killed its worker process ({describe_status(process.returncode)})"
                 )
-                yield broken
                 done += 1
 
     def _start(self) -> subprocess.Popen[bytes]:

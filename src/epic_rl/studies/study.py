@@ -12,6 +12,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from epic_rl import limits
+from epic_rl.api.arguments import checked
 from epic_rl.errors import InputError, require_extra
 from epic_rl.lifetime.progress import OnProgress, counter
 from epic_rl.reports.comparison import write_comparison
@@ -31,6 +32,7 @@ class _Request(Section):
     jobs: Annotated[Whole, Field(ge=1, le=limits.WORKERS)] | None
 
 
+@checked
 def study(
     source: str | Path,
     *,

@@ -1,9 +1,11 @@
 """A family: an environment, a stream of its parameters, a horizon and a return range."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from copy import copy
 from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -13,13 +15,15 @@ from gymnasium.envs.registration import EnvSpec
 from pydantic import Field
 
 from epic_rl import limits
-from epic_rl.errors import InputError, describe, require_extra, unknown
+from epic_rl.errors import InputError, located, require_extra, unknown
 from epic_rl.guarantees.scores import ReturnRange
 from epic_rl.schema import Positive, Real, Section, Whole
 from epic_rl.tasks import builtin
+from epic_rl.tasks.attributes import public_attributes
 from epic_rl.tasks.distributions import parse_distribution
 from epic_rl.tasks.parameters import complete
-from epic_rl.tasks.recipe import Recipe, find_factory, find_spec, public_attributes
+from epic_rl.tasks.recipe import Recipe, find_factory, find_spec, module_of
+from epic_rl.tasks.source import hash_of, source_files
 from epic_rl.tasks.stream import TaskStream
 from epic_rl.tasks.table import Table, read_table
 from epic_rl.tasks.task import Task
@@ -67,6 +71,38 @@ class Family:
         attributes = frozenset(name for name in self.stream.names if self._is_attribute(name))
         self.recipe = replace(self.recipe, attributes=attributes)
         self._require_possible_values()
+        self.code_files = [] if self.environment else self._code_files()
+        self.code_hash = hash_of(self.code_files)
+
+    def _code_files(self) -> list[Path]:
+        """The environment's own file comes first. A file that a parameter names, such as a model, counts."""
+        modules = (module_of(self.name), getattr(self.recipe.creator, "__module__", ""))
+        values = (value for name in self.stream.names for value in self.stream.examples(name))
+        named = [Path(value) for value in values if isinstance(value, str) and os.path.isfile(value)]  # noqa: PTH113
+        return list(
+            dict.fromkeys([*(file for name in modules for file in source_files(name).values()), *named])
+        )
+
+    @property
+    def is_stock(self) -> bool:
+        """A built-in environment, varied only in ways that the package's own tests cover."""
+        has_idle_goal = "goal" in self.stream.names and self.settings.reward != "distance"
+        return bool(self.environment and not self.recipe.attributes and not has_idle_goal)
+
+    @property
+    def code_words(self) -> str:
+        if self.environment:
+            return f"built into epic-rl {version('epic-rl')}"
+        return f"code {self.code_hash}" if self.code_hash else "code that is in no file"
+
+    def alternatives(self, name: str) -> list[Any]:
+        """Values at which a parameter should change an episode. A declared argument is trusted to be read."""
+        values = self.stream.examples(name)
+        if len(values) > 1:
+            return values
+        is_number = isinstance(values[0], int | float) and not isinstance(values[0], bool)
+        is_declared = name in self._arguments and name not in self.recipe.attributes
+        return [values[0] * 2 or 1] if is_number and not is_declared else []
 
     @property
     def words(self) -> str:
@@ -207,4 +243,4 @@ def _explained(what: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        raise InputError(f"{what}: {describe(error)}.") from error
+        raise InputError(f"{what}: {located(error)}.") from error

@@ -1,20 +1,19 @@
 """How to build any Gymnasium environment for one task."""
 
-import importlib
 import inspect
 import logging
-import sys
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
-from importlib.machinery import PathFinder
-from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from epic_rl.errors import InputError, describe, unknown
+from epic_rl.errors import InputError, located, unknown
+from epic_rl.tasks.attributes import set_attributes
+from epic_rl.tasks.source import import_afresh
 
 _log = logging.getLogger("epic_rl")
 
@@ -27,7 +26,11 @@ class Recipe:
     attributes: frozenset[str] = frozenset()
 
     def build(self, parameters: Mapping[str, Any]) -> gymnasium.Env:
-        """The environment, without Gymnasium's time limit: the family's horizon ends an episode."""
+        """It gets its own copy of every parameter, since it may use up a list or edit a table."""
+        return self.build_sharing(deepcopy(parameters))
+
+    def build_sharing(self, parameters: Mapping[str, Any]) -> gymnasium.Env:
+        """A registered time limit is left off: the family's horizon ends an episode."""
         arguments = {**self.fixed, **{k: v for k, v in parameters.items() if k not in self.attributes}}
         if isinstance(self.maker, EnvSpec):
             env = gymnasium.make(self.maker, max_episode_steps=-1, disable_env_checker=True, **arguments)
@@ -35,40 +38,26 @@ class Recipe:
             env = self.maker(**arguments)
             if not isinstance(env, gymnasium.Env):
                 raise InputError(f"family.factory returned {type(env).__name__}, not a gymnasium.Env.")
-        for name in sorted(self.attributes & parameters.keys()):
-            _set_attribute(env.unwrapped, name, parameters[name])
+        try:
+            set_attributes(
+                env.unwrapped, {name: parameters[name] for name in self.attributes & {*parameters}}
+            )
+        except BaseException:
+            env.close()
+            raise
         return env
+
+    @property
+    def creator(self) -> Any:
+        """The class or function behind the maker."""
+        maker = self.maker.entry_point if isinstance(self.maker, EnvSpec) else self.maker
+        return load_env_creator(maker) if isinstance(maker, str) else maker
 
     def arguments(self) -> tuple[dict[str, Any], bool]:
         """The keyword arguments with their defaults, and whether others are accepted too."""
-        maker: Any = self.maker
-        if isinstance(maker, EnvSpec):
-            maker = (
-                load_env_creator(maker.entry_point)
-                if isinstance(maker.entry_point, str)
-                else maker.entry_point
-            )
-        accepted = inspect.signature(maker).parameters.values()
+        accepted = inspect.signature(self.creator).parameters.values()
         named = {p.name: p.default for p in accepted if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
         return named, any(p.kind is p.VAR_KEYWORD for p in accepted)
-
-
-def public_attributes(owner: object) -> dict[str, Any]:
-    found = inspect.getmembers_static(owner)
-    return {name: value for name, value in found if not name.startswith("_") and not callable(value)}
-
-
-def _set_attribute(env: gymnasium.Env, name: str, value: Any) -> None:
-    path, _, last = name.rpartition(".")
-    try:
-        owner = attrgetter(path)(env) if path else env
-    except AttributeError:
-        raise unknown("attribute", name, public_attributes(env), "family.attributes.") from None
-    if not hasattr(owner, last):
-        raise unknown(
-            "attribute", last, public_attributes(owner), f"family.attributes.{name.removesuffix(last)}"
-        )
-    setattr(owner, last, value)
 
 
 def find_spec(env_id: str, folder: str | None) -> EnvSpec:
@@ -85,7 +74,7 @@ def find_factory(factory: str, folder: str | None) -> Callable[..., gymnasium.En
     module_name, _, name = factory.partition(":")
     if not (module_name and name):
         raise InputError(f"family.factory cannot be {factory!r}: write it as 'module:function'.")
-    module = _import(module_name.removesuffix(".py"), folder, f"family.factory {factory!r}")
+    module = _import(module_of(factory), folder, f"family.factory {factory!r}")
     callables = {key: value for key, value in vars(module).items() if callable(value)}
     if name not in callables:
         raise InputError(f"family.factory: {unknown(f'function in {module_name}', name, callables)}")
@@ -95,21 +84,16 @@ def find_factory(factory: str, folder: str | None) -> Callable[..., gymnasium.En
 def _import(module: str, folder: str | None, key: str) -> ModuleType:
     _log.info("Importing %s, which runs its code.", key)
     try:
-        if folder:
-            _prefer(folder, module.partition(".")[0])
-        return importlib.import_module(module)
+        imported = import_afresh(module, folder)
     except (Exception, SystemExit) as error:
         raise InputError(
-            f"{key} does not import: {describe(error)}. "
+            f"{key} does not import: {located(error)}. "
             f"The module is looked for in family.search_path ({folder}) and on sys.path."
         ) from error
+    _log.info("It is in %s.", getattr(imported, "__file__", "no file"))
+    return imported
 
 
-def _prefer(folder: str, package: str) -> None:
-    """Search the folder first, even if a namesake from another family's folder is loaded."""
-    sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
-    importlib.invalidate_caches()
-    beside, loaded = PathFinder.find_spec(package, [folder]), sys.modules.get(package)
-    if beside and beside.origin and getattr(loaded, "__file__", beside.origin) != beside.origin:
-        for name in [name for name in sys.modules if name.partition(".")[0] == package]:
-            del sys.modules[name]
+def module_of(source: str) -> str:
+    """The module that family.factory or family.env names, or "" if it names none."""
+    return source.rpartition(":")[0].removesuffix(".py")

@@ -25,7 +25,7 @@ DIVERGED = [
         mujoco.mjtWarning.mjWARN_BADCTRL,
     )
 ]
-UNSTABLE = "became numerically unstable"
+UNSTABLE = "the environment became numerically unstable"
 
 
 class Robot:

@@ -10,6 +10,7 @@ from epic_rl.errors import InputError, unknown
 from epic_rl.sheets import Column, Sheet, is_number, key_of
 from epic_rl.summary_rows import refuse_summaries
 
+STORED_TABLE = "family-table.csv"
 _TRUTHS = {"true": True, "false": False}
 
 
@@ -28,7 +29,9 @@ def read_table(path: Path, known: Mapping[str, Any], open_ended: bool, ignored: 
     for name in known:
         by_key.setdefault(key_of(name), []).append(name)
     skipped = {key_of(name) for name in ignored}
-    sheet = Sheet(path, lambda name: key_of(name) in by_key or key_of(name) in skipped)
+    sheet = Sheet(
+        path, lambda name: key_of(name) in by_key or key_of(name) in skipped, path.name == STORED_TABLE
+    )
     if not any(sheet.names):
         raise InputError(f"{path} has no header. Put the parameters' names in its first row.")
     wanted = [index for index, name in enumerate(sheet.names) if not name or key_of(name) not in skipped]

@@ -35,4 +35,4 @@ class Trial:
         return int(rng.integers(2**31)), rng
 
     def blame(self, fault: str) -> str:
-        return f"On {self.task}, the environment {fault}."
+        return f"On {self.task}, {fault}."

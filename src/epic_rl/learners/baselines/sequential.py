@@ -60,8 +60,9 @@ class Sequential:
             self._state = self._state | self._begin(seeds.rng(Use.INITIAL, task.index, episode=2))
         trials = [Trial(task, seeds, visit * draws + draw) for draw in range(draws)]
         weights = np.tile(self._playing(), (draws, 1))
-        episodes = simulator.play(trials, Actors(self._blueprint, self._setup.world.normaliser, weights))
-        episodes.raise_first_fault(trials)
+        episodes = simulator.play(
+            trials, Actors(self._blueprint, self._setup.world.normaliser, weights), fail_fast=True
+        )
         return Experience(episodes, np.empty((draws, 0)), np.empty((draws, 0)))
 
     def update(self, experience: Experience, progress: float, target: BoundTarget | None) -> None:
