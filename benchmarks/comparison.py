@@ -5,7 +5,8 @@ import json
 from statistics import mean
 
 from benchmarks.tables import record, task_column, trained
-from epic_rl.learners.registry import ADAPT, METHODS
+from epic_rl.methods import ADAPT, METHODS
+from epic_rl.methods.base import method_named
 
 TASKS = 20
 TASK_STEPS = {"cartpole-uniform": 5000, "halfcheetah-gravity": 100_000}
@@ -29,13 +30,13 @@ TUNED = {
 def settings_for(family, case):
     method, own = CASES[case]
     settings = {"train.method": method, "train.tasks": TASKS}
-    if METHODS[method].adapts_each_task:
+    if method_named(method).adapts:
         budget = {
             "adapt.steps": SAC_STEPS[family],
             "train.task_steps": TASK_STEPS[family] - SAC_STEPS[family],
         }
         settings |= budget | {"certificate.tasks": 20 if family == "cartpole-uniform" else 10}
-    elif not METHODS[method].sequential:
+    elif not method_named(method).sequential:
         settings |= {"train.task_steps": TASK_STEPS[family], "certificate.snapshots": []}
     return settings | TUNED.get((family, method), {}) | own
 
@@ -57,7 +58,7 @@ def report(family, case, seed):
 
 
 def tune(family, case, seed, changes):
-    quick = {"measures.probes": 0, "certificate.tasks": 1 if METHODS[CASES[case][0]].specialises else 20}
+    quick = {"measures.probes": 0, "certificate.tasks": 1 if method_named(CASES[case][0]).specialises else 20}
     name = f"{family}-{case}-{'-'.join(changes.values())}"
     result, figures = run(family, name, seed, settings_for(family, case) | quick | changes)
     figures["forgetting"] = result["measures"] and result["measures"]["forgetting"]

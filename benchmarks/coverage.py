@@ -15,22 +15,20 @@ from scipy import stats
 from benchmarks.coverage_tasks import expected_aim
 from benchmarks.tables import record
 from epic_rl import certify_returns
-from epic_rl.guarantees.claims import Claims
-from epic_rl.guarantees.heldout import mean_lower
-from epic_rl.lifetime.ending import final_exam
-from epic_rl.lifetime.heldout import certify_heldout
-from epic_rl.lifetime.ledger import Ledger
-from epic_rl.lifetime.life import new_life
-from epic_rl.lifetime.players import WorldPlayer
-from epic_rl.lifetime.window import certify_window
-from epic_rl.runs.config import resolve_layers
-from epic_rl.runs.layers import dotted_layer
-from epic_rl.simulators.choice import simulator_for
+from epic_rl.certificates.claims import Claims
+from epic_rl.certificates.heldout import mean_lower
+from epic_rl.certificates.lifetime import LifetimeCertificate
+from epic_rl.config.layers import dotted_layer
+from epic_rl.config.resolution import resolve_layers
+from epic_rl.rollouts.simulators import simulator_for
+from epic_rl.training.certification import certify_heldout, certify_window, final_eval_set
+from epic_rl.training.evaluators import PolicyEvaluator
+from epic_rl.training.stream_trainer import StreamTrainer
 
 DELTA = 0.05
 
 
-def born(task, parameters, seed, settings):
+def trainer_for(task, parameters, seed, settings):
     family = {
         "factory": f"benchmarks.coverage_tasks:{task}",
         "horizon": 1,
@@ -39,44 +37,50 @@ def born(task, parameters, seed, settings):
     }
     shared = {"train.seed": seed, "train.draws": 1, "policy.kind": "linear", "policy.normalise": False}
     shared |= {"certificate.snapshots": [], "measures.probes": 0}
-    life = new_life(resolve_layers({"family": family}, dotted_layer(shared | settings))[0])
-    return life, simulator_for(life.family, workers=0)
+    trainer = StreamTrainer(resolve_layers({"family": family}, dotted_layer(shared | settings))[0])
+    return trainer, simulator_for(trainer.family, workers=0)
 
 
-def lived(life, simulator):
+def trained_blocks(trainer, simulator):
     """Each block's record, with the expected return of each of its tasks at the time."""
-    world = life.learner.world
-    for block in life.blocks(simulator):
+    world = trainer.learner.posterior
+    for block in trainer.blocks(simulator):
         yield block, [expected_aim(world, task.parameters["target"]) for task in block.tasks]
-        world = life.learner.world
+        world = trainer.learner.posterior
 
 
 def drifting(seed):
     """The target runs away faster than the policy can follow, so the mean falls."""
     settings = {"train.tasks": 200, "train.memory": 10, "policy.sigma": 0.1, "policy.action_std": 0.2}
     settings |= {"learner.critic_hidden": [], "learner.max_updates": 4, "learner.learning_rate": 0.02}
-    life, simulator = born("Aim", {"target": {"drift": [0, 3], "over": 200}}, seed, settings)
+    trainer, simulator = trainer_for("Aim", {"target": {"drift": [0, 3], "over": 200}}, seed, settings)
     truths, returns, pairs = [], [], []
-    for block, expected in lived(life, simulator):
+    for block, expected in trained_blocks(trainer, simulator):
         truths += expected
-        returns += block.lesson.first.tolist()
-        pairs.append((block.lifetime_lower, np.mean(truths)))
-    yield "A: drifting tasks", pairs
-    yield "Misuse: A's running maximum", [(max(bound for bound, _ in pairs), np.mean(truths))]
-    yield "Misuse: C's formula on drifting tasks", [(mean_lower(np.array(returns), DELTA), np.mean(truths))]
+        returns += block.first.tolist()
+        pairs.append((trainer.lifetime_lower, np.mean(truths)))
+    yield "Lifetime: drifting tasks", pairs
+    yield (
+        "Misuse: the lifetime bound's running maximum",
+        [(max(bound for bound, _ in pairs), np.mean(truths))],
+    )
+    yield (
+        "Misuse: the held-out formula on drifting tasks",
+        [(mean_lower(np.array(returns), DELTA), np.mean(truths))],
+    )
 
 
 def shared_draws(seed):
     settings = {"train.method": "epicg", "train.tasks": 250, "train.memory": 25}
     settings |= {"policy.sigma": 0.8, "policy.action_std": 0.02}
-    life, simulator = born("Aim", {"target": {"normal": [0, 0.1]}}, seed, settings)
-    truths, pairs, misused, by_task = [], [], [], Ledger(life.family.span, "task")
-    for block, expected in lived(life, simulator):
+    trainer, simulator = trainer_for("Aim", {"target": {"normal": [0, 0.1]}}, seed, settings)
+    truths, pairs, misused, by_task = [], [], [], LifetimeCertificate(trainer.family.return_range, "task")
+    for block, expected in trained_blocks(trainer, simulator):
         truths += expected
-        by_task = by_task.including(block.lesson.practice.returns[0])
-        pairs.append((block.lifetime_lower, np.mean(truths)))
+        by_task = by_task.including(block.returns[0])
+        pairs.append((trainer.lifetime_lower, np.mean(truths)))
         misused.append((by_task.lower(DELTA), np.mean(truths)))
-    yield "A: draws shared by a block", pairs
+    yield "Lifetime: draws shared by a block", pairs
     yield "Misuse: shared draws counted by task", misused
 
 
@@ -85,16 +89,21 @@ def memorising(seed):
     settings = {"train.tasks": 80, "train.memory": 80, "policy.sigma": 0.1}
     settings |= {"certificate.snapshots": [0], "certificate.rollouts": 2, "learner.critic_hidden": []}
     settings |= {"learner.learning_rate": 0.03, "learner.epochs": 100, "learner.clip": 0.9}
-    for name, weight in (("B: a policy that memorises", 0), ("B: the same, trained against the bound", 1)):
-        life, simulator = born("Flashcard", cards, seed, settings | {"learner.bound_weight": weight})
-        list(life.blocks(simulator))
-        world = life.learner.world
-        yield name, [(certify_window(life, world, simulator)[0]["lower"], 0.5)]
+    for name, weight in (
+        ("PAC-Bayes: a policy that memorises", 0),
+        ("PAC-Bayes: the same, trained against the bound", 1),
+    ):
+        trainer, simulator = trainer_for(
+            "Flashcard", cards, seed, settings | {"learner.bound_weight": weight}
+        )
+        list(trainer.blocks(simulator))
+        world = trainer.learner.posterior
+        yield name, [(certify_window(trainer, world, simulator)[0]["lower"], 0.5)]
         if not weight:
-            life.snapshots = [replace(life.snapshots[0], prior=world.weights)]
+            trainer.snapshots = [replace(trainer.snapshots[0], prior=world.weights)]
             yield (
-                "Misuse: B's prior set to the posterior",
-                [(certify_window(life, world, simulator)[0]["lower"], 0.5)],
+                "Misuse: the PAC-Bayes prior set to the posterior",
+                [(certify_window(trainer, world, simulator)[0]["lower"], 0.5)],
             )
 
 
@@ -102,19 +111,19 @@ def held_out(seed, tasks=200):
     settings = {"learner.critic_hidden": [], "certificate.tasks": tasks}
 
     def certified(law, **claims):
-        life, simulator = born("Lottery", {"law": law}, seed, settings)
-        player = WorldPlayer(life.learner.world, simulator)
-        return certify_heldout(player, final_exam(life), Claims(**claims))[0]["certificates"]
+        trainer, simulator = trainer_for("Lottery", {"law": law}, seed, settings)
+        evaluator = PolicyEvaluator(trainer.learner.posterior, simulator)
+        return certify_heldout(evaluator, final_eval_set(trainer), Claims(**claims))[0]["certificates"]
 
     skewed, law = certified("skewed", fail_below=0.6, quantile=0.1, cvar=0.1), stats.beta(8, 2)
     worst_tenth = 0.8 * stats.beta(9, 2).cdf(law.ppf(0.1)) / 0.1
-    yield "C: mean of skewed returns", [(skewed["heldout"]["lower"], 0.8)]
-    yield "C: chance of failure", [(1 - skewed["failure"]["upper"], law.sf(0.6))]
-    yield "C: 10% quantile", [(skewed["quantile"]["lower"], law.ppf(0.1))]
-    yield "C: 10% CVaR", [(skewed["cvar"]["lower"], worst_tenth)]
-    yield "C: mean of two-valued returns", [(certified("two-valued")["heldout"]["lower"], 0.8)]
+    yield "Held-out: mean of skewed returns", [(skewed["heldout"]["lower"], 0.8)]
+    yield "Held-out: chance of failure", [(1 - skewed["failure"]["upper"], law.sf(0.6))]
+    yield "Held-out: 10% quantile", [(skewed["quantile"]["lower"], law.ppf(0.1))]
+    yield "Held-out: 10% CVaR", [(skewed["cvar"]["lower"], worst_tenth)]
+    yield "Held-out: mean of two-valued returns", [(certified("two-valued")["heldout"]["lower"], 0.8)]
     lower = certified("rare-disaster")["heldout"]["lower"]
-    yield "C: clipped mean with rare disasters", [(lower, 0.999 * 0.8)]
+    yield "Held-out: clipped mean with rare disasters", [(lower, 0.999 * 0.8)]
     yield "Misuse: that read as the unclipped mean", [(lower, 0.999 * 0.8 - 0.5)]
 
 
@@ -127,9 +136,9 @@ def finishing_order(seed):
     log, law = returns[np.argsort(ends)], stats.beta(8, 2)
     certificates = certify_returns(log, (0, 1), delta=DELTA, cvar=0.5, cvar_threshold=0.82)["certificates"]
     worst_half = 0.8 * stats.beta(9, 2).cdf(law.median()) / 0.5
-    yield "M: mean of a log in finishing order", [(certificates["heldout"]["lower"], 0.8)]
-    yield "M: 50% CVaR of that log", [(certificates["cvar"]["lower"], worst_half)]
-    yield "Misuse: C's formula on a log in finishing order", [(mean_lower(log, DELTA), 0.8)]
+    yield "Order-free: mean of a log in finishing order", [(certificates["heldout"]["lower"], 0.8)]
+    yield "Order-free: 50% CVaR of that log", [(certificates["cvar"]["lower"], worst_half)]
+    yield "Misuse: the held-out formula on a log in finishing order", [(mean_lower(log, DELTA), 0.8)]
 
 
 EXPERIMENTS = (drifting, shared_draws, memorising, held_out, finishing_order)

@@ -14,7 +14,7 @@ import numpy as np
 import epic_rl
 from benchmarks.tables import fresh_run, record
 
-REPEATABLE = ("policy.safetensors", "tasks.csv", "blocks.csv", "heldout.csv", "result.json")
+REPEATABLE = ("policy.safetensors", "tasks.csv", "blocks.csv", "updates.csv", "heldout.csv", "result.json")
 EVERY_BLOCK = {"train.checkpoint_seconds": 0, "certificate.tasks": 10, "certificate.rollouts": 1}
 TASKS_PER_KILL = 150
 

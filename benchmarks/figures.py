@@ -8,7 +8,7 @@ from scipy import stats
 
 import epic_rl
 from benchmarks.tables import RESULTS, ROOT, RUNS, read_table, record
-from epic_rl.reports.estimates import chance_of_beating
+from epic_rl.reports.groups import chance_of_beating
 
 PICTURES = ROOT / "docs" / "figures"
 BASELINES = ("single-task", "ewc", "lpg-ftw", "vblrl", "t-hip-mdp", "continual-dreamer")
@@ -59,7 +59,7 @@ def _half_wins(one, other):
     return int((np.sign(np.subtract.outer(one, other)) + 1).sum())
 
 
-def judge(claim, number, contests):
+def evaluate_actions(claim, number, contests):
     sides = returns_by_side(number, "adapted_return" if claim == "control-adapted" else "heldout_return")
     for one, other in contests:
         pairs = [(sides[one][family], sides[other][family]) for family in sides[one]]
@@ -79,4 +79,4 @@ if __name__ == "__main__":
         run(figure, arguments.jobs)
         for claim, (number, contests) in CONTESTS.items():
             if number == figure:
-                judge(claim, number, contests)
+                evaluate_actions(claim, number, contests)

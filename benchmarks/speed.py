@@ -18,7 +18,7 @@ import numpy as np
 import epic_rl
 from benchmarks.slow_env import SlowPendulum
 from benchmarks.tables import ROOT, fresh_run, record
-from epic_rl.simulators.choice import usable_cores
+from epic_rl.rollouts.simulators import usable_cores
 
 REPEATS = 3
 

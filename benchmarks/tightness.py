@@ -1,4 +1,4 @@
-"""Certificates C and B on robots, as shares of the measured return. Run benchmarks.returns first."""
+"""Both bounds for a new task on robots, as shares of the measured return. Run benchmarks.returns first."""
 
 import argparse
 import json
@@ -6,20 +6,20 @@ from dataclasses import replace
 
 import epic_rl
 from benchmarks.tables import RUNS, record
-from epic_rl.lifetime.life import new_life
-from epic_rl.lifetime.window import certify_window
-from epic_rl.runs.checkpoints import Journal
-from epic_rl.runs.folder import RunFolder
-from epic_rl.simulators.choice import simulator_for
+from epic_rl.rollouts.simulators import simulator_for
+from epic_rl.storage.checkpoints import Checkpointer
+from epic_rl.storage.folder import RunFolder
+from epic_rl.training.certification import certify_window
+from epic_rl.training.stream_trainer import StreamTrainer
 
 
 def frozen_snapshot_bound(run):
-    """B as it would be had learning stopped at the snapshot."""
+    """The PAC-Bayes bound as it would be had learning stopped at the snapshot."""
     folder = RunFolder(run)
-    life = new_life(folder.read_config())
-    Journal(folder, life).restore()
-    frozen = replace(life.learner.world, weights=life.snapshots[-1].prior)
-    return certify_window(life, frozen, simulator_for(life.family))[0]["lower"]
+    trainer = StreamTrainer(folder.read_config())
+    Checkpointer(folder, trainer).restore()
+    frozen = replace(trainer.learner.posterior, weights=trainer.snapshots[-1].prior)
+    return certify_window(trainer, frozen, simulator_for(trainer.family))[0]["lower"]
 
 
 def measure(robot, seed):

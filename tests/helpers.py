@@ -7,14 +7,13 @@ import pytest
 
 import epic_rl
 from benchmarks.endurance import REPEATABLE  # noqa: F401 (for the tests)
-from epic_rl.lifetime.birth import first_world
-from epic_rl.lifetime.life import new_life
-from epic_rl.policies.blueprint import Blueprint
-from epic_rl.policies.settings import PolicySettings
-from epic_rl.runs.config import resolve
+from epic_rl.config.resolution import resolve
+from epic_rl.policies.model import PolicySettings
+from epic_rl.policies.posterior import initial_posterior
+from epic_rl.rollouts.rollout import PolicyBatch
+from epic_rl.rollouts.simulators import simulator_for
 from epic_rl.seeding import Purpose, Seeds
-from epic_rl.simulators.choice import simulator_for
-from epic_rl.simulators.episodes import Actors
+from epic_rl.training.stream_trainer import StreamTrainer
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -41,24 +40,23 @@ def contents(folder, names=None):
     return {path.name: path.read_bytes() for path in paths if path.is_file()}
 
 
-def life_of(family, settings=None):
-    return new_life(*resolve(family, settings or {}))
+def trainer_of(family, settings=None):
+    return StreamTrainer(*resolve(family, settings or {}))
 
 
 def untrained(env, **settings):
-    blueprint = Blueprint(env.observation_space, env.action_space, PolicySettings(**settings))
-    return first_world(blueprint, 0, None)
+    return initial_posterior(PolicySettings(**settings).build(env.observation_space, env.action_space), 0)
 
 
-def actors_of(world, count=1, **options):
-    return Actors(
-        world.blueprint, world.normaliser, np.stack([world.draw(seed) for seed in range(count)]), **options
+def policies_of(world, count=1, **options):
+    return PolicyBatch(
+        world.model, world.normaliser, np.stack([world.draw(seed) for seed in range(count)]), **options
     )
 
 
-def lived(life):
+def trained_blocks(trainer):
     """The records of the whole life, which is lived in this process."""
-    return list(life.blocks(simulator_for(life.family, workers=0)))
+    return list(trainer.blocks(simulator_for(trainer.family, workers=0)))
 
 
 def small(method):

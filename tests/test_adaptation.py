@@ -6,15 +6,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import toys
-from helpers import EXAMPLES, IN_PROCESS, REPEATABLE, as_flags, column, contents, life_of, untrained
+from helpers import EXAMPLES, IN_PROCESS, REPEATABLE, as_flags, column, contents, trainer_of, untrained
 from scipy import integrate
 
 import epic_rl
-from epic_rl.learners.replay import Replay
-from epic_rl.learners.sac_update import CRITICS, squash
-from epic_rl.runs.policy_file import read_world
-from epic_rl.simulators.choice import simulator_for
-from epic_rl.simulators.episodes import Episodes
+from epic_rl.methods.sac import CRITICS
+from epic_rl.rl.losses import squashed_log_prob
+from epic_rl.rl.replay import Replay
+from epic_rl.rollouts.simulators import simulator_for
+from epic_rl.rollouts.trajectory import Trajectory
+from epic_rl.storage.policy_file import read_posterior
 
 FEW = {"certificate.tasks": 20, "train.workers": 0}
 
@@ -25,19 +26,22 @@ def source(family, **options):
 
 def test_the_squashed_density_integrates_to_one():
     noise = np.linspace(-7, 7, 20_001)[:, None]
-    actions, log_probs = squash(np, 0.3 + 0.8 * noise, np.log(0.8), noise, np.array([True]))
+    actions = np.tanh(0.3 + 0.8 * noise)
+    log_probs = squashed_log_prob(np, 0.3 + 0.8 * noise, np.log(0.8), noise, np.array([True]))
     assert integrate.trapezoid(np.exp(log_probs), actions[:, 0]) == pytest.approx(1, abs=1e-4)
 
 
 def test_log_probabilities_stay_finite_when_tanh_saturates():
-    _, log_probs = squash(np, np.float32([[1e4], [-1e4]]), np.float32(0), np.float32(0), np.array([True]))
+    log_probs = squashed_log_prob(
+        np, np.float32([[1e4], [-1e4]]), np.float32(0), np.float32(0), np.array([True])
+    )
     assert log_probs == pytest.approx(2e4 - np.log(4) - np.log(2 * np.pi) / 2)
 
 
 @pytest.mark.parametrize(("terminated", "discounts"), [(False, [0.25, 0.25, 0.5]), (True, [0.25, 0, 0])])
 def test_replay_bootstraps_past_a_time_limit_only(terminated, discounts):
-    episodes = Episodes.blank(1, 4, untrained(toys.Toy()).blueprint)
-    episodes.inputs[0, :, 0], episodes.rewards[0] = range(5), [1, 2, 4, 99]
+    episodes = Trajectory.blank(1, 4, untrained(toys.Toy()).model)
+    episodes.observations[0, :, 0], episodes.rewards[0] = range(5), [1, 2, 4, 99]
     episodes.lengths[0], episodes.terminated[0] = 3, terminated
     replay = Replay(3, discount=0.5, return_steps=2)
     replay.add(episodes, 2)
@@ -56,17 +60,17 @@ def test_replay_bootstraps_past_a_time_limit_only(terminated, discounts):
 def test_critics_learn_the_known_value_and_the_temperature_moves(toy_family):
     """One action pays 1 and the other 0, and the episode ends."""
     settings = {"train.method": "adapt", "adapt.method": "sac", "adapt.steps": 600, "adapt.episodes": 20}
-    life = life_of(toy_family("Echo"), settings | {"adapt.trial_share": 0})
-    list(life.blocks(simulator_for(life.family, 0)))
-    sac = life.learner
-    critic, scales = sac._design.critic, sac._scales
+    trainer = trainer_of(toy_family("Echo"), settings | {"adapt.trial_share": 0})
+    list(trainer.blocks(simulator_for(trainer.family, 0)))
+    sac = trainer.learner
+    critic, scales = sac.objective.critic, sac.scales
     for name in CRITICS:
-        for weights in (sac._state[name], sac._state[f"{name}_target"]):
+        for weights in (sac.state[name], sac.state[f"{name}_target"]):
             outputs = critic.apply(np, critic.unpack(weights), np.eye(3)[:2])
             values = scales["reward_scale"] * (scales["value_offset"] + scales["value_scale"] * outputs)
             np.testing.assert_allclose(values, [[0, 0, 1], [1, 0, 0]], atol=0.05)
-    assert not np.allclose(sac._state["critic1"], sac._state["critic2"])
-    assert np.exp(sac._state["log_temperature"]) != pytest.approx(life.config.adapt.temperature, rel=0.05)
+    assert not np.allclose(sac.state["critic1"], sac.state["critic2"])
+    assert np.exp(sac.state["log_temperature"]) != pytest.approx(trainer.config.adapt.temperature, rel=0.05)
 
 
 @pytest.mark.parametrize("method", ["sac", "fine-tune"])
@@ -98,7 +102,7 @@ def test_sac_solves_pendulum_from_scratch():
 @pytest.mark.parametrize("method", ["sac", "fine-tune"])
 def test_the_policy_is_the_draw_until_the_critic_is_warm(cartpole_run, method):
     result = epic_rl.adapt(cartpole_run["run"], method=method, steps=150, seed=7, settings=FEW)
-    before, after = (read_world(Path(each["run"])) for each in (cartpole_run, result))
+    before, after = (read_posterior(Path(each["run"])) for each in (cartpole_run, result))
     np.testing.assert_array_equal(after.weights.mean, before.draw(7))
     np.testing.assert_array_equal(after.normaliser, before.normaliser)
     assert (result["return_after"], result["worse"]) == (result["return_before"], False)
@@ -133,8 +137,8 @@ def test_the_trial_undoes_harm_and_without_it_the_output_says_so(epic, toy_famil
     assert "made the policy worse" in epic(*command, "--set", "adapt.trial_share=0").stdout
     assert "the draw is kept" in epic(*command, "--out", "kept").stdout
     epic_rl.resume("kept")
-    draw = read_world(Path(run)).draw(0)
-    np.testing.assert_array_equal(read_world(Path("kept")).weights.mean, draw)
+    draw = read_posterior(Path(run)).draw(0)
+    np.testing.assert_array_equal(read_posterior(Path("kept")).weights.mean, draw)
 
 
 @pytest.mark.parametrize(

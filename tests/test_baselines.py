@@ -13,19 +13,20 @@ from helpers import (
     as_flags,
     column,
     contents,
-    life_of,
-    lived,
     small,
+    trained_blocks,
+    trainer_of,
     wait_for_tasks,
 )
 
 import epic_rl
-from epic_rl.learners.adaptation import specialise
-from epic_rl.learners.registry import METHODS
-from epic_rl.simulators.choice import simulator_for
-from epic_rl.tasks.task import Trial
+from epic_rl.envs.tasks import EpisodeSpec
+from epic_rl.methods import METHODS
+from epic_rl.methods.base import method_named
+from epic_rl.rollouts.simulators import simulator_for
+from epic_rl.training.trainer import specialise
 
-BASELINES = [name for name, method in METHODS.items() if not method.has_posterior]
+BASELINES = [name for name in METHODS if not method_named(name).has_posterior]
 MODEL_BASED = ["vblrl", "t-hip-mdp", "continual-dreamer"]
 
 
@@ -65,8 +66,8 @@ def test_a_killed_baseline_resumes_to_the_same_bits(epic, epic_process, toy_fami
 @pytest.mark.parametrize("method", ["lpg-ftw", *MODEL_BASED])
 @pytest.mark.learns
 def test_no_forbidden_action_is_taken(toy_family, method):
-    life = life_of(toy_family("Masked"), small(method) | {"train.tasks": 1})
-    assert lived(life)[0].lesson.after[0] > 0.5
+    trainer = trainer_of(toy_family("Masked"), small(method) | {"train.tasks": 1})
+    assert trained_blocks(trainer)[0].after[0] > 0.5
 
 
 @pytest.mark.parametrize("method", ["lpg-ftw", "vblrl", "t-hip-mdp"])
@@ -80,29 +81,32 @@ def test_certifying_learns_each_task_apart_and_changes_nothing(toy_family, metho
     assert contents(run, stored) == stored
 
 
-@pytest.mark.parametrize("method", [name for name in BASELINES if METHODS[name].specialises])
+@pytest.mark.parametrize("method", [name for name in BASELINES if method_named(name).specialises])
 def test_a_fork_leaves_its_learner_as_it_was(toy_family, method):
-    life = life_of(toy_family("Echo"), small(method) | {"train.tasks": 2, "learner.kept_tasks": 1})
-    lived(life)
-    before = {name: np.copy(value) for name, value in life.learner.state().items()}
-    trial, simulator = Trial(life.family.stream.task(SEEDS, 0), SEEDS), simulator_for(life.family, workers=0)
-    first, again = (specialise(life.learner, trial, 60, simulator)[0].weights.mean for _ in range(2))
+    trainer = trainer_of(toy_family("Echo"), small(method) | {"train.tasks": 2, "learner.kept_tasks": 1})
+    trained_blocks(trainer)
+    before = {name: np.copy(value) for name, value in trainer.learner.state.items()}
+    spec, simulator = (
+        EpisodeSpec(trainer.family.stream.task(SEEDS, 0), SEEDS),
+        simulator_for(trainer.family, workers=0),
+    )
+    first, again = (specialise(spec, trainer.learner, 60, simulator)[0].weights.mean for _ in range(2))
     assert np.array_equal(first, again)
-    np.testing.assert_equal(life.learner.state(), before)
+    np.testing.assert_equal(trainer.learner.state, before)
     assert len(before["kept"]) == 1
 
 
 def test_multitask_has_no_weight_noise(toy_family):
-    life = life_of(toy_family("Echo"), small("multitask"))
-    lived(life)
-    world = life.learner.world
+    trainer = trainer_of(toy_family("Echo"), small("multitask"))
+    trained_blocks(trainer)
+    world = trainer.learner.posterior
     np.testing.assert_allclose(world.draw(0), world.weights.mean, atol=1e-5)
 
 
 @pytest.mark.parametrize("method", BASELINES)
 def test_each_source_has_a_preset_that_fits(method):
     paper, usual = (
-        life_of("hopper-gravity", {"train.method": method} | p) for p in ({"train.preset": "paper"}, {})
+        trainer_of("hopper-gravity", {"train.method": method} | p) for p in ({"train.preset": "paper"}, {})
     )
     assert paper.config.learner != usual.config.learner
 

@@ -8,10 +8,10 @@ from pytest import approx  # noqa: PT013
 from scipy import integrate, stats
 
 import epic_rl
-from epic_rl.guarantees import heldout, pac_bayes
-from epic_rl.guarantees.kl import binary_kl, gaussian_kl, kl_lower
-from epic_rl.guarantees.lifetime import LifetimeBound
-from epic_rl.guarantees.wording import at_least, at_most, confidence
+from epic_rl.certificates import heldout, pac_bayes
+from epic_rl.certificates.kl import binary_kl, gaussian_kl, kl_lower
+from epic_rl.certificates.lifetime import LifetimeBound
+from epic_rl.certificates.wording import at_least, at_most, confidence
 
 S = np.array([0.9, 0.7, 0.8, 1, 0.6] * 8)
 PAPER = {"tasks": 1000, "memory": 25, "horizon": 200}

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import IN_PROCESS, column, life_of
+from helpers import IN_PROCESS, column, trainer_of
 from scipy import optimize, special
 
 import epic_rl
-from epic_rl.lifetime.window import certify_window
-from epic_rl.simulators.choice import simulator_for
+from epic_rl.rollouts.simulators import simulator_for
+from epic_rl.training.certification import certify_window
 
 UNIFORM = "[family.parameters]\npays = { uniform = [0, 1] }"
 
@@ -103,13 +103,13 @@ def test_b_is_withheld_if_any_ancestor_met_the_same_tasks(toy_family):
 
 
 def test_the_normaliser_freezes_at_the_snapshot_and_b_checks_that_it_did(toy_family):
-    life = life_of(toy_family("Echo", "[family.parameters]\nobservations = 'box'"), {"train.tasks": 50})
-    simulator = simulator_for(life.family, 0)
-    counts = [life.learner.world.moments.count for _ in life.blocks(simulator)]
+    trainer = trainer_of(toy_family("Echo", "[family.parameters]\nobservations = 'box'"), {"train.tasks": 50})
+    simulator = simulator_for(trainer.family, 0)
+    counts = [trainer.learner.posterior.moments.count for _ in trainer.blocks(simulator)]
     assert counts == [20 * min(block, 8) for block in range(1, 11)]
-    world = life.learner.world
+    world = trainer.learner.posterior
     moved = replace(world, moments=world.moments.including(np.ones((1, 2))))
-    assert "normaliser" in certify_window(life, moved, simulator)[0]["reason"]
+    assert "normaliser" in certify_window(trainer, moved, simulator)[0]["reason"]
 
 
 @pytest.mark.learns

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import epic_rl
-from epic_rl.runs.config import resolve
-from epic_rl.runs.pairs import parse_pairs
+from epic_rl.config.layers import parse_pairs
+from epic_rl.config.resolution import resolve
 
 
 def test_json_is_one_object_with_the_promised_keys(epic):

@@ -17,7 +17,7 @@ from scipy import stats
 from tensorboardX.proto.event_pb2 import Event
 
 import epic_rl
-from epic_rl.reports.estimates import chance_of_beating, interquartile_mean
+from epic_rl.reports.groups import chance_of_beating, interquartile_mean
 
 MARKUP = "<img src=x onerror=alert(1)>$\\frac$"
 SAMPLES = st.lists(st.integers(0, 5), min_size=1, max_size=6)

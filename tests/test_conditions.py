@@ -7,7 +7,7 @@ import gymnasium
 import mujoco
 import numpy as np
 import pytest
-from helpers import EXAMPLES, IN_PROCESS, life_of
+from helpers import EXAMPLES, IN_PROCESS, trainer_of
 
 import epic_rl
 
@@ -116,8 +116,8 @@ def test_a_users_mujoco_model_that_blows_up_is_broken():
 
 def test_new_masses_give_the_model_that_mujoco_derives():
     masses = [0.0, 12.0, 12.0, 8.0, 16.0]
-    family = life_of(stock("Hopper-v5", f'[family.attributes]\n"model.body_mass" = {masses}')).family
-    model, expected = family.recipe.build({"model.body_mass": masses}), gymnasium.make("Hopper-v5")
+    family = trainer_of(stock("Hopper-v5", f'[family.attributes]\n"model.body_mass" = {masses}')).family
+    model, expected = family.env_factory.build({"model.body_mass": masses}), gymnasium.make("Hopper-v5")
     model, expected = model.unwrapped.model, expected.unwrapped.model
     expected.body_mass[:] = masses
     mujoco.mj_setConst(expected, mujoco.MjData(expected))

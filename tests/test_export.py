@@ -17,8 +17,8 @@ from helpers import FIXTURES, IN_PROCESS, untrained
 
 import epic_rl
 from epic_rl.exports.onnx_model import onnx_model
-from epic_rl.policies.normaliser import Moments
-from epic_rl.policies.world import Policy
+from epic_rl.nn.normaliser import Moments
+from epic_rl.policies.policy import Policy
 
 
 def feed(observation, name="observation"):
@@ -50,7 +50,7 @@ def assert_same_episode(model, policy, env, steps, task=None, masked=False):
 
 def check_random_policy(env, steps=30, task=None, masked=False, **settings):
     rng, world = np.random.default_rng(0), untrained(env, **({"hidden": [8]} | settings))
-    size = world.blueprint.senses.size
+    size = world.model.encoder.size
     world = replace(world, moments=Moments(9, rng.normal(0, 0.2, size), rng.uniform(0.5, 2, size)))
     weights = rng.normal(0, size**-0.5, len(world.weights.mean)).astype(np.float32)
     model = onnx_model(world, weights, masked)

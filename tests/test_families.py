@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 from gymnasium.envs.box2d import lunar_lander
 from gymnasium.utils.env_checker import check_env
-from helpers import SEEDS, actors_of, life_of, untrained
+from helpers import SEEDS, policies_of, trainer_of, untrained
 
 import epic_rl
-from epic_rl.simulators.choice import opener, simulator_for
-from epic_rl.simulators.stepping import InProcessSimulator
-from epic_rl.tasks.builtin import FAMILIES
-from epic_rl.tasks.task import Task, Trial
+from epic_rl.envs.builtin import FAMILIES
+from epic_rl.envs.tasks import EpisodeSpec, Task
+from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator
+from epic_rl.rollouts.simulators import opener, simulator_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -59,16 +59,16 @@ def assert_same(first, second, tolerance=1e-6):
 
 
 def assert_simulator_matches(name, task, reference, settings=None):
-    life = life_of(name, {"family.horizon": 60} | (settings or {}))
+    trainer = trainer_of(name, {"family.horizon": 60} | (settings or {}))
     world = untrained(reference, action_std=1.0)
     # Its neighbour in the batch has other parameters, which must not leak.
-    trials = [Trial(life.family.stream.task(SEEDS, 5), SEEDS), Trial(Task(0, task), SEEDS)]
-    with closing(simulator_for(life.family, workers=2)) as simulator:
-        episodes = simulator.play(trials, actors_of(world, 2))
+    specs = [EpisodeSpec(trainer.family.stream.task(SEEDS, 5), SEEDS), EpisodeSpec(Task(0, task), SEEDS)]
+    with closing(simulator_for(trainer.family, workers=2)) as simulator:
+        episodes = simulator.play(specs, policies_of(world, 2))
     length = episodes.lengths[1]
-    actions = [world.blueprint.actions.decode(choice) for choice in episodes.choices[1, :length]]
+    actions = [world.model.codec.decode(choice) for choice in episodes.actions[1, :length]]
     batched = episodes.inputs[1, : length + 1], episodes.rewards[1, :length], episodes.terminated[1]
-    assert_same(batched, trajectory(reference, trials[1].randomness()[0], actions), 1e-4)
+    assert_same(batched, trajectory(reference, specs[1].randomness()[0], actions), 1e-4)
     assert episodes.terminated[1] or length == 60
 
 
@@ -96,7 +96,7 @@ def test_nominal_task_is_the_stock_environment(name):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_batched_simulator_agrees_with_the_environment(name):
-    task = life_of(name).family.stream.task(SEEDS, 1).parameters
+    task = trainer_of(name).family.stream.task(SEEDS, 1).parameters
     assert_simulator_matches(name, task, ours(name, **task))
 
 
@@ -164,8 +164,10 @@ def test_a_resized_body_equals_a_model_compiled_from_edited_xml():
 @pytest.mark.parametrize("name", ["ant-direction", "humanoid-direction"])
 @pytest.mark.learns
 def test_contact_forces_are_felt(name):
-    life = life_of(name, {"family.horizon": 40})
-    episodes = simulator_for(life.family).play([Trial(Task(0, {}), SEEDS)], actors_of(untrained(ours(name))))
+    trainer = trainer_of(name, {"family.horizon": 40})
+    episodes = simulator_for(trainer.family).play(
+        [EpisodeSpec(Task(0, {}), SEEDS)], policies_of(untrained(ours(name)))
+    )
     assert np.abs(episodes.inputs[0, :, -78:]).max() > 0.5
 
 
@@ -196,7 +198,7 @@ def test_an_impossible_task_is_refused(task):
 
 
 def test_an_unstable_robot_is_a_fault_and_not_a_quiet_restart():
-    life = life_of("hopper-gravity", {"family.horizon": 5})
-    trial = Trial(Task(0, {"gravity_scale": 1e14}), SEEDS)
-    for simulator in (simulator_for(life.family), InProcessSimulator(opener(life.family), 5)):
-        assert "unstable" in simulator.play([trial], actors_of(life.learner.world)).faults[0]
+    trainer = trainer_of("hopper-gravity", {"family.horizon": 5})
+    spec = EpisodeSpec(Task(0, {"gravity_scale": 1e14}), SEEDS)
+    for simulator in (simulator_for(trainer.family), GymnasiumSimulator(opener(trainer.family), 5)):
+        assert "unstable" in simulator.play([spec], policies_of(trainer.learner.posterior)).faults[0]

@@ -7,15 +7,15 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from helpers import FIXTURES, SEEDS, life_of
+from helpers import FIXTURES, SEEDS, trainer_of
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import epic_rl
-from epic_rl.learners.registry import METHODS
-from epic_rl.runs.archive import encode, read_archive
-from epic_rl.runs.config import resolve
-from epic_rl.runs.pairs import parse_pairs
+from epic_rl.config.layers import parse_pairs
+from epic_rl.config.resolution import resolve
+from epic_rl.methods import METHODS
+from epic_rl.storage.archive import encode, read_archive
 
 RUN = FIXTURES / "format-1" / "run"
 LITERALS = st.sampled_from(
@@ -52,8 +52,10 @@ def settings_of(method):
 def test_any_value_of_any_setting(method, data, text):
     key = data.draw(st.sampled_from([*settings_of(method), "train.preset", "family.parameters.goal"]))
     with suppress(epic_rl.InputError):
-        life = life_of("cartpole-uniform", {"train.method": method} | parse_pairs([f"{key}={text}"], "--set"))
-        assert life.config.train.method in METHODS
+        trainer = trainer_of(
+            "cartpole-uniform", {"train.method": method} | parse_pairs([f"{key}={text}"], "--set")
+        )
+        assert trainer.config.train.method in METHODS
 
 
 @given(st.lists(st.sampled_from(["train", "family", "parameters", "tasks", *".=[]{}\"' 1\n\0é"]), max_size=8))
@@ -73,8 +75,8 @@ def test_any_value_after_task(cartpole_run, name, text):
 def test_any_text_as_a_table(text):
     with tempfile.TemporaryDirectory() as folder, suppress(epic_rl.InputError):
         Path(folder, "fleet.csv").write_text(text)
-        life = life_of("cartpole-uniform", {"family.table": f"{folder}/fleet.csv"})
-        assert set(life.family.stream.task(SEEDS, 0).parameters) <= {"goal", "cart_mass"}
+        trainer = trainer_of("cartpole-uniform", {"family.table": f"{folder}/fleet.csv"})
+        assert set(trainer.family.stream.task(SEEDS, 0).parameters) <= {"goal", "cart_mass"}
 
 
 def with_one_change(data, value):

@@ -2,37 +2,34 @@
 
 import numpy as np
 import pytest
-from helpers import SEEDS, actors_of, life_of, lived
+from helpers import SEEDS, policies_of, trained_blocks, trainer_of
 from scipy.special import expit
 
 import epic_rl
-from epic_rl.policies.gru import Gru
-from epic_rl.policies.normaliser import Moments
-from epic_rl.simulators.choice import simulator_for
-from epic_rl.tasks.task import Trial
+from epic_rl.envs.tasks import EpisodeSpec
+from epic_rl.nn.gru import GRUCell
+from epic_rl.rollouts.simulators import simulator_for
 
 SMALL = {"policy.history": "gru", "policy.gru_units": 4, "family.horizon": 20}
 
 
 def test_a_step_is_the_textbook_one():
-    gru, rng = Gru(inputs=2, units=1), np.random.default_rng(0)
+    gru, rng = GRUCell(inputs=2, units=1), np.random.default_rng(0)
     matrix, sensed, state = rng.normal(size=(4, 3)), rng.normal(size=2), np.array([0.3])
     drive, echo = sensed @ matrix[:2] + matrix[3], state * matrix[2]
     keep, reset = expit(drive[:2] + echo[:2])
     expected = keep * state + (1 - keep) * np.tanh(drive[2] + reset * echo[2])
-    recall = gru.recall(np, matrix.ravel(), Moments.empty(3).normaliser(np.zeros(3, bool)))
-    assert recall(sensed, state) == pytest.approx(expected)
+    assert gru.step(np, gru.unpack(matrix.ravel()), sensed, state) == pytest.approx(expected)
 
 
 def test_a_replay_gives_the_states_that_were_played_even_across_the_episodes_end():
-    life = life_of("halfcheetah-gravity", SMALL)
-    world = life.learner.world
-    actors, trial = actors_of(world), Trial(life.family.stream.task(SEEDS, 0), SEEDS)
-    inputs = world.normaliser.apply(np, simulator_for(life.family, 0).play([trial], actors).inputs)
+    trainer = trainer_of("halfcheetah-gravity", SMALL)
+    world = trainer.learner.posterior
+    policies, spec = policies_of(world), EpisodeSpec(trainer.family.stream.task(SEEDS, 0), SEEDS)
+    inputs = world.normaliser.apply(np, simulator_for(trainer.family, 0).play([spec], policies).inputs)
     steps = np.arange(13, 45) % 20
-    erased = inputs[:, steps]
-    erased[..., -4:] = 0
-    replayed = world.blueprint.network.replayed(actors.weights, erased, inputs[:, 12], steps[None])
+    observations, hidden = inputs[:, steps, :-4], inputs[:, 12, -4:]
+    replayed = world.model.network.unroll(np, policies.weights, observations, hidden, steps[None])
     assert np.abs(inputs[..., -4:]).max() > 0.1
     np.testing.assert_allclose(replayed, inputs[:, steps], atol=1e-5)
 
@@ -41,11 +38,11 @@ def test_a_replay_gives_the_states_that_were_played_even_across_the_episodes_end
 @pytest.mark.learns
 def test_the_world_policy_trains_its_gru(method):
     settings = {"train.method": method, "train.tasks": 4, "train.memory": 2, "learner.prior_weight": 0}
-    life = life_of("cartpole-uniform", SMALL | settings | {"measures.probes": 0})
-    before = life.learner.world
-    lived(life)
-    own = slice(before.blueprint.network.body.size, None)
-    assert np.mean(life.learner.world.weights.mean[own] != before.weights.mean[own]) > 0.9
+    trainer = trainer_of("cartpole-uniform", SMALL | settings | {"measures.probes": 0})
+    before = trainer.learner.posterior
+    trained_blocks(trainer)
+    own = slice(before.model.network.body.size, None)
+    assert np.mean(trainer.learner.posterior.weights.mean[own] != before.weights.mean[own]) > 0.9
 
 
 def test_sac_adapts_the_network_and_leaves_the_gru():
@@ -57,8 +54,8 @@ def test_sac_adapts_the_network_and_leaves_the_gru():
     )
     settings = {"adapt.trial_share": 0, "certificate.tasks": 2}
     epic_rl.adapt("source", method="sac", steps=200, settings=settings, out="adapted")
-    source, adapted = (epic_rl.load(run)._world for run in ("source", "adapted"))
-    changed, body = adapted.weights.mean != source.draw(0), source.blueprint.network.body.size
+    source, adapted = (epic_rl.load(run)._posterior for run in ("source", "adapted"))
+    changed, body = adapted.weights.mean != source.draw(0), source.model.network.body.size
     assert changed[:body].any()
     assert not changed[body:].any()
 

@@ -1,44 +1,71 @@
 """The package's shape: its layers, its public names, and the reference page."""
 
 import ast
+import inspect
+import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import epic_rl
-from epic_rl.learners.registry import METHODS
-from epic_rl.runs.config import resolve
+from epic_rl.config.resolution import resolve
+from epic_rl.methods import METHODS
 
 PACKAGE = Path(epic_rl.__file__).parent
-FOUNDATION = ["errors", "limits", "seeding", "schema", "sheets", "summary_rows", "compiling"]
-LAYERS = [
-    *FOUNDATION,
-    "guarantees",
-    "tasks",
-    "policies",
-    "simulators",
-    "learners",
-    "lifetime",
-    "runs",
-    "reports",
-    "exports",
-    "api",
-    "studies",
-    "cli",
-]
+DOCS = Path(__file__).parent.parent / "docs"
+LAYERS = """
+    errors limits seeding schema summary_rows csv_reader compiling progress processes certificates envs nn
+    policies rollouts rl methods config training storage reports exports api studies cli
+""".split()  # noqa: SIM905
+
+
+def imports():
+    """What each module imports of the package, at any depth."""
+    paths = {".".join(p.relative_to(PACKAGE).with_suffix("").parts): p for p in PACKAGE.rglob("*.py")}
+    graph = {}
+    for name, path in paths.items():
+        named = [
+            f"{node.module}.{alias.name}".removeprefix("epic_rl.")
+            for node in ast.walk(ast.parse(path.read_text()))
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("epic_rl")
+            for alias in node.names
+        ]
+        graph[name] = {each if each in paths else each.rpartition(".")[0] for each in named}
+    return {name: found for name, found in graph.items() if not name.startswith("__")}
 
 
 def test_a_layer_imports_only_from_those_before_it():
+    def rank(module):
+        return LAYERS.index(module.split(".")[0])
+
+    assert [
+        (name, used) for name, found in imports().items() for used in found if rank(used) > rank(name)
+    ] == []
+
+
+def test_there_is_no_import_cycle():
+    assert "nn.network" in TopologicalSorter(imports()).static_order()
+
+
+def test_only_the_registry_names_a_method():
+    names = set(METHODS) - {"adapt", "epic"}  # those two are also a section and the command
     for path in PACKAGE.rglob("*.py"):
-        layer = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        if layer.startswith("__"):
-            continue
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("epic_rl."):
-                assert node.module.split(".")[1] in LAYERS[: LAYERS.index(layer) + 1], (path, node.module)
+        texts = {
+            node.value for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Constant)
+        }
+        assert not texts & names or path == PACKAGE / "methods" / "__init__.py", path
+
+
+def test_every_public_function_documents_its_arguments():
+    exported = [getattr(epic_rl, name) for name in epic_rl.__all__]
+    classes = (epic_rl.Lifelong, epic_rl.Policy, epic_rl.WorldPolicy)
+    methods = [getattr(each, name) for each in classes for name in vars(each) if not name.startswith("_")]
+    for function in [epic_rl.Lifelong, *filter(inspect.isroutine, exported + methods)]:
+        for name in inspect.signature(function).parameters.keys() - {"self"}:
+            assert re.search(rf"^ +\**{name}: \w", function.__doc__, re.MULTILINE), (function, name)
 
 
 def test_the_reference_names_every_export_and_setting():
-    docs = Path(__file__).parent.parent / "docs"
-    reference, settings = ((docs / name).read_text() for name in ("reference.md", "settings.md"))
+    reference, settings = ((DOCS / name).read_text() for name in ("reference.md", "settings.md"))
     for name in epic_rl.__all__:
         assert getattr(epic_rl, name).__doc__
         assert f"`{name}" in reference

@@ -6,38 +6,40 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import IN_PROCESS, SEEDS, column, life_of
+from helpers import IN_PROCESS, SEEDS, column, trainer_of
 from pytest import approx  # noqa: PT013
 
 import epic_rl
+from epic_rl.certificates.kl import gaussian_kl
 from epic_rl.compiling import compiled
-from epic_rl.guarantees.kl import gaussian_kl
-from epic_rl.learners import posterior
-from epic_rl.learners.advantages import generalised_advantages
-from epic_rl.learners.protocol import BoundTarget, Experience
-from epic_rl.policies.world import Gaussian
-from epic_rl.simulators.choice import simulator_for
-from epic_rl.simulators.episodes import Episodes
-from epic_rl.tasks.task import Task
+from epic_rl.envs.tasks import Task
+from epic_rl.methods.base import SnapshotTarget, UpdateContext
+from epic_rl.policies.posterior import Gaussian
+from epic_rl.rl.advantages import generalised_advantages
+from epic_rl.rl.losses import rho_of, weights_kl
+from epic_rl.rollouts.simulators import simulator_for
+from epic_rl.rollouts.trajectory import Trajectory
 
 LINEAR = {"policy.kind": "linear", "policy.normalise": False, "learner.prior_weight": 0}
 PLAIN_STEP = {"train.method": "epicg", "learner.optimiser": "sgd", "learner.standardise": False}
 
 
 def quadratic_learner(toy_family, settings, episodes=100_000):
-    """A learner with weights (slope, bias, log std) on a task that pays −(a − 2)², and its experience."""
-    life = life_of(toy_family("Quadratic"), LINEAR | {"train.memory": 1, "train.draws": episodes} | settings)
-    learner, rng = life.learner, np.random.default_rng(0)
+    """A learner with weights (slope, bias, log std) on a task that pays −(a − 2)², and its batch."""
+    trainer = trainer_of(
+        toy_family("Quadratic"), LINEAR | {"train.memory": 1, "train.draws": episodes} | settings
+    )
+    learner, rng = trainer.learner, np.random.default_rng(0)
     weights = Gaussian(np.float32([0.5, -0.25, -0.5]), np.float32([0.6, 0.4, 0.1]))
-    rho = posterior.rho_of(weights, life.config.policy.noise)
-    learner.restore(learner.state() | {"mean": weights.mean, "std": weights.std, "rho": rho})
+    rho = rho_of(weights, trainer.config.policy.noise)
+    learner.restore(learner.state | {"mean": weights.mean, "std": weights.std, "rho": rho})
     noise = rng.standard_normal((episodes, 3), np.float32)
     slope, bias, log_std = weights.at(noise).T
     actions = slope + bias + np.exp(log_std) * rng.standard_normal(episodes, np.float32)
-    played = Episodes.blank(episodes, 1, learner.world.blueprint)
-    played.inputs[:], played.lengths[:], played.terminated[:] = 1, 1, True
-    played.choices[:, 0, 0], played.rewards[:, 0] = actions, -((actions - 2) ** 2)
-    return learner, Experience(played, noise, np.empty((episodes, 0)))
+    played = Trajectory.blank(episodes, 1, learner.posterior.model)
+    played.observations[:], played.lengths[:], played.terminated[:] = 1, 1, True
+    played.actions[:, 0, 0], played.rewards[:, 0] = actions, -((actions - 2) ** 2)
+    return learner, replace(played, extras={"weight_noise": noise, "task": np.empty((episodes, 0))})
 
 
 def expected_return(mean, rho, noise):
@@ -60,49 +62,47 @@ def movement(before, after):
 @pytest.mark.parametrize("noise", ["additive", "multiplicative"])
 def test_epicg_steps_along_the_closed_form_gradient(toy_family, noise):
     settings = PLAIN_STEP | {"learner.learning_rate": 0.01, "policy.noise": noise}
-    learner, experience = quadratic_learner(toy_family, settings)
-    before = learner.state()
-    learner.update(experience, 0.0, None)
-    assert movement(before, learner.state()) / 0.01 == approx(
-        true_gradient(before, noise), rel=0.04, abs=0.04
-    )
+    learner, batch = quadratic_learner(toy_family, settings)
+    before = learner.state
+    learner.update(batch, UpdateContext())
+    assert movement(before, learner.state) / 0.01 == approx(true_gradient(before, noise), rel=0.04, abs=0.04)
 
 
 @pytest.mark.parametrize("noise", ["additive", "multiplicative"])
 def test_epics_gradient_points_the_closed_form_way(toy_family, noise):
     """Steps too small to move anything leave the mean gradient in Adam's first moment."""
     settings = {"learner.learning_rate": 1e-9, "learner.minibatch": 16384, "learner.max_updates": 40}
-    learner, experience = quadratic_learner(
+    learner, batch = quadratic_learner(
         toy_family, settings | {"policy.noise": noise, "learner.critic_hidden": []}
     )
-    learner.update(experience, 0.0, None)
-    state = learner.state()
+    learner.update(batch, UpdateContext())
+    state = learner.state
     found, truth = -np.concatenate([state["mean.m1"], state["rho.m1"]]), true_gradient(state, noise)
     assert found / np.linalg.norm(found) == approx(truth / np.linalg.norm(truth), abs=0.03)
 
 
 def test_the_prior_penalty_is_eq_2_on_the_true_kl(toy_family):
     settings = PLAIN_STEP | {"learner.learning_rate": 0.01, "learner.prior_weight": 3}
-    learner, experience = quadratic_learner(toy_family, settings, episodes=4)
+    learner, batch = quadratic_learner(toy_family, settings, episodes=4)
     prior = Gaussian(np.float32([0, 0, 0]), np.float32([1, 0.5, 0.2]))
-    learner.restore(learner.state() | {"prior_mean": prior.mean, "prior_std": prior.std})
-    before = learner.state()
-    experience.episodes.rewards[:] = 0
-    learner.update(experience, 0.0, None)
+    learner.restore(learner.state | {"prior_mean": prior.mean, "prior_std": prior.std})
+    before = learner.state
+    batch.rewards[:] = 0
+    learner.update(batch, UpdateContext())
     mean, std = before["mean"], before["std"]
     outer = 3 / (4 * np.sqrt((gaussian_kl(mean, std, *prior) + np.log(2 / 0.05)) / 2))
     by_rho = (std / prior.std**2 - 1 / std) / (1 + np.exp(-before["rho"]))
     expected = -0.01 * outer * np.concatenate([mean / prior.std**2, by_rho])
-    assert movement(before, learner.state()) == approx(expected, rel=1e-3)
-    assert float(posterior.kl(jnp.array(mean), jnp.array(std), prior)) == approx(
+    assert movement(before, learner.state) == approx(expected, rel=1e-3)
+    assert float(weights_kl(jnp.array(mean), jnp.array(std), prior)) == approx(
         gaussian_kl(mean, std, *prior), rel=1e-5
     )
 
 
 def test_the_prior_follows_ever_more_slowly(toy_family):
     learner, _ = quadratic_learner(toy_family, {}, episodes=1)
-    world, start = learner.world.weights, learner.prior
-    assert learner.end_block() == approx(gaussian_kl(*world, *start))
+    world, start = learner.posterior.weights, learner.prior
+    assert learner.end_block()["prior_kl"] == approx(gaussian_kl(*world, *start))
     learner.end_block()
     left = (1 - 0.9) * (1 - 0.9 * 0.95)
     for now, first, target in zip(learner.prior, start, world, strict=True):
@@ -112,19 +112,32 @@ def test_the_prior_follows_ever_more_slowly(toy_family):
 @pytest.mark.learns
 def test_a_price_on_the_kl_holds_epic_near_its_snapshot(toy_family):
     def kl_after(price):
-        learner, experience = quadratic_learner(toy_family, {"learner.learning_rate": 0.01}, episodes=1000)
-        snapshot = learner.world.weights
-        learner.update(experience, 0.0, BoundTarget(snapshot, lambda kl, returns: price))
-        return gaussian_kl(*learner.world.weights, *snapshot)
+        learner, batch = quadratic_learner(toy_family, {"learner.learning_rate": 0.01}, episodes=1000)
+        snapshot = learner.posterior.weights
+        learner.update(batch, UpdateContext(snapshot=SnapshotTarget(snapshot, lambda kl, returns: price)))
+        return gaussian_kl(*learner.posterior.weights, *snapshot)
 
     assert kl_after(100.0) < kl_after(0.0) / 10
 
 
+def test_epics_prior_penalty_pulls_it_to_the_prior(toy_family):
+    def kl_after(weight):
+        settings = {"learner.learning_rate": 0.01, "learner.prior_weight": weight}
+        learner, batch = quadratic_learner(toy_family, settings, episodes=1000)
+        learner.restore(
+            learner.state | {"prior_mean": learner.state["mean"], "prior_std": learner.state["std"]}
+        )
+        learner.update(batch, UpdateContext())
+        return learner.end_block()["prior_kl"]
+
+    assert kl_after(1e6) < kl_after(0) / 10
+
+
 @pytest.mark.parametrize(("method", "distinct"), [("epic", 6), ("epicg", 2)])
 def test_only_epicg_shares_its_draws(toy_family, method, distinct):
-    life = life_of(toy_family("Toy"), {"train.method": method, "train.draws": 2})
-    experience = life.learner.play([Task(i, {}) for i in range(3)], 0, simulator_for(life.family, 0))
-    assert len(np.unique(experience.weight_noise, axis=0)) == distinct
+    trainer = trainer_of(toy_family("Toy"), {"train.method": method, "train.draws": 2})
+    batch = trainer.collect([Task(i, {}) for i in range(3)], simulator_for(trainer.family, 0))
+    assert len(np.unique(batch.extras["weight_noise"], axis=0)) == distinct
 
 
 def test_a_time_limit_keeps_the_bootstrap_and_an_ending_drops_it():
@@ -138,15 +151,11 @@ def test_a_time_limit_keeps_the_bootstrap_and_an_ending_drops_it():
 @pytest.mark.parametrize("method", ["epic", "epicg"])
 def test_nothing_after_an_episodes_end_is_learned_from(method):
     def learned(garbage):
-        life = life_of("cartpole-uniform", {"train.method": method})
-        experience = life.learner.play([life.family.stream.task(SEEDS, 0)], 0, simulator_for(life.family))
-        episodes, over = experience.episodes, ~experience.episodes.played
-        inputs, rewards = episodes.inputs.copy(), np.where(over, garbage, episodes.rewards)
-        inputs[:, 1:][over] = garbage
-        life.learner.update(
-            replace(experience, episodes=replace(episodes, inputs=inputs, rewards=rewards)), 0.0, None
-        )
-        return life.learner.world.weights.mean
+        trainer = trainer_of("cartpole-uniform", {"train.method": method})
+        batch = trainer.collect([trainer.family.stream.task(SEEDS, 0)], simulator_for(trainer.family))
+        batch.rewards[~batch.played] = batch.observations[:, 1:][~batch.played] = garbage
+        trainer.learner.update(batch, UpdateContext())
+        return trainer.learner.posterior.weights.mean
 
     np.testing.assert_array_equal(learned(0.0), learned(7.0))
 
@@ -180,7 +189,7 @@ def test_a_gibbs_policy_learns_from_features(toy_family):
 
 
 def test_the_paper_preset_has_the_printed_values():
-    config = life_of("hopper-gravity", {"train.preset": "paper", "train.method": "epicg"}).config
+    config = trainer_of("hopper-gravity", {"train.preset": "paper", "train.method": "epicg"}).config
     learner = config.learner
     assert (config.train.memory, config.train.draws, learner.optimiser) == (25, 10, "sgd")
     assert (learner.learning_rate, learner.prior_rate, learner.prior_decay) == (1e-4, 0.9, 0.95)

@@ -4,8 +4,8 @@ import pytest
 from helpers import IN_PROCESS, REPEATABLE, contents
 
 import epic_rl
-from epic_rl.guarantees.scores import ReturnRange
-from epic_rl.lifetime.measures import Measures, Probe
+from epic_rl.certificates.scores import ReturnRange
+from epic_rl.training.measures import Probe, lifelong_measures
 
 
 def test_three_probes_with_negative_returns():
@@ -14,12 +14,12 @@ def test_three_probes_with_negative_returns():
         Probe(5, first=-50, during=-30, scratch_first=-80, scratch_during=-70, row=(-35, -10)),
         Probe(9, first=-40, during=-25, scratch_first=-100, scratch_during=-45, row=(-50, -4, -15)),
     )
-    summary = Measures(probes).summary(ReturnRange(-200, 0))
+    summary = lifelong_measures(probes, ReturnRange(-200, 0))
     assert summary["jump_start"] == (0 + 30 + 60) / 3
     assert summary["forward_transfer"] == (0 + 40 + 20) / 3 / 200
     assert summary["forgetting"] == (30 - 6) / 2
-    assert Measures(probes[:1]).summary(None)["forgetting"] is None
-    assert Measures.restored(Measures(probes).state()) == Measures(probes)
+    assert lifelong_measures(probes[:1], None)["forgetting"] is None
+    assert Probe.from_array(probes[2].to_array()) == probes[2]
 
 
 def test_where_actions_do_not_matter_nothing_transfers_and_the_steps_are_evaluation(toy_family):

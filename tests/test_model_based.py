@@ -4,21 +4,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import life_of, lived, small
+from helpers import small, trained_blocks, trainer_of
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx  # noqa: PT013
 from scipy import stats
 
-from epic_rl.learners.baselines.dreaming import balanced_kl, disagreement, lambda_returns
-from epic_rl.learners.baselines.reservoir import admitted, transitions
-from epic_rl.learners.baselines.t_hip_mdp import energy
-from epic_rl.learners.protocol import part_of
-from epic_rl.policies.dynamics import Prediction
-from epic_rl.policies.heads import CategoricalHead, GaussianHead
-from epic_rl.policies.parts import Units
-from epic_rl.policies.planner import search, surer
-from epic_rl.simulators.choice import simulator_for
+from epic_rl.methods.base import part_of
+from epic_rl.methods.baselines.imagination import balanced_kl, disagreement, lambda_returns
+from epic_rl.methods.baselines.planner import Prediction, search, surer
+from epic_rl.methods.baselines.reservoir import admitted, transitions
+from epic_rl.methods.baselines.t_hip_mdp import energy
+from epic_rl.methods.baselines.world_model import Units
+from epic_rl.nn.distributions import Categorical, DiagGaussian
 
 
 @pytest.fixture
@@ -28,7 +26,7 @@ def opposite_sliders(toy_family):
 
 def test_planning_approaches_the_optimum_of_a_quadratic_reward():
     """x' = x + a from x = 0.9, at a cost of x'² + a². Its optimum solves a least-squares problem."""
-    head, steps = GaussianHead(1), 4
+    head, steps = DiagGaussian(1), 4
 
     def score(actions):
         return -jnp.sum((0.9 + jnp.cumsum(actions, axis=0)) ** 2 + actions**2, axis=(0, 2))
@@ -41,7 +39,7 @@ def test_planning_approaches_the_optimum_of_a_quadratic_reward():
 
 
 def test_a_discrete_plan_starts_with_the_best_allowed_action():
-    head = CategoricalHead((3,))
+    head = Categorical((3,))
     noise = head.noise(np.random.default_rng(0), 3 * 2 * 40).reshape(3, 2, 40, 3)
     mask = jnp.array([True, True, False])
     _, winner = search(
@@ -60,26 +58,26 @@ def test_backward_transfer_takes_each_output_from_the_surer_model():
 
 
 def test_a_task_model_starts_as_the_world_model_and_changes_no_other(opposite_sliders):
-    life = life_of(opposite_sliders, small("vblrl") | {"train.tasks": 2})
-    lived(life)
-    learner, before = life.learner, {name: value.copy() for name, value in life.learner.state().items()}
+    trainer = trainer_of(opposite_sliders, small("vblrl") | {"train.tasks": 2})
+    trained_blocks(trainer)
+    learner, before = trainer.learner, {name: value.copy() for name, value in trainer.learner.state.items()}
     assert not np.array_equal(before["task/mean"], before["world/mean"])
-    learner.play([life.family.stream.task(life.seeds, 2)], 0, simulator_for(life.family, workers=0))
+    learner.behaviour(task=2, visit=0)
     for name in ("mean", "rho"):
-        assert np.array_equal(learner.state()[f"task/{name}"], before[f"world/{name}"])
-    trained = learner._fitted("task", part_of("replay", before), 20, np.random.default_rng(0))
+        assert np.array_equal(learner.state[f"task/{name}"], before[f"world/{name}"])
+    trained = learner._fitted("task", part_of("replay", before), 20, np.random.default_rng(0))[0]
     assert not np.array_equal(trained["task/mean"], before["world/mean"])
     for name in ("world/mean", "world/rho", "kept"):
-        assert np.array_equal(learner.state()[name], before[name])
+        assert np.array_equal(learner.state[name], before[name])
 
 
 @pytest.mark.learns
 def test_an_embedding_alone_identifies_a_system(opposite_sliders):
     roomy = {"policy.hidden": [32, 32], "learner.learning_rate": 0.003, "policy.action_std": 1.0}
-    life = life_of(opposite_sliders, small("t-hip-mdp") | roomy | {"train.task_steps": 400})
-    lived(life)
-    learner, dynamics = life.learner, life.learner.world.blueprint.controller
-    state, replay = learner.state(), part_of("replay", learner.state())
+    trainer = trainer_of(opposite_sliders, small("t-hip-mdp") | roomy | {"train.task_steps": 400})
+    trained_blocks(trainer)
+    learner, dynamics = trainer.learner, trainer.learner.posterior.model.world_model
+    state, replay = learner.state, part_of("replay", learner.state)
     units, layers = Units.of(state), dynamics.body.unpack(state["network/mean"])
     rows = [{name: column[replay["task"] == task] for name, column in replay.items()} for task in (0, 1)]
 
@@ -87,9 +85,7 @@ def test_an_embedding_alone_identifies_a_system(opposite_sliders):
         steps = transitions(rows, np.flatnonzero(rows["first"] == 0))
         features = dynamics.features(np, units, steps["inputs"], steps["actions"], np.asarray(embedding))
         moves = dynamics.read(np, dynamics.body.apply(np, layers, features)).mean[:, 0]
-        return np.mean(
-            (units.outcome_shift[0] + units.outcome_spread[0] * moves - steps["outcomes"][:, 0]) ** 2
-        )
+        return np.mean((units.outcome_shift[0] + units.outcome_std[0] * moves - steps["outcomes"][:, 0]) ** 2)
 
     learner.restore(state | learner._begin(np.random.default_rng(1)))
     fitted = [learner.fit_embedding(own, 400, np.random.default_rng(2))["embedding"] for own in rows]
@@ -150,15 +146,17 @@ def test_lambda_returns_on_two_steps():
 
 @pytest.mark.learns
 def test_plan2explore_gathers_with_its_own_actor_and_doubts_what_it_has_not_seen(toy_family):
-    life = life_of(
+    trainer = trainer_of(
         toy_family("Echo"), small("continual-dreamer") | {"learner.explorers": 3, "train.tasks": 2}
     )
-    learner, first = life.learner, life.learner.state()["ensemble/members"]
-    lived(life)
-    design, state = learner._design, learner.state()
-    assert np.array_equal(learner._playing()[-len(state["explore/actor"]) :], state["explore/actor"])
-    assert np.array_equal(learner.world.weights.mean[-len(state["task/actor"]) :], state["task/actor"])
+    learner, first = trainer.learner, trainer.learner.state["ensemble/members"]
+    trained_blocks(trainer)
+    objective, state = learner._objective, learner.state
+    assert np.array_equal(learner._playing(0)[-len(state["explore/actor"]) :], state["explore/actor"])
+    assert np.array_equal(learner.posterior.weights.mean[-len(state["task/actor"]) :], state["task/actor"])
     assert not np.array_equal(first, state["ensemble/members"])
-    features, action = np.zeros((1, design.model.features)), np.eye(3)[:1]
-    near, far = (disagreement(design, state["ensemble/members"], features + by, action)[0] for by in (0, 10))
+    features, action = np.zeros((1, objective.model.features)), np.eye(3)[:1]
+    near, far = (
+        disagreement(objective, state["ensemble/members"], features + by, action)[0] for by in (0, 10)
+    )
     assert far > 3 * near

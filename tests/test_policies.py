@@ -8,20 +8,20 @@ import numpy as np
 import pytest
 import toys
 from gymnasium import spaces
-from helpers import IN_PROCESS, SEEDS, actors_of, life_of, untrained
+from helpers import IN_PROCESS, SEEDS, policies_of, trainer_of, untrained
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
 
 import epic_rl
 from benchmarks.returns import stock_cartpole_return
+from epic_rl.envs.tasks import EpisodeSpec
+from epic_rl.nn.distributions import Categorical, DiagGaussian
+from epic_rl.nn.normaliser import Moments
 from epic_rl.policies.actions import DiscreteActions
-from epic_rl.policies.heads import CategoricalHead, GaussianHead
-from epic_rl.policies.normaliser import Moments
-from epic_rl.policies.senses import Senses
-from epic_rl.runs.policy_file import read_world
-from epic_rl.simulators.choice import simulator_for
-from epic_rl.tasks.task import Trial
+from epic_rl.policies.encoder import ObservationEncoder, Timestep
+from epic_rl.rollouts.simulators import simulator_for
+from epic_rl.storage.policy_file import read_posterior
 
 QUICK = IN_PROCESS | {"policy.hidden": [16], "learner.learning_rate": 0.01, "certificate.snapshots": []}
 PAIRS = [*zip(toys.OBSERVATIONS, toys.ACTIONS, strict=False), ("discrete", "multi_binary")]
@@ -66,8 +66,8 @@ def test_masks_are_read_as_gymnasium_writes_them():
 
 
 def test_categorical_choices_follow_their_softmax():
-    head, logits = CategoricalHead((2, 3)), np.array([0.0, 1.0, 0.5, -1.0, 2.0])
-    choices = head.choose(np, logits, None, head.noise(np.random.default_rng(0), 40_000), None)
+    head, logits = Categorical((2, 3)), np.array([0.0, 1.0, 0.5, -1.0, 2.0])
+    choices = head.sample(np, logits, None, head.noise(np.random.default_rng(0), 40_000), None)
     expected = np.concatenate([special.softmax(logits[:2]), special.softmax(logits[2:])])
     np.testing.assert_allclose(head.code(np, choices).mean(axis=0), expected, atol=0.01)
     np.testing.assert_allclose(head.probabilities(np, logits, None), expected)
@@ -77,7 +77,7 @@ def test_categorical_choices_follow_their_softmax():
 
 
 def test_gaussian_log_probability():
-    found = GaussianHead(2).log_prob(np, np.array([1.0, 0]), np.log([0.5, 2]), np.array([0.2, 3]), None)
+    found = DiagGaussian(2).log_prob(np, np.array([1.0, 0]), np.log([0.5, 2]), np.array([0.2, 3]), None)
     assert found == pytest.approx(stats.norm([1, 0], [0.5, 2]).logpdf([0.2, 3]).sum())
 
 
@@ -108,7 +108,7 @@ def test_acting_is_seeded_and_leaves_the_normaliser_alone(cartpole_run):
     for observation in observations:
         policy.act(observation + 2)
     assert [policy.act(o, deterministic=True) for o in observations] == before
-    assert read_world(Path(cartpole_run["run"])).moments.count > 0
+    assert read_posterior(Path(cartpole_run["run"])).moments.count > 0
 
 
 @pytest.mark.parametrize("observation", [[0, 0], [0, 0, 0, np.nan], "cart", None])
@@ -118,13 +118,16 @@ def test_a_bad_observation_is_refused(cartpole_run, observation):
 
 
 def test_history_is_the_running_correlation_with_the_reward():
-    rng, senses = np.random.default_rng(0), Senses(2, GaussianHead(1), history=True, task_inputs=())
+    rng, encoder = (
+        np.random.default_rng(0),
+        ObservationEncoder(2, DiagGaussian(1), history=True, task_inputs=()),
+    )
     observations, choices = rng.normal(3, 1, (30, 2)), rng.normal(size=(30, 1))
     rewards = observations[:, 0] + rng.normal(size=30)
-    memory = senses.begin(np)
+    carry = {name: np.zeros(size) for name, size in encoder.carry_sizes.items()}
     for observation, reward, choice in zip(observations, rewards, choices, strict=True):
-        inputs, memory = senses.sense(np, memory, observation, reward, None, None)
-        memory = senses.acted(np, memory, choice)
+        inputs, carry = encoder.encode(np, carry, Timestep(observation, reward, None))
+        carry = encoder.after_action(np, carry, choice)
     correlations = np.corrcoef([rewards[1:], *observations[1:].T, np.tanh(choices[:-1, 0])])[0, 1:]
     np.testing.assert_allclose(inputs, [*observations[-1], rewards[-1], *correlations], atol=1e-5)
 
@@ -135,23 +138,23 @@ def test_history_is_the_running_correlation_with_the_reward():
 )
 @pytest.mark.parametrize("history", [True, "gru"])
 def test_act_with_history_and_task_repeats_the_simulators_episode(name, seen, history):
-    life = life_of(
+    trainer = trainer_of(
         name,
         {"family.horizon": 25, "policy.history": history, "policy.task_inputs": [seen], "policy.sigma": 0.1},
     )
-    trial = Trial(life.family.stream.task(SEEDS, 0), SEEDS)
-    world = life.learner.world
-    episodes = simulator_for(life.family, 0).play([trial], actors_of(world, deterministic=True))
+    spec = EpisodeSpec(trainer.family.stream.task(SEEDS, 0), SEEDS)
+    world = trainer.learner.posterior
+    episodes = simulator_for(trainer.family, 0).play([spec], policies_of(world, deterministic=True))
     env, policy = (
-        gymnasium.make(f"epic/{name}-v0", **trial.task.parameters),
+        gymnasium.make(f"epic/{name}-v0", **spec.task.parameters),
         epic_rl.WorldPolicy(world).sample(seed=0),
     )
     for _ in range(2):
         policy.reset()
-        observation, rewards = env.reset(seed=trial.randomness()[0])[0], [0.0]
+        observation, rewards = env.reset(seed=spec.randomness()[0])[0], [0.0]
         for _ in range(episodes.lengths[0]):
             action = policy.act(
-                observation, reward=rewards[-1], task=trial.task.parameters, deterministic=True
+                observation, reward=rewards[-1], task=spec.task.parameters, deterministic=True
             )
             observation, reward, *_ = env.step(action)
             rewards.append(reward)

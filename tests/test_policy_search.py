@@ -4,19 +4,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import life_of, lived, small
+from helpers import small, trained_blocks, trainer_of
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx  # noqa: PT013
 
 import epic_rl
-from epic_rl.learners.baselines import ewc, policy_search
-from epic_rl.learners.baselines.lpg_ftw import absorbed, best_dictionary, task_terms
-from epic_rl.learners.baselines.natural_gradient import DAMPING, Batch, mean_kl, natural_step, quadratic_model
-from epic_rl.learners.baselines.settings import NaturalSettings
-from epic_rl.policies.heads import CategoricalHead, GaussianHead
-from epic_rl.policies.network import Network, Perceptron
-from epic_rl.simulators.choice import simulator_for
+from epic_rl.methods.base import UpdateContext
+from epic_rl.methods.baselines import ewc, policy_search
+from epic_rl.methods.baselines.lpg_ftw import absorbed, best_dictionary, task_terms
+from epic_rl.methods.baselines.natural_gradient import (
+    DAMPING,
+    FlatBatch,
+    NaturalSettings,
+    mean_kl,
+    natural_step,
+    quadratic_model,
+)
+from epic_rl.nn.distributions import Categorical, DiagGaussian
+from epic_rl.nn.network import MLP, Network
+from epic_rl.rollouts.simulators import simulator_for
 
 STEPS = 200
 
@@ -28,10 +35,14 @@ def aiming(toy_family, *targets):
 
 def played(head):
     """A linear policy on two inputs, and a batch of its steps with arbitrary advantages."""
-    rng, network = np.random.default_rng(0), Network(Perceptron((2, head.outputs)), head)
+    rng, network = np.random.default_rng(0), Network(MLP((2, head.outputs)), head)
     weights, inputs = rng.normal(0, 0.5, network.size).astype(np.float32), rng.normal(size=(STEPS, 2))
-    choices = network.choose(np, network.unpack(weights), inputs, head.noise(rng, STEPS), None)
-    return network, weights, Batch(inputs, choices, None, rng.normal(size=STEPS), np.full(STEPS, 1 / STEPS))
+    choices = head.sample(np, *network.dist_params(np, weights, inputs), head.noise(rng, STEPS), None)
+    return (
+        network,
+        weights,
+        FlatBatch(inputs, choices, None, rng.normal(size=STEPS), np.full(STEPS, 1 / STEPS)),
+    )
 
 
 def gaussian_fisher(weights, batch):
@@ -42,10 +53,10 @@ def gaussian_fisher(weights, batch):
 
 
 def test_the_step_is_the_natural_gradient_at_the_set_length():
-    network, weights, batch = played(GaussianHead(1))
+    network, weights, batch = played(DiagGaussian(1))
     step = natural_step(network, NaturalSettings(step_size=0.3), weights, None, np.zeros(4), batch)
     features, spread = np.column_stack([batch.inputs, np.ones(STEPS)]), np.exp(weights[3])
-    surprise = (batch.choices[:, 0] - features @ weights[:3]) / spread
+    surprise = (batch.actions[:, 0] - features @ weights[:3]) / spread
     scores = np.column_stack([features * surprise[:, None] / spread, surprise**2 - 1])
     damped = gaussian_fisher(weights, batch) + DAMPING * np.eye(4)
     direction = np.linalg.solve(damped, batch.advantages @ scores)
@@ -53,7 +64,7 @@ def test_the_step_is_the_natural_gradient_at_the_set_length():
     assert np.array(step) / np.linalg.norm(step) == approx(direction / np.linalg.norm(direction), abs=1e-3)
 
 
-@pytest.mark.parametrize("head", [GaussianHead(2), CategoricalHead((3, 2))])
+@pytest.mark.parametrize("head", [DiagGaussian(2), Categorical((3, 2))])
 def test_a_small_step_has_a_kl_of_half_its_size(head):
     network, weights, batch = played(head)
     settings = NaturalSettings(step_size=0.002, solver_steps=30)
@@ -63,14 +74,14 @@ def test_a_small_step_has_a_kl_of_half_its_size(head):
 
 @pytest.mark.parametrize("certainty", [4, 12, 40, 200])
 def test_a_step_never_flips_a_nearly_certain_choice(certainty):
-    network, weights, batch = played(CategoricalHead((2,)))
+    network, weights, batch = played(Categorical((2,)))
     weights[-2:] = certainty, 0
     step = natural_step(network, NaturalSettings(step_size=0.2), weights, None, np.zeros(network.size), batch)
     assert mean_kl(network, weights, weights + step, batch) < 0.21
 
 
 def test_the_curvature_is_the_scaled_fisher_matrix():
-    network, weights, batch = played(GaussianHead(1))
+    network, weights, batch = played(DiagGaussian(1))
     gradient, curvature = quadratic_model(network, weights, batch, 0.3)
     fisher = gaussian_fisher(weights, batch)[:3, :3]
     fisher += (1e-3 - np.linalg.eigvalsh(fisher)[0]) * np.eye(3)
@@ -81,44 +92,44 @@ def test_the_curvature_is_the_scaled_fisher_matrix():
 @pytest.mark.learns
 def test_single_task_does_not_depend_on_earlier_tasks(toy_family):
     settings = small("single-task") | {"train.tasks": 2}
-    one, other = (life_of(aiming(toy_family, first, 1.0), settings) for first in (-2.0, 3.0))
-    returns = [[block.lesson.practice.returns for block in lived(life)] for life in (one, other)]
+    one, other = (trainer_of(aiming(toy_family, first, 1.0), settings) for first in (-2.0, 3.0))
+    returns = [[block.returns for block in trained_blocks(trainer)] for trainer in (one, other)]
     assert np.array_equal(returns[0][1], returns[1][1])
     assert returns[0][1][-1].mean() > -0.2 > returns[0][1][0].mean()
-    for life, first in ((one, -2), (other, 3)):
-        assert life.learner.revisit(0).weights.mean[:2].sum() == approx(first, abs=1)
+    for trainer, first in ((one, -2), (other, 3)):
+        assert trainer.learner.revisit(0).weights.mean[:2].sum() == approx(first, abs=1)
 
 
 def test_the_ewc_pull_is_the_gradient_of_its_penalty(toy_family, monkeypatch):
     models, settle = [], ewc.Ewc._settle
     monkeypatch.setattr(ewc.Ewc, "_settle", lambda self: models.append(settle(self)) or models[-1])
     settings = small("ewc") | {"learner.penalty": 0.5}
-    first = life_of(aiming(toy_family, 1.0, -1.0), settings | {"train.tasks": 1})
-    lived(first)
+    first = trainer_of(aiming(toy_family, 1.0, -1.0), settings | {"train.tasks": 1})
+    trained_blocks(first)
     assert first.learner._pull() == approx(0, abs=1e-6)
 
     models.clear()
-    life = life_of(aiming(toy_family, 1.0, -1.0), settings)
-    lived(life)
+    trainer = trainer_of(aiming(toy_family, 1.0, -1.0), settings)
+    trained_blocks(trainer)
 
     def penalty(weights):
         return 0.5 * sum((weights[:2] - anchor) @ bend @ (weights[:2] - anchor) for anchor, _, bend in models)
 
     point = np.float32([0.3, -2.0, 0.1])
-    life.learner.restore(life.learner.state() | {"trained": point})
+    trainer.learner.restore(trainer.learner.state | {"trained": point})
     assert len(models) == 4
-    assert life.learner._pull() == approx(np.array(jax.grad(penalty)(jnp.array(point))), rel=1e-4)
+    assert trainer.learner._pull() == approx(np.array(jax.grad(penalty)(jnp.array(point))), rel=1e-4)
 
 
 def test_ewc_with_no_penalty_is_a_warm_start(toy_family, monkeypatch):
     family = aiming(toy_family, 1.0, -1.0, 0.5)
-    free = life_of(family, small("ewc") | {"learner.penalty": 0})
-    lived(free)
+    free = trainer_of(family, small("ewc") | {"learner.penalty": 0})
+    trained_blocks(free)
     monkeypatch.delattr(policy_search.SingleTask, "_begin")
     monkeypatch.setattr(policy_search.SingleTask, "_close", lambda self: self._settle() and {})
-    warm = life_of(family, small("single-task"))
-    lived(warm)
-    assert np.array_equal(free.learner.world.weights.mean, warm.learner.world.weights.mean)
+    warm = trainer_of(family, small("single-task"))
+    trained_blocks(warm)
+    assert np.array_equal(free.learner.posterior.weights.mean, warm.learner.posterior.weights.mean)
 
 
 @pytest.mark.learns
@@ -165,13 +176,16 @@ def test_growing_the_dictionary_changes_no_weights(seed, column):
 
 @pytest.mark.learns
 def test_a_full_dictionary_leaves_only_the_code_to_search(toy_family):
-    life = life_of(aiming(toy_family, 1.0, -1.0), small("lpg-ftw") | {"learner.columns": 1, "train.tasks": 1})
-    lived(life)
-    learner, dictionary = life.learner, life.learner.state()["dictionary"]
-    task = life.family.stream.task(life.seeds, 1)
+    trainer = trainer_of(
+        aiming(toy_family, 1.0, -1.0), small("lpg-ftw") | {"learner.columns": 1, "train.tasks": 1}
+    )
+    trained_blocks(trainer)
+    learner, dictionary = trainer.learner, trainer.learner.state["dictionary"]
+    task = trainer.family.stream.task(trainer.seeds, 1)
     for visit in range(15):
-        learner.update(learner.play([task], visit, simulator_for(life.family, workers=0)), 0, None)
-    weights = learner.world.weights.mean[:2]
-    assert np.array_equal(learner.state()["dictionary"], dictionary)
-    assert weights == approx(dictionary[:, 0] * learner.state()["trained"][0])
+        batch = trainer.collect([task], simulator_for(trainer.family, workers=0), visit)
+        learner.update(batch, UpdateContext(task=1, visit=visit))
+    weights = learner.posterior.weights.mean[:2]
+    assert np.array_equal(learner.state["dictionary"], dictionary)
+    assert weights == approx(dictionary[:, 0] * learner.state["trained"][0])
     assert weights.sum() == approx(-1, abs=0.3)

@@ -14,28 +14,28 @@ import mujoco
 import numpy as np
 import pytest
 import rigs
-from helpers import IN_PROCESS, SEEDS, actors_of, as_flags, untrained
+from helpers import IN_PROCESS, SEEDS, as_flags, policies_of, untrained
 from rigs import Rig, is_running, noted, parent_of, until
 
 import epic_rl
-from epic_rl.runs.archive import write_atomically
-from epic_rl.simulators import workers
-from epic_rl.simulators.stepping import InProcessSimulator
-from epic_rl.tasks.parameters import BODY_PARTS
-from epic_rl.tasks.robots import HalfCheetah
-from epic_rl.tasks.task import Task, Trial
+from epic_rl.envs.builtin import BODY_PARTS
+from epic_rl.envs.robots import HalfCheetah
+from epic_rl.envs.tasks import EpisodeSpec, Task
+from epic_rl.rollouts import workers
+from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator
+from epic_rl.storage.archive import write_atomically
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="processes are watched through /proc")
 
 
 def simulator(count=1, step_timeout=600):
-    local = InProcessSimulator(lambda task: closing(Rig(**task.parameters)), 1)
+    local = GymnasiumSimulator(lambda task: closing(Rig(**task.parameters)), 1)
     return closing(workers.WorkerSimulator(local, count, step_timeout))
 
 
 def play(pool, *faults, **options):
-    trials = [Trial(Task(index, {"fault": fault}), SEEDS) for index, fault in enumerate(faults)]
-    return pool.play(trials, actors_of(untrained(Rig), len(trials)), **options)
+    specs = [EpisodeSpec(Task(index, {"fault": fault}), SEEDS) for index, fault in enumerate(faults)]
+    return pool.play(specs, policies_of(untrained(Rig), len(specs)), **options)
 
 
 def survivors():

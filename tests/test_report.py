@@ -10,7 +10,7 @@ import pytest
 from helpers import IN_PROCESS, rows
 
 import epic_rl
-from epic_rl.runs.logs import read_log
+from epic_rl.storage.logs import read_log
 
 
 def test_the_page_is_self_contained_and_shows_its_figures_and_certificates(cartpole_run):

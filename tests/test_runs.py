@@ -22,7 +22,7 @@ from helpers import (
 from safetensors.numpy import load_file
 
 import epic_rl
-from epic_rl.runs.folder import RunFolder
+from epic_rl.storage.folder import RunFolder
 
 EVERY_BLOCK = BRIEF | {"train.checkpoint_seconds": 0}
 

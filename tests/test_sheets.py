@@ -5,12 +5,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import IN_PROCESS, REPEATABLE, column, contents, life_of
+from helpers import IN_PROCESS, REPEATABLE, column, contents, trainer_of
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import epic_rl
-from epic_rl.runs.returns_file import read_returns
+from epic_rl.storage.returns_file import read_returns
 
 CLEAN = "cart_mass,pole_length\n1.5,0.25\n2,0.5\n1250.5,0.75\n"
 SAVED = {
@@ -35,7 +35,7 @@ def saved(text, encoding="utf-8"):
 
 
 def table_of(text, encoding="utf-8"):
-    return life_of("cartpole-uniform", {"family.table": saved(text, encoding)}).family.stream.table.columns
+    return trainer_of("cartpole-uniform", {"family.table": saved(text, encoding)}).family.stream.table.columns
 
 
 @pytest.mark.parametrize("form", SAVED)
@@ -87,7 +87,7 @@ def test_columns_become_arguments_or_attributes_and_can_be_taken_in_order(toy_fa
     family = toy_family(
         "Constant", "table = 'sheet.csv'\ntable_order = 'sequential'\nignore_columns = ['serial']"
     )
-    assert life_of(family).family.recipe.attributes == {"unused"}
+    assert trainer_of(family).family.env_factory.attributes == {"unused"}
     result = epic_rl.train(family, tasks=3, settings=IN_PROCESS)
     assert column(result["run"], "return").tolist() == [0.25, 0.75, 0.25]
     assert "taken in order" in result["certificates"]["heldout"]["reason"]
@@ -186,7 +186,7 @@ def test_any_text_gives_a_number_or_a_refusal_never_nan(text):
 def test_a_runs_own_table_keeps_the_reading_that_it_had():
     Path("family-table.csv").write_text('cart_mass,goal,note\n1.250,1,a\n980,1,b\n981.25,2,"Total\n')
     settings = {"family.table": "family-table.csv", "family.ignore_columns": ["note"]}
-    assert life_of("cartpole-uniform", settings).family.stream.table.columns["cart_mass"] == [
+    assert trainer_of("cartpole-uniform", settings).family.stream.table.columns["cart_mass"] == [
         1.25,
         980,
         981.25,

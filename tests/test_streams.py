@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-from helpers import IN_PROCESS, SEEDS, column, life_of, rows
+from helpers import IN_PROCESS, SEEDS, column, rows, trainer_of
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
 import epic_rl
+from epic_rl.envs.distributions import parse_distribution
 from epic_rl.seeding import Purpose, Seeds
-from epic_rl.tasks.distributions import parse_distribution
 
 
 def draws(written, count=2000):
@@ -107,13 +107,13 @@ def test_every_method_meets_the_same_tasks_and_evaluation_meets_others(toy_famil
     assert column(epic, "pays").tolist() == column(epicg, "pays").tolist()
     assert column(epic, "return") == pytest.approx(column(epic, "pays"))
     assert not {row["pays"] for row in rows(epic, "heldout.csv")} & {row["pays"] for row in rows(epic)}
-    stream = life_of(family).family.stream
+    stream = trainer_of(family).family.stream
     assert len({stream.task(Seeds(0, purpose), 0).parameters["pays"] for purpose in Purpose}) == len(Purpose)
 
 
 @pytest.mark.learns
 def test_the_gmm_family_has_the_papers_weights():
-    stream = life_of("cartpole-gmm").family.stream
+    stream = trainer_of("cartpole-gmm").family.stream
     masses = np.array([stream.task(SEEDS, index).parameters["cart_mass"] for index in range(3000)])
     assert np.bincount(np.rint(masses).astype(int))[1:] / 3000 == pytest.approx(
         [0.15, 0.18, 0.34, 0.18, 0.15], abs=0.025

@@ -11,9 +11,9 @@ from pathlib import Path
 from benchmarks.peers.course import COURSES
 from benchmarks.peers.medians import record_medians
 from benchmarks.tables import record
-from epic_rl.runs.config import resolve
+from epic_rl.config.resolution import resolve
+from epic_rl.envs.family import Family
 from epic_rl.seeding import Purpose, Seeds
-from epic_rl.tasks.family import Family
 
 LIBRARIES = ("epic-rl", "stable_baselines3", "sbx")
 SETUPS = tomllib.loads(Path(__file__).with_name("setups.toml").read_text())

@@ -7,27 +7,28 @@ import jax.numpy as jnp
 import numpy as np
 
 from epic_rl.compiling import compiled
-from epic_rl.simulators.choice import usable_cores
-from epic_rl.simulators.robots import Physics
-from epic_rl.tasks import cartpole
-from epic_rl.tasks.builtin import FAMILIES
-from epic_rl.tasks.robots import ROBOTS
+from epic_rl.envs import cartpole
+from epic_rl.envs.builtin import FAMILIES
+from epic_rl.envs.robots import ROBOTS
+from epic_rl.rollouts.mujoco_batch import RobotBatch
+from epic_rl.rollouts.simulators import usable_cores
 
 
-def replayed_seconds(family, trials, actors, episodes):
-    seeds, name = [trial.randomness()[0] for trial in trials], FAMILIES[family].environment.name
+def replayed_seconds(family, specs, policies, episodes):
+    seeds, name = [spec.randomness()[0] for spec in specs], FAMILIES[family].environment.name
     if name == "cartpole":
-        seconds, last = _cartpole(trials, seeds, episodes)
+        seconds, last = _cartpole(specs, seeds, episodes)
     else:
-        seconds, last = _robot(ROBOTS[name], trials, seeds, episodes, actors.blueprint.actions)
+        seconds, last = _robot(ROBOTS[name], specs, seeds, episodes, policies.model.codec)
     # An unsteered pole magnifies rounding, so only most of them end where they did.
-    recorded = episodes.inputs[np.arange(len(trials)), episodes.lengths]
+    recorded = episodes.observations[np.arange(len(specs)), episodes.lengths]
     assert np.median(np.abs(last - recorded)) < 0.05
     return seconds
 
 
-def _robot(robot, trials, seeds, episodes, coding):
-    physics, actions = Physics(robot, trials, seeds, usable_cores()), coding.decode(episodes.choices)
+def _robot(robot, specs, seeds, episodes, codec):
+    physics, actions = RobotBatch(robot, specs, codec.decode, usable_cores()), codec.decode(episodes.actions)
+    physics.reset(seeds)
     masks = episodes.played.T[: episodes.lengths.max()].copy()
     started = time.perf_counter()
     for step, alive in enumerate(masks):
@@ -44,12 +45,12 @@ def _pushed(starts, pushes, played, tasks):
     return jax.lax.scan(step, starts, (pushes, played))[0]
 
 
-def _cartpole(trials, seeds, episodes):
+def _cartpole(specs, seeds, episodes):
     tasks = {
-        name: np.array([one.task.parameters[name] for one in trials]) for name in trials[0].task.parameters
+        name: np.array([one.task.parameters[name] for one in specs]) for name in specs[0].task.parameters
     }
     starts = np.array([cartpole.start(seed) for seed in seeds])
-    given = jax.device_put((starts, episodes.choices[..., 0].T == 1, episodes.played.T, tasks))
+    given = jax.device_put((starts, episodes.actions[..., 0].T == 1, episodes.played.T, tasks))
     _pushed(*given).block_until_ready()
     started = time.perf_counter()
     last = np.asarray(_pushed(*given))

@@ -6,7 +6,7 @@ from unittest.mock import patch
 from benchmarks.peers.course import FinishedError
 from benchmarks.peers.limit import replayed_seconds
 from epic_rl.api import training
-from epic_rl.policies.world import Policy
+from epic_rl.policies.policy import Policy
 
 _REPLAY_EVERY = 5  # blocks
 
@@ -23,26 +23,24 @@ class _Watched:
         )
         self._blocks = self._steps = self._replayed_steps = self._replayed_seconds = 0
 
-    def play(self, trials, actors, fail_fast=False):
+    def play(self, specs, policies, fail_fast=False):
         if self._blocks:
-            self._race.updated(self._steps, self._controller(actors))
-        episodes = self._simulator.play(trials, actors, fail_fast)
+            self._race.updated(self._steps, self._controller(policies))
+        episodes = self._simulator.play(specs, policies, fail_fast)
         self._blocks, self._steps = self._blocks + 1, self._steps + int(episodes.lengths.sum())
         if self._blocks % _REPLAY_EVERY == 2:
             with self._race.stopped():
-                self._replayed_seconds += replayed_seconds(self._race.family, trials, actors, episodes)
+                self._replayed_seconds += replayed_seconds(self._race.family, specs, policies, episodes)
                 self._replayed_steps += int(episodes.lengths.sum())
                 self._race.figures["limit"] = self._replayed_steps / self._replayed_seconds
         return episodes
 
-    def _controller(self, actors):
-        policies = []
+    def _controller(self, policies):
+        drawn = []
 
         def act(observations):
-            policies[:] = policies or [Policy(actors, weights, 0) for weights in actors.weights[:10]]
-            return [
-                one.act(seen, deterministic=True) for one, seen in zip(policies, observations, strict=True)
-            ]
+            drawn[:] = drawn or [Policy(policies, weights, 0) for weights in policies.weights[:10]]
+            return [one.act(seen, deterministic=True) for one, seen in zip(drawn, observations, strict=True)]
 
         return act
 

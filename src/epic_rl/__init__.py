@@ -12,16 +12,14 @@ from typing import TYPE_CHECKING, Any
 from epic_rl.errors import DivergenceError, EpicError, EpisodeError, InputError
 
 if TYPE_CHECKING:
-    from epic_rl.api.adapting import adapt
     from epic_rl.api.exporting import export, play
-    from epic_rl.api.inspection import check, families
+    from epic_rl.api.inspection import check, families, report
     from epic_rl.api.lifelong import Lifelong
-    from epic_rl.api.reporting import report
     from epic_rl.api.scoring import certify, evaluate, load
     from epic_rl.api.statistics import certify_returns, theory
-    from epic_rl.api.training import resume, train
-    from epic_rl.lifetime.progress import Progress
-    from epic_rl.policies.world import Policy, WorldPolicy
+    from epic_rl.api.training import adapt, resume, train
+    from epic_rl.policies.policy import Policy, WorldPolicy
+    from epic_rl.progress import Progress
     from epic_rl.studies.study import study
 
 __all__ = [
@@ -51,16 +49,14 @@ __all__ = [
 
 # Imported on first use, so that `epic --help` and `gymnasium.make` stay quick.
 _HOMES = {
-    "api.adapting": ("adapt",),
     "api.exporting": ("export", "play"),
-    "api.inspection": ("check", "families"),
+    "api.inspection": ("check", "families", "report"),
     "api.lifelong": ("Lifelong",),
-    "api.reporting": ("report",),
     "api.scoring": ("certify", "evaluate", "load"),
     "api.statistics": ("certify_returns", "theory"),
-    "api.training": ("resume", "train"),
-    "lifetime.progress": ("Progress",),
-    "policies.world": ("Policy", "WorldPolicy"),
+    "api.training": ("adapt", "resume", "train"),
+    "progress": ("Progress",),
+    "policies.policy": ("Policy", "WorldPolicy"),
     "studies.study": ("study",),
 }
 
@@ -92,4 +88,4 @@ def _interrupted(*_: object) -> None:
 # work begins there is nothing to save. A program that only imports the package keeps its own Ctrl-C.
 if _is_the_command() and _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler:
     _signal.signal(_signal.SIGINT, _interrupted)
-_import_module("epic_rl.tasks.builtin").register_all()
+_import_module("epic_rl.envs.builtin").register_all()

@@ -5,6 +5,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from epic_rl import limits
 from epic_rl.errors import InputError, unknown
 
 
@@ -20,6 +21,9 @@ Positive = Annotated[Real, Field(gt=0)]
 NonNegative = Annotated[Real, Field(ge=0)]
 Share = Annotated[Real, Field(ge=0, le=1)]
 OpenShare = Annotated[Real, Field(gt=0, lt=1)]
+Steps = Annotated[Whole, Field(ge=1, le=limits.STEPS)]
+Widths = Annotated[tuple[Annotated[Whole, Field(ge=1, le=8192)], ...], Field(max_length=16)]
+Layer = dict[str, dict[str, Any]]  # some settings, by section
 
 
 class Section(BaseModel):

@@ -9,8 +9,8 @@ from itertools import compress
 
 import numpy as np
 
+from epic_rl.csv_reader import NO_SUMMARIES, Column, Sheet
 from epic_rl.errors import InputError
-from epic_rl.sheets import NO_SUMMARIES, Column, Sheet
 
 _TOTAL = (
     r"(grand |sub-?)?total(s|e|t|es)?|totaal|sum(me|a|ma)?|som(me|a)?|gesamt\w*|zwischensumme|razem"

@@ -11,19 +11,19 @@ from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 from epic_rl.api.arguments import checked
+from epic_rl.config.settings import Seed
+from epic_rl.envs.family import Family
 from epic_rl.errors import InputError, require_extra
-from epic_rl.lifetime.settings import Seed
-from epic_rl.runs.archive import write_atomically
-from epic_rl.runs.folder import RunFolder
-from epic_rl.runs.policy_file import read_world
+from epic_rl.processes.supervisor import describe_status, start_python
 from epic_rl.schema import Section, parse
-from epic_rl.simulators.keeper import describe_status, start_python
-from epic_rl.tasks.family import Family
+from epic_rl.storage.archive import write_atomically
+from epic_rl.storage.folder import RunFolder
+from epic_rl.storage.policy_file import read_posterior
 
 _VIDEO_KINDS = (".mp4", ".webm", ".gif")
-_FILM = (
-    "import runpy; from epic_rl.simulators.signals import stops_raised\n"
-    "with stops_raised(): runpy.run_module('epic_rl.exports.filming', run_name='__main__')"
+_RECORD = (
+    "import runpy; from epic_rl.processes.signals import stops_raised\n"
+    "with stops_raised(): runpy.run_module('epic_rl.exports.video', run_name='__main__')"
 )
 
 
@@ -43,14 +43,14 @@ def export(
     require_extra("onnx", "onnx")
     from epic_rl.exports.onnx_model import onnx_model
 
-    draw, world = parse(_Choice, {"draw": draw}).draw, read_world(Path(run))
+    draw, posterior = parse(_Choice, {"draw": draw}).draw, read_posterior(Path(run))
     file = _output(onnx, (".onnx",))
-    if world.blueprint.has_model:
+    if not posterior.model.is_traceable:
         raise InputError(
             "That run's controller plans or samples through a learned model at every step, so it is no "
             "fixed network and cannot be exported. Use it from Python, by epic_rl.load."
         )
-    model = onnx_model(world, world.weights.mean if draw == "mean" else world.draw(draw), masked)
+    model = onnx_model(posterior, posterior.weights.mean if draw == "mean" else posterior.draw(draw), masked)
     write_atomically(file, model.SerializeToString())
 
     def shapes(ports: Any) -> dict[str, list[int | str]]:
@@ -61,9 +61,9 @@ def export(
         "onnx": str(file),
         "inputs": shapes(model.graph.input),
         "outputs": shapes(model.graph.output),
-        "task_inputs": list(world.blueprint.senses.task_inputs),
+        "task_inputs": list(posterior.model.encoder.task_inputs),
         "certify": shlex.join(["epic", "certify", str(run), "--draw", str(draw), "--deterministic", *family]),
-        "ignores_masks": not (masked or world.blueprint.network.head.spreads),
+        "ignores_masks": not (masked or posterior.model.distribution.log_stds),
     }
 
 
@@ -93,7 +93,7 @@ def play(
         request = {"run": run, "video": draft, "answer": answer, "values": dict(task or {})}
         asked = json.dumps(request | dict(choice) | {"deterministic": deterministic}, default=_plain)
         with start_python(
-            ["-c", _FILM],
+            ["-c", _RECORD],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,

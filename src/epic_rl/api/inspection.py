@@ -1,4 +1,4 @@
-"""Looking at families without training on them."""
+"""Looking at families and runs, without training."""
 
 from collections.abc import Mapping
 from contextlib import closing
@@ -7,12 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from epic_rl.api.arguments import checked
-from epic_rl.lifetime.check import check_family
-from epic_rl.lifetime.life import blueprint_for
-from epic_rl.runs.config import resolve
-from epic_rl.simulators.choice import simulator_for
-from epic_rl.tasks.builtin import FAMILIES, gymnasium_id
-from epic_rl.tasks.family import Family
+from epic_rl.config.ignored import ignored_settings
+from epic_rl.config.resolution import resolve
+from epic_rl.envs.builtin import FAMILIES, gymnasium_id
+from epic_rl.envs.family import Family
+from epic_rl.errors import InputError
+from epic_rl.reports.comparison import write_comparison
+from epic_rl.reports.gathering import gather
+from epic_rl.rollouts.simulators import simulator_for
+from epic_rl.storage.folder import CONFIG, REPORT
+from epic_rl.training.check import check_family
+from epic_rl.training.stream_trainer import policy_model_for
 
 
 def families() -> dict[str, Any]:
@@ -36,6 +41,24 @@ def check(family: str | Path, *, settings: Mapping[str, Any] | None = None) -> d
     """Build and step a few of a family's tasks, and return what `epic check --json` prints."""
     config = resolve(family, settings or {})[0]
     chosen = Family(config.family)
-    blueprint = blueprint_for(chosen, config)
+    model = policy_model_for(chosen, config)
     with closing(simulator_for(chosen, config.train.workers)) as simulator:
-        return check_family(chosen, blueprint, simulator)
+        found = check_family(chosen, model, simulator)
+    return found | {"warnings": ignored_settings(config, model, chosen) + found["warnings"]}
+
+
+@checked
+def report(*folders: str | Path, out: str | Path = "comparison.html") -> dict[str, Any]:
+    """Write a page that compares runs, studies or folders of them. Returns what `epic report --json` prints.
+
+    The figures are also saved as SVG and PDF, in a folder beside the page.
+    """
+    page = Path(out)
+    if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
+        raise InputError(f"{page} must be a file whose name ends in .html.")
+    if page.name == REPORT and page.with_name(CONFIG).exists():
+        raise InputError(f"{page} is a run's own report. Choose another --out.")
+    runs = gather([Path(folder) for folder in folders])
+    if not any(run.result for run in runs):
+        raise InputError("None of these runs has finished. `epic resume` finishes one.")
+    return write_comparison(runs, page, page.with_name(f"{page.stem}-figures"))

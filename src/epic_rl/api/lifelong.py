@@ -1,8 +1,9 @@
 """An agent for tasks that the user's own program hands over."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,32 +12,56 @@ import numpy as np
 from gymnasium import spaces
 
 from epic_rl.api.arguments import checked
+from epic_rl.certificates.scores import ReturnRange
+from epic_rl.config.ignored import ignored_settings
+from epic_rl.config.layers import dotted_layer
+from epic_rl.config.resolution import parsed, resolve_layers
+from epic_rl.config.settings import Config
+from epic_rl.envs.tasks import Task
 from epic_rl.errors import EpisodeError, InputError
-from epic_rl.guarantees.scores import ReturnRange
-from epic_rl.learners.protocol import Experience, State, part_of, prefixed
-from epic_rl.lifetime.birth import first_world, new_learner, require_block_fits
-from epic_rl.lifetime.conditions import episode_limit
-from epic_rl.lifetime.ledger import Ledger
-from epic_rl.lifetime.settings import Config
-from epic_rl.policies.blueprint import Blueprint
-from epic_rl.policies.world import Policy, World, WorldPolicy
-from epic_rl.runs.archive import damage_reported, encode, read_archive, write_atomically
-from epic_rl.runs.config import parsed, resolve_layers
-from epic_rl.runs.layers import dotted_layer
-from epic_rl.runs.policy_file import pack_world, unpack_world
-from epic_rl.simulators.episodes import Episodes
-from epic_rl.simulators.stepping import InProcessSimulator
-from epic_rl.tasks.task import Task
+from epic_rl.methods.base import State, method_named, part_of, prefixed
+from epic_rl.policies.model import PolicyModel
+from epic_rl.policies.policy import Policy, WorldPolicy
+from epic_rl.policies.posterior import WeightPosterior, initial_posterior
+from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator
+from epic_rl.rollouts.trajectory import Trajectory
+from epic_rl.storage.archive import damage_reported, encode, read_archive, write_atomically
+from epic_rl.storage.policy_file import pack_posterior, unpack_posterior
+from epic_rl.training.conditions import episode_limit
+from epic_rl.training.trainer import Trainer, new_learner, require_block_fits
+
+_log = logging.getLogger("epic_rl")
 
 _USUAL_HORIZON = 1000
+# A remembered task's arrays by their stored names. The first release did not write the last two.
+_STORED = {
+    "choices": "actions",
+    "masks": "masks",
+    "rewards": "rewards",
+    "lengths": "lengths",
+    "terminated": "terminated",
+}
+_STORED |= {"log_probs": "log_probs", "step_costs": "costs"}
+_STORED_EXTRAS = {"weight_noise": "weight_noise", "task_numbers": "task"}
 
 
 class Lifelong:
     """Learns a world policy from environments that arrive one at a time.
 
-    Each `learn` plays `draws` episodes, and every `memory` tasks the agent updates. `horizon`
-    defaults to the first environment's time limit. `return_range` enables the lifetime
-    certificate. `settings` takes dotted names from the policy and learner sections.
+    Args:
+        observation_space: That of every environment to come.
+        action_space: Likewise.
+        method: A method that learns from blocks of tasks, such as "epic", "epicg" or "multitask".
+        memory: How many tasks to play before each update.
+        draws: How many episodes to play on each task.
+        horizon: The most steps in an episode. By default, the first environment's time limit.
+        return_range: The lowest and highest return, which the lifetime certificate needs.
+        delta: The chance that the certificate is false.
+        seed: Fixes all randomness.
+        init: A run or policy file to start from.
+        tasks: Over this many tasks the learning rate falls to `learner.final_learning_share` of itself,
+            and stays there. If only that setting is given, 1000. With neither, the rate is constant.
+        settings: Dotted names from the policy and learner sections.
     """
 
     @checked
@@ -53,53 +78,68 @@ class Lifelong:
         delta: float = 0.05,
         seed: int = 0,
         init: str | Path | None = None,
+        tasks: int | None = None,
         settings: Mapping[str, Any] | None = None,
     ) -> None:
         for key in settings or {}:
             if not key.startswith(("policy.", "learner.")):
                 raise InputError(f"Lifelong takes only policy and learner settings, not {key!r}.")
+        spec = method_named(str(method).lower())
+        if spec.adapts or spec.sequential:
+            raise InputError(
+                f"Lifelong takes a method that learns from blocks, such as epic, not {method!r}."
+            )
         named = {"train.method": method, "train.memory": memory, "train.draws": draws, "train.seed": seed}
-        arguments = {"train.init": init, "family.horizon": horizon, "family.return_range": return_range}
-        overrides = dotted_layer({**named, **arguments, "certificate.delta": delta, **(settings or {})})
-        config, inherited = resolve_layers({}, overrides)
-        if config.adapt or config.method.sequential:
-            raise InputError(f"Lifelong takes the method epic, epicg or multitask, not {method!r}.")
-        blueprint = Blueprint(observation_space, action_space, config.policy)
-        self._begin(config, first_world(blueprint, config.train.seed, inherited))
+        named |= {"train.init": init, "family.horizon": horizon, "family.return_range": return_range}
+        if tasks is not None:
+            named["train.tasks"] = tasks
+        elif "final_learning_share" in spec.settings.model_fields:
+            named["learner.final_learning_share"] = 1.0
+        config, inherited = resolve_layers(
+            {}, dotted_layer({**named, "certificate.delta": delta, **(settings or {})})
+        )
+        model = config.policy.build(observation_space, action_space)
+        for warning in ignored_settings(config, model, None):
+            _log.warning("Warning: %s", warning)
+        self._begin(config, initial_posterior(model, config.train.seed, inherited))
 
-    def _begin(self, config: Config, world: World) -> None:
-        require_block_fits(world.blueprint, config.train, config.family.horizon or 1)
-        self._config = config
-        self._learner = new_learner(world, config, len(config.policy.task_inputs))
-        ends = config.family.return_range
-        self._ledger = Ledger(ReturnRange.checked(ends) if ends else None, self._learner.unit)
-        self._tasks = self._env_steps = 0
-        self._remembered: list[Experience] = []
-        self._unscored = np.empty((0, config.train.draws))  # the returns of a unit that is not over
+    def _begin(self, config: Config, posterior: WeightPosterior) -> None:
+        require_block_fits(posterior.model, config.train, config.family.horizon or 1)
+        learner, ends = (
+            new_learner(posterior, config, len(config.policy.task_inputs)),
+            config.family.return_range,
+        )
+        self._config, self._trainer = (
+            config,
+            Trainer(learner, config.train, ends and ReturnRange.checked(ends)),
+        )
         self._cut_at: list[int] = []  # each length at which an episode was truncated, and 0 if one was not
         self._actor: Policy | None = None
 
     @property
     def tasks(self) -> int:
         """How many environments have been handed over."""
-        return self._tasks
+        return self._trainer.tasks + len(self._trainer.pending)
 
     @property
     def env_steps(self) -> int:
-        return self._env_steps
+        """How many steps have been played."""
+        return self._trainer.env_steps + sum(int(batch.lengths.sum()) for _, batch in self._trainer.pending)
 
     @property
     def world(self) -> WorldPolicy:
         """The world policy as it is now. Later learning does not change the returned object."""
-        return WorldPolicy(self._learner.world)
+        return WorldPolicy(self._trainer.learner.posterior)
 
     @property
     def certificates(self) -> dict[str, Any]:
         """The lifetime certificate, the one kind that needs no assumption about the tasks."""
-        config = self._config
-        limit = episode_limit(config.family.horizon, np.array(self._cut_at))
-        inputs = (config.certificate.delta, limit, config.method.has_posterior)
-        return {"lifetime": self._ledger.certificate(*inputs)}
+        config, limit = self._config, episode_limit(self._config.family.horizon, np.array(self._cut_at))
+        return {
+            "lifetime": self._trainer.lifetime.certificate(
+                config.certificate.delta, limit, config.method.has_posterior
+            )
+        }
 
     def act(
         self,
@@ -110,7 +150,15 @@ class Lifelong:
         mask: Any = None,
         deterministic: bool = False,
     ) -> Any:
-        """Act with the current mean weights, as `Policy.act` does."""
+        """Act with the current mean weights.
+
+        Args:
+            observation: As the environment returned it.
+            reward: The one that came with the observation. A policy with history needs it.
+            task: The task's parameters by name, for a policy with `policy.task_inputs`.
+            mask: The allowed actions. By default, the observation's "action_mask" entry, if any.
+            deterministic: Take the likeliest action, not a sampled one.
+        """
         self._actor = self._actor or self.world.mean()
         return self._actor.act(observation, reward=reward, task=task, mask=mask, deterministic=deterministic)
 
@@ -121,70 +169,78 @@ class Lifelong:
 
     @checked
     def learn(self, env: gymnasium.Env, *, task: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """Play one task, and learn from it. The environment is left open, and is not kept.
+        """Play one task, and learn if that completes a block.
 
-        `task` holds the parameters that policy.task_inputs names, if any.
+        Args:
+            env: It is left open, and is not kept.
+            task: The parameters that `policy.task_inputs` names, if any.
+
+        Returns:
+            The `task`'s index, its `return` and `env_steps`, `lifetime_lower`, and any update's `metrics`.
         """
-        blueprint, train = self._learner.world.blueprint, self._config.train
-        blueprint.require_spaces(env.observation_space, env.action_space, "the environment")
-        horizon = self._config.family.horizon or (env.spec and env.spec.max_episode_steps) or _USUAL_HORIZON
-        require_block_fits(blueprint, train, horizon)
-        self._config = replace(
-            self._config, family=self._config.family.model_copy(update={"horizon": horizon})
-        )
-        seen = blueprint.senses.task_values(task or {}).tolist()
-        met = Task(self._tasks, dict(zip(blueprint.senses.task_inputs, seen, strict=True)))
-        self._tasks += 1
+        trainer, config, model = self._trainer, self._config, self._trainer.learner.model
+        model.require_spaces(env.observation_space, env.action_space, "the environment")
+        horizon = config.family.horizon or (env.spec and env.spec.max_episode_steps) or _USUAL_HORIZON
+        require_block_fits(model, config.train, horizon)
+        self._config = replace(config, family=config.family.model_copy(update={"horizon": horizon}))
+        seen = model.encoder.task_values(task or {}).tolist()
+        met = Task(self.tasks, dict(zip(model.encoder.task_inputs, seen, strict=True)))
+        simulator, metrics = GymnasiumSimulator(lambda _: nullcontext(env), horizon), {}
         try:
-            experience = self._learner.play([met], 0, InProcessSimulator(lambda _: nullcontext(env), horizon))
+            batch = trainer.play([met], simulator)
         except EpisodeError:
             # The caller may carry on, and a certificate must not forget the tasks that went worst.
-            self._score(np.full(train.draws, np.nan), block_ends=False)
+            trainer.score(np.full(config.train.draws, np.nan))
+            trainer.tasks += 1
             raise
-        returns, steps = experience.episodes.returns, int(experience.episodes.lengths.sum())
-        self._env_steps += steps
-        self._cut_at = sorted({*self._cut_at, *experience.episodes.cut_at.tolist()})
-        self._remembered.append(experience)
-        block_ends = len(self._remembered) == train.memory
-        self._score(returns, block_ends)
-        if block_ends:
-            block, self._remembered, self._actor = Experience.join(self._remembered), [], None
-            self._learner.update(block, progress=0.0, target=None)
-            self._learner.end_block()
-        lower = self._ledger.lower(self._config.certificate.delta)
+        self._cut_at = sorted({*self._cut_at, *batch.cut_at.tolist()})
+        if len(trainer.pending) == config.train.memory:
+            tasks, steps, self._actor = self.tasks, self.env_steps, None
+            try:
+                metrics = trainer.end_block(trainer.learn(simulator)).metrics
+            finally:  # they were met, even if the update diverged
+                trainer.tasks, trainer.env_steps = tasks, steps
         return {
             "task": met.index,
-            "return": float(returns.mean()),
-            "env_steps": steps,
-            "lifetime_lower": lower,
+            "return": float(batch.returns.mean()),
+            "env_steps": int(batch.lengths.sum()),
+            "lifetime_lower": trainer.lifetime.lower(config.certificate.delta),
+            "metrics": metrics,
         }
-
-    def _score(self, returns: np.ndarray, block_ends: bool) -> None:
-        self._unscored = np.vstack([self._unscored, returns])
-        if block_ends or self._learner.unit == "task":
-            self._ledger, self._unscored = self._ledger.including(self._unscored), self._unscored[:0]
 
     @checked
     def save(self, path: str | Path) -> None:
-        """Write the whole agent to one file, which `Lifelong.load` and `epic_rl.load` both read."""
-        arrays, description = pack_world(self._learner.world)
-        arrays |= prefixed("learner", self._learner.state()) | {
-            "counts": np.array([self._tasks, self._env_steps, len(self._remembered)]),
-            "ledger": self._ledger.to_array(),
-            "unscored": self._unscored,
+        """Write the whole agent.
+
+        Args:
+            path: One file, which `Lifelong.load` and `epic_rl.load` both read.
+        """
+        trainer = self._trainer
+        arrays, description = pack_posterior(trainer.learner.posterior)
+        arrays |= prefixed("learner", trainer.learner.checkpoint()) | {
+            "counts": np.array([self.tasks, self.env_steps, len(trainer.pending)]),
+            "ledger": trainer.lifetime.to_array(),
+            "unscored": trainer.unscored,
             "cut_at": np.array(self._cut_at, np.int64),
         }
-        for index, experience in enumerate(self._remembered):
-            arrays |= prefixed(f"remembered{index}", _packed(experience))
+        for index, (_, batch) in enumerate(trainer.pending):
+            stored = {key: getattr(batch, name) for key, name in _STORED.items()} | {"inputs": batch.inputs}
+            stored |= {key: batch.extras[name] for key, name in _STORED_EXTRAS.items()}
+            arrays |= prefixed(f"remembered{index}", stored)
         if Path(path).is_dir():
             raise InputError(f"{path} is a folder. Give a file's name, such as agent.safetensors.")
         Path(path).parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(Path(path), encode(arrays, description | {"agent": self._config.written()}))
+        description |= {"agent": self._config.written(), "follows_schedule": True}
+        write_atomically(Path(path), encode(arrays, description))
 
     @classmethod
     @checked
     def load(cls, path: str | Path) -> "Lifelong":
-        """An agent that goes on exactly as the saved one would have."""
+        """An agent that goes on exactly as the saved one would have.
+
+        Args:
+            path: A file that `save` wrote.
+        """
         arrays, description = read_archive(Path(path))
         if "agent" not in description:
             raise InputError(
@@ -192,26 +248,26 @@ class Lifelong:
             )
         agent = cls.__new__(cls)
         with damage_reported(Path(path)):
-            agent._begin(parsed(description["agent"]), unpack_world(arrays, description))
-            agent._learner.restore(part_of("learner", arrays))
-            agent._tasks, agent._env_steps, remembered = arrays["counts"].tolist()
-            agent._ledger, agent._unscored = agent._ledger.restored(arrays["ledger"]), arrays["unscored"]
+            if "follows_schedule" not in description:  # the first release kept the rate constant
+                description["agent"]["learner"]["final_learning_share"] = 1.0
+            agent._begin(parsed(description["agent"]), unpack_posterior(arrays, description))
+            trainer, (tasks, steps, remembered) = agent._trainer, arrays["counts"].tolist()
+            trainer.learner.restore(part_of("learner", arrays))
+            trainer.lifetime, trainer.unscored = (
+                trainer.lifetime.restored(arrays["ledger"]),
+                arrays["unscored"],
+            )
+            for index in range(remembered):
+                batch = _remembered(part_of(f"remembered{index}", arrays), trainer.learner.model)
+                trainer.pending.append(([Task(tasks - remembered + index, {})], batch))
+            trainer.tasks, trainer.env_steps = tasks - agent.tasks, steps - agent.env_steps
             agent._cut_at = arrays["cut_at"].tolist() if "cut_at" in arrays else [0]
-            agent._remembered = [
-                _unpacked(part_of(f"remembered{index}", arrays)) for index in range(remembered)
-            ]
         return agent
 
 
-_STORED_FIELDS = [field.name for field in fields(Episodes) if field.name != "faults"]
-
-
-def _packed(experience: Experience) -> State:
-    episodes = {name: getattr(experience.episodes, name) for name in _STORED_FIELDS}
-    return episodes | {"weight_noise": experience.weight_noise, "task_numbers": experience.task_numbers}
-
-
-def _unpacked(stored: State) -> Experience:
-    count = len(stored["lengths"])
-    episodes = Episodes(**{name: stored[name] for name in _STORED_FIELDS}, faults=np.full(count, "", object))
-    return Experience(episodes, stored["weight_noise"], stored["task_numbers"])
+def _remembered(stored: State, model: PolicyModel) -> Trajectory:
+    observations, carries = np.split(stored["inputs"], [model.encoder.size], axis=-1)
+    columns: dict[str, Any] = {name: stored[key] for key, name in _STORED.items() if key in stored}
+    extras = {name: stored[key] for key, name in _STORED_EXTRAS.items()}
+    blank = Trajectory.blank(len(observations), stored["rewards"].shape[1], model)
+    return replace(blank, observations=observations, carries=carries, extras=extras, **columns)

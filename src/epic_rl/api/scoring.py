@@ -11,26 +11,34 @@ from pydantic import Field
 
 from epic_rl.api.arguments import checked
 from epic_rl.api.lifelong import Lifelong
+from epic_rl.certificates.claims import Claims
+from epic_rl.config.resolution import adaptation_for, resolve
+from epic_rl.config.settings import Config, EvaluationTasks, Seed
+from epic_rl.envs.builtin import family_named
+from epic_rl.envs.family import Family, FamilySettings
 from epic_rl.errors import InputError
-from epic_rl.guarantees.claims import Claims
-from epic_rl.learners.adaptation import require_adaptable, require_replay_fits
-from epic_rl.learners.protocol import part_of
-from epic_rl.lifetime.birth import new_learner
-from epic_rl.lifetime.heldout import Exam, Subject, certify_heldout
-from epic_rl.lifetime.players import CallablePlayer, Draw, LearningPlayer, Player, WorldPlayer
-from epic_rl.lifetime.progress import OnProgress
-from epic_rl.lifetime.settings import Config, EvaluationTasks, Seed
-from epic_rl.policies.world import Policy, World, WorldPolicy
-from epic_rl.runs.archive import damage_reported, read_archive
-from epic_rl.runs.checkpoints import verified_history
-from epic_rl.runs.config import adaptation_for, resolve
-from epic_rl.runs.folder import CHECKPOINT, CONFIG, RunFolder
-from epic_rl.runs.policy_file import read_world, weights_hash
+from epic_rl.methods.base import part_of
+from epic_rl.methods.sac import require_replay_fits
+from epic_rl.policies.model import network_of
+from epic_rl.policies.policy import Policy, WorldPolicy
+from epic_rl.policies.posterior import WeightPosterior
+from epic_rl.progress import OnProgress
+from epic_rl.rollouts.simulators import local_simulator, simulator_for
 from epic_rl.schema import Section, Whole, parse
 from epic_rl.seeding import Purpose, Seeds
-from epic_rl.simulators.choice import local_simulator, simulator_for
-from epic_rl.tasks.builtin import family_named
-from epic_rl.tasks.family import Family, FamilySettings
+from epic_rl.storage.archive import damage_reported, read_archive
+from epic_rl.storage.checkpoints import verified_history
+from epic_rl.storage.folder import CHECKPOINT, CONFIG, RunFolder
+from epic_rl.storage.policy_file import read_posterior, weights_hash
+from epic_rl.training.certification import EvalSet, Identity, certify_heldout
+from epic_rl.training.evaluators import (
+    AdaptingEvaluator,
+    ControllerEvaluator,
+    Draw,
+    Evaluator,
+    PolicyEvaluator,
+)
+from epic_rl.training.trainer import new_learner
 
 Scored = str | Path | Policy | WorldPolicy | Lifelong | Callable[[Any], Any]
 
@@ -51,7 +59,7 @@ def _request(*values: Any) -> _Request:
 @checked
 def load(path: str | Path) -> WorldPolicy:
     """The world policy of a run folder or a saved file. It runs no code from the file."""
-    return WorldPolicy(read_world(Path(path)))
+    return WorldPolicy(read_posterior(Path(path)))
 
 
 @checked
@@ -75,16 +83,16 @@ def evaluate(
     request = _request(tasks, seed, draw, deterministic, adapt_steps, adapt_method)
     config = _config(policy, family)
     chosen = Family(config.family).with_fixed(task or {})
-    with _examined(policy, chosen, config, request, Purpose.EVALUATE) as (player, exam, _):
-        outcomes = exam.sit(player, on_progress, fail_fast=True)
-    returns = outcomes.returns
+    with _evaluation(policy, chosen, config, request, Purpose.EVALUATE) as (evaluator, eval_set, _):
+        results = eval_set.run(evaluator, on_progress, fail_fast=True)
+    returns = results.returns
     return {
         "mean_return": float(returns.mean()),
         "standard_error": float(returns.std(ddof=1) / np.sqrt(len(returns))) if len(returns) > 1 else None,
         "min_return": float(returns.min()),
         "max_return": float(returns.max()),
         "tasks": len(returns),
-        "evaluation_steps": outcomes.steps,
+        "evaluation_steps": results.steps,
     }
 
 
@@ -133,11 +141,11 @@ def certify(
         },
     )
     chosen = Family(config.family)
-    claims.require_consistent(chosen.span)
-    with _examined(policy, chosen, config, request, Purpose.CERTIFY) as (player, exam, weights):
+    claims.require_consistent(chosen.return_range)
+    with _evaluation(policy, chosen, config, request, Purpose.CERTIFY) as (evaluator, eval_set, weights):
         is_run = isinstance(policy, str | Path) and (Path(policy) / CONFIG).exists()
         history = verified_history(Path(str(policy)), config, chosen, family is None) if is_run else ""
-        result = certify_heldout(player, exam, claims, on_progress, Subject(weights, history))[0]
+        result = certify_heldout(evaluator, eval_set, claims, on_progress, Identity(weights, history))[0]
     return result | {"code_file": str(chosen.code_files[0]) if chosen.code_files else None}
 
 
@@ -166,25 +174,29 @@ def _environment_of(family: FamilySettings) -> str | None:
 
 
 @contextmanager
-def _examined(
+def _evaluation(
     policy: Scored, family: Family, config: Config, request: _Request, purpose: Purpose
-) -> Iterator[tuple[Player, Exam, str | None]]:
+) -> Iterator[tuple[Evaluator, EvalSet, str | None]]:
     """Who plays, on which tasks, and the hash of its weights."""
 
-    def exam(generation: int) -> Exam:
+    def eval_set(generation: int) -> EvalSet:
         seeds = Seeds(config.train.seed if request.seed is None else request.seed, purpose, generation)
-        return Exam(family, seeds, request.tasks or config.certificate.tasks, config.train.tasks)
+        return EvalSet(family, seeds, request.tasks or config.certificate.tasks, config.train.tasks)
 
-    spaces, (world, draw) = family.any_spaces(), _world_of(policy, request.draw)
-    if world:
-        world.blueprint.require_spaces(*spaces, family.name)
-        family.require_numeric(world.blueprint.senses.task_inputs)
+    spaces, (posterior, draw) = family.any_spaces(), _posterior_of(policy, request.draw)
+    if posterior:
+        posterior.model.require_spaces(*spaces, family.name)
+        family.require_numeric(posterior.model.encoder.task_inputs)
         path = Path(policy) if isinstance(policy, str | Path) else None
         # An object may come with an environment that exists only in this process.
         workers = config.train.workers if path or family.environment else 0
         with closing(simulator_for(family, workers)) as simulator:
-            player = WorldPlayer(world, simulator, draw, request.deterministic)
-            yield _examinee(player, path, config, request), exam(len(world.lineage) - 1), weights_hash(world)
+            evaluator = PolicyEvaluator(posterior, simulator, draw, request.deterministic)
+            yield (
+                _with_adaptation(evaluator, path, config, request),
+                eval_set(len(posterior.lineage) - 1),
+                weights_hash(posterior),
+            )
     elif not callable(getattr(policy, "act", policy)):
         raise InputError(
             f"A {type(policy).__name__} cannot act. Give a run folder, a function or a drawn policy."
@@ -192,28 +204,30 @@ def _examined(
     elif request.draw is not None or request.deterministic or request.adapt_steps or request.adapt_method:
         raise InputError("draw, deterministic and adapt_steps apply to our policies, not to a controller.")
     else:
-        yield CallablePlayer(policy, local_simulator(family)), exam(0), None
+        yield ControllerEvaluator(policy, local_simulator(family)), eval_set(0), None
 
 
-def _world_of(policy: Scored, draw: Draw) -> tuple[World | None, Draw]:
+def _posterior_of(policy: Scored, draw: Draw) -> tuple[WeightPosterior | None, Draw]:
     """Our own objects are played as their files would be, with rewards, masks and task parameters."""
     if isinstance(policy, str | Path):
-        return read_world(Path(policy)), draw
+        return read_posterior(Path(policy)), draw
     owner = getattr(policy, "__self__", None) if getattr(policy, "__name__", "") == "act" else policy
     if isinstance(owner, WorldPolicy):
-        return owner._world, draw
+        return owner._posterior, draw
     if not isinstance(owner, Policy | Lifelong):
         return None, draw
     if draw is not None:
         raise InputError("draw applies to a world policy, and this policy is one set of weights already.")
     if isinstance(owner, Lifelong):
-        return owner.world._world, "mean"
-    if np.array_equal(owner._weights, owner._world.weights.mean):
-        return owner._world, "mean"
-    return owner._world, owner._seed
+        return owner.world._posterior, "mean"
+    if np.array_equal(owner._weights, owner._posterior.weights.mean):
+        return owner._posterior, "mean"
+    return owner._posterior, owner._seed
 
 
-def _examinee(player: WorldPlayer, path: Path | None, config: Config, request: _Request) -> Player:
+def _with_adaptation(
+    evaluator: PolicyEvaluator, path: Path | None, config: Config, request: _Request
+) -> Evaluator:
     """A method that learns each task apart does so here too, unless one fixed controller is asked for."""
     steps, adaptation = request.adapt_steps, config.per_task_adaptation
     specialising_steps = config.specialising_steps if path and path.is_dir() else None
@@ -222,13 +236,13 @@ def _examinee(player: WorldPlayer, path: Path | None, config: Config, request: _
     if request.adapt_method and not steps:
         raise InputError("--adapt-method needs --adapt-steps.")
     if not steps:
-        return player
+        return evaluator
     if path and specialising_steps and not request.adapt_method:
-        learner = new_learner(player.world, config, 0)
+        learner = new_learner(evaluator.posterior, config, 0)
         with damage_reported(path / CHECKPOINT):
             learner.restore(part_of("learner", read_archive(path / CHECKPOINT)[0]))
-        return LearningPlayer.specialising(player, learner, steps)
-    require_adaptable(player.world.blueprint)
+        return AdaptingEvaluator.specialising(evaluator, learner, steps)
+    network_of(evaluator.posterior.model)
     adaptation = adaptation_for(config, steps, request.adapt_method)
-    require_replay_fits(player.world.blueprint, adaptation)
-    return LearningPlayer.adapting(player, adaptation)
+    require_replay_fits(evaluator.posterior.model, adaptation)
+    return AdaptingEvaluator.adapting(evaluator, adaptation)

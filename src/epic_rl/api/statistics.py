@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from epic_rl.api.arguments import checked
+from epic_rl.certificates import paper
+from epic_rl.certificates.claims import Claims, Evidence, certify
+from epic_rl.certificates.scores import ReturnRange
 from epic_rl.errors import InputError
-from epic_rl.guarantees import paper
-from epic_rl.guarantees.claims import Claims, Evidence, certify
-from epic_rl.guarantees.scores import ReturnRange
-from epic_rl.runs.returns_file import BROKEN, read_returns
 from epic_rl.schema import parse
+from epic_rl.storage.returns_file import BROKEN, read_returns
 
 
 @checked
@@ -38,8 +38,8 @@ def certify_returns(
     """
     asked = {"delta": delta, "fail_below": fail_below, "quantile": quantile, "cvar": cvar}
     asked |= {"cvar_threshold": cvar_threshold, "require": require, "require_failure": require_failure}
-    claims, span = parse(Claims, asked), ReturnRange.checked(return_range)
-    claims.require_consistent(span)
+    claims, return_range = parse(Claims, asked), ReturnRange.checked(return_range)
+    claims.require_consistent(return_range)
     if isinstance(returns, str | Path):
         values, marks_breaks, read = read_returns(Path(returns), column, missing_as_broken)
         where = f"column {read['header']!r} of " if read["header"] else ""
@@ -60,14 +60,18 @@ def certify_returns(
     warnings = []
     if read and not read["header"] and read["first_value"] == "0":
         warnings.append("The first row, 0, was read as a return. If it is pandas' header, add --column 0.")
-    if fail_below is not None and fail_below <= span.low and (floored := int(np.sum(values == span.low))):
+    if (
+        fail_below is not None
+        and fail_below <= return_range.low
+        and (floored := int(np.sum(values == return_range.low)))
+    ):
         warnings.append(
             f"{floored} returns are at the bottom of the range, and do not count as failures. "
             f"If they stand for episodes that did not finish, write {BROKEN!r} in their place."
         )
-    result = certify(Evidence(values, span, scope, order_free=True, sees_breaks=sees_breaks), claims)
+    result = certify(Evidence(values, return_range, scope, order_free=True, sees_breaks=sees_breaks), claims)
     return result | {
-        "mean_return": float(np.sum(np.nan_to_num(values, nan=span.low) / len(values))),
+        "mean_return": float(np.sum(np.nan_to_num(values, nan=return_range.low) / len(values))),
         "tasks": len(values),
         "order_free": True,
         "read": read,

@@ -1,4 +1,4 @@
-"""Living a life into a run folder."""
+"""Training, adapting and resuming, into a run folder."""
 
 import logging
 import re
@@ -11,27 +11,33 @@ from pathlib import Path
 from typing import Any
 
 from epic_rl.api.arguments import checked
+from epic_rl.compiling import require_unforked
+from epic_rl.config.ignored import ignored_settings
+from epic_rl.config.layers import dotted_layer, merged
+from epic_rl.config.resolution import resolve, resolve_layers
+from epic_rl.config.settings import Config, TrainSettings
+from epic_rl.envs.family import Family
 from epic_rl.errors import DivergenceError, EpisodeError, InputError
-from epic_rl.learners.registry import ADAPT
-from epic_rl.lifetime.check import trial_run
-from epic_rl.lifetime.conditions import check_conditions
-from epic_rl.lifetime.ending import conclude, final_exam
-from epic_rl.lifetime.life import Life, new_life
-from epic_rl.lifetime.players import WorldPlayer
-from epic_rl.lifetime.progress import OnProgress, Progress
-from epic_rl.lifetime.settings import Config, TrainSettings
-from epic_rl.policies.world import World
-from epic_rl.runs import logs
-from epic_rl.runs.archive import write_atomically
-from epic_rl.runs.board import board_for
-from epic_rl.runs.checkpoints import Journal
-from epic_rl.runs.config import resolve
-from epic_rl.runs.folder import REPORT, RESULT, VERSIONS, RunFolder, library_versions
-from epic_rl.runs.policy_file import read_world, weights_hash
-from epic_rl.runs.result_file import RunResult
+from epic_rl.methods.adapt import FROM_SCRATCH, discount_layer
+from epic_rl.methods.base import Metrics
+from epic_rl.policies.model import network_of
+from epic_rl.policies.posterior import WeightPosterior
+from epic_rl.progress import OnProgress, Progress
+from epic_rl.rollouts.rollout import Simulator
+from epic_rl.rollouts.simulators import simulator_for
 from epic_rl.schema import parse
-from epic_rl.simulators.choice import simulator_for
-from epic_rl.simulators.episodes import Simulator
+from epic_rl.storage import logs
+from epic_rl.storage.archive import write_atomically
+from epic_rl.storage.checkpoints import Checkpointer
+from epic_rl.storage.folder import REPORT, RESULT, VERSIONS, RunFolder, library_versions
+from epic_rl.storage.policy_file import read_posterior, weights_hash
+from epic_rl.storage.result_file import RunResult
+from epic_rl.storage.tensorboard import tensorboard_writer
+from epic_rl.training.certification import conclude, final_eval_set
+from epic_rl.training.check import sample_episodes
+from epic_rl.training.conditions import check_conditions
+from epic_rl.training.evaluators import PolicyEvaluator
+from epic_rl.training.stream_trainer import StreamTrainer
 
 _log = logging.getLogger("epic_rl")
 
@@ -71,18 +77,22 @@ def train(
     config, inherited = resolve(family, overrides)
     stem = re.sub(r"[^\w.-]+", "-", Path(family).name.removesuffix(".toml"))
     folder = RunFolder.unused(out, f"{stem}-{config.train.method}-seed{config.train.seed}")
-    return run_life(folder, config, inherited, on_progress, started)
+    return train_into(folder, config, inherited, on_progress, started)
 
 
-def run_life(
-    folder: RunFolder, config: Config, inherited: World | None, on_progress: OnProgress, started: float
+def train_into(
+    folder: RunFolder,
+    config: Config,
+    inherited: WeightPosterior | None,
+    on_progress: OnProgress,
+    started: float,
 ) -> dict[str, Any]:
-    life = new_life(config, inherited)
-    from epic_rl.compiling import require_unforked  # it imports JAX, as the learner now has
-
+    trainer = StreamTrainer(config, inherited)
     require_unforked()
-    with folder.created(life.config, inherited):
-        return _reported(folder, _live(folder, life, Journal(folder, life), on_progress), started)
+    for warning in ignored_settings(config, trainer.learner.model, trainer.family):
+        _log.warning("Warning: %s", warning)
+    with folder.created(trainer.config, inherited):
+        return _reported(folder, _train(folder, trainer, Checkpointer(folder, trainer), on_progress), started)
 
 
 @checked
@@ -97,83 +107,102 @@ def continued(folder: RunFolder, changes: dict[str, Any], on_progress: OnProgres
     config = replace(stored, train=parse(TrainSettings, dict(stored.train) | changes, "train."))
     with folder.locked():
         # The plan is the stored one, even for a run that was stopped before its first checkpoint.
-        life = new_life(stored, read_world(Path(stored.train.init)) if stored.train.init else None)
-        journal = Journal(folder, life)
-        journal.restore()
-        life.config = config
-        _require_room_to_grow(folder, life, stored)
+        trainer = StreamTrainer(
+            stored, read_posterior(Path(stored.train.init)) if stored.train.init else None
+        )
+        checkpointer = Checkpointer(folder, trainer)
+        checkpointer.restore()
+        trainer.settings = config.train
+        _require_room_to_grow(folder, trainer, stored)
         result = folder.read_json(RESULT, RunResult)
-        if result and result.get("tasks") == life.tasks and life.is_over:
-            journal.write_policy()
+        if result and result.get("tasks") == trainer.tasks and trainer.is_over:
+            checkpointer.write_policy()
         else:
             if folder.read_json(VERSIONS) not in (None, library_versions()):
                 _log.warning("The libraries differ from those in %s, so the bits may differ too.", VERSIONS)
-            journal.save()
+            checkpointer.save()
             for stale in (RESULT, REPORT, logs.HELDOUT):
                 (folder.path / stale).unlink(missing_ok=True)
             folder.write_config(config)
-            result = _live(folder, life, journal, on_progress)
+            result = _train(folder, trainer, checkpointer, on_progress)
         return _reported(folder, result, started)
 
 
-def _require_room_to_grow(folder: RunFolder, life: Life, stored: Config) -> None:
-    wanted, least = life.config.train.tasks, max(stored.train.tasks, life.planned_tasks, life.tasks)
+def _require_room_to_grow(folder: RunFolder, trainer: StreamTrainer, stored: Config) -> None:
+    wanted, least = trainer.config.train.tasks, max(stored.train.tasks, trainer.planned_tasks, trainer.tasks)
     if wanted < least:
         raise InputError(
             f"{folder.path} is planned for {least} tasks, and a life cannot be shortened to {wanted}."
         )
-    if wanted > stored.train.tasks and stored.train.method == ADAPT:
+    if wanted > stored.train.tasks and stored.method.adapts == "one task":
         raise InputError(
             f"{folder.path} is adapted to one task, and cannot be extended. Adapt it again instead."
         )
-    if wanted > stored.train.tasks and life.out_of_steps:
+    if wanted > stored.train.tasks and trainer.out_of_steps:
         raise InputError(f"{folder.path} has spent its train.steps. Start a new run from it with --init.")
 
 
-def _live(folder: RunFolder, life: Life, journal: Journal, on_progress: OnProgress) -> dict[str, Any]:
-    train, report = life.config.train, on_progress or (lambda progress: None)
+def _train(
+    folder: RunFolder, trainer: StreamTrainer, checkpointer: Checkpointer, on_progress: OnProgress
+) -> dict[str, Any]:
+    train, report = trainer.config.train, on_progress or (lambda progress: None)
 
-    def report_steps(spent: int) -> None:
+    def report_steps(spent: int, metrics: Metrics) -> None:
         if train.task_steps:
-            report(Progress("Steps on this block", spent, train.memory * train.task_steps))
+            report(Progress("Steps on this block", spent, train.memory * train.task_steps, metrics=metrics))
 
     try:
-        journal.begin()
+        checkpointer.begin()
         with (
-            closing(simulator_for(life.family, train.workers)) as simulator,
-            board_for(life, folder.path) as plot,
+            closing(simulator_for(trainer.family, train.workers)) as simulator,
+            tensorboard_writer(trainer, folder.path) as plot,
         ):
-            for count, record in enumerate(life.blocks(simulator, report_steps)):
-                plot(record)
-                journal.record(record)
-                if not (count or life.is_over or life.family.is_stock):
-                    _warn_early(life, simulator)
-                if train.method != ADAPT:
-                    recent = float(record.lesson.first.mean())
-                    report(Progress("Training", life.tasks, train.tasks, recent, record.lifetime_lower))
-            journal.save()
-            result, outcomes = conclude(life, simulator, weights_hash(life.learner.world), on_progress)
+            for count, block in enumerate(trainer.blocks(simulator, report_steps)):
+                plot(block)
+                checkpointer.record(block)
+                if not (count or trainer.is_over or trainer.family.is_stock):
+                    _warn_early(trainer, simulator)
+                if trainer.config.method.adapts != "one task":
+                    recent = float(block.first.mean())
+                    report(
+                        Progress(
+                            "Training",
+                            trainer.tasks,
+                            train.tasks,
+                            recent,
+                            trainer.lifetime_lower,
+                            block.metrics,
+                        )
+                    )
+            checkpointer.save()
+            result, results = conclude(
+                trainer, simulator, weights_hash(trainer.learner.posterior), on_progress
+            )
     except BaseException as error:
-        journal.save_if_possible()
-        if isinstance(error, DivergenceError) and life.config.method.sequential:
+        checkpointer.save_if_possible()
+        if isinstance(error, DivergenceError) and trainer.config.method.sequential:
             error.add_note("The last good checkpoint is kept.")
         elif isinstance(error, DivergenceError):
             error.add_note(f"The last good checkpoint is kept. Go on from it with --init {_quoted(folder)}.")
         elif isinstance(error, EpisodeError | OSError | MemoryError | KeyboardInterrupt):
             error.add_note(f"The run is saved. Continue it with: epic resume {_quoted(folder)}")
         raise
-    exam = final_exam(life)
-    rows = logs.task_rows((exam.task(index), value) for index, value in enumerate(outcomes.returns.tolist()))
-    write_atomically(folder.path / logs.HELDOUT, logs.header(logs.HELDOUT, life.family.stream.names) + rows)
+    eval_set = final_eval_set(trainer)
+    rows = logs.task_rows(
+        (eval_set.task(index), value) for index, value in enumerate(results.returns.tolist())
+    )
+    write_atomically(folder.path / logs.HELDOUT, logs.header(logs.HELDOUT, trainer) + rows)
     folder.write_json(RESULT, result)
     return result
 
 
-def _warn_early(life: Life, simulator: Simulator) -> None:
+def _warn_early(trainer: StreamTrainer, simulator: Simulator) -> None:
     """The certificates check again at the end. A doubt never stops training."""
     with suppress(EpisodeError):
-        recordings = trial_run(life.family, WorldPlayer(life.learner.world, simulator)).recordings
-        for warning in check_conditions(life.family, simulator, list(recordings)).warnings:
+        recordings = sample_episodes(
+            trainer.family, PolicyEvaluator(trainer.learner.posterior, simulator)
+        ).recordings
+        for warning in check_conditions(trainer.family, simulator, list(recordings)).warnings:
             _log.warning("Warning: %s", warning)
 
 
@@ -191,3 +220,51 @@ def _reported(folder: RunFolder, result: dict[str, Any], started: float) -> dict
 
 def _quoted(folder: RunFolder) -> str:
     return shlex.quote(str(folder.path))
+
+
+@checked
+def adapt(
+    run: str | Path,
+    *,
+    task: Mapping[str, Any] | None = None,
+    steps: int | None = None,
+    method: str | None = None,
+    from_scratch: bool = False,
+    seed: int = 0,
+    settings: Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
+    on_progress: OnProgress = None,
+) -> dict[str, Any]:
+    """Learn one task from `world.sample(seed)`, and return what `epic adapt --json` prints.
+
+    Varying parameters that `task` leaves out take the environment's nominal values. `method` is
+    "sac" or "fine-tune". `settings` takes dotted names from the adapt and certificate sections.
+    """
+    started, source = time.perf_counter(), RunFolder(Path(run))
+    trained = source.read_config()
+    model = read_posterior(source.path).model
+    network_of(model)
+    for key in settings or {}:
+        if not key.startswith(("adapt.", "certificate.", "train.workers")):
+            raise InputError(f"Adapting takes only adapt and certificate settings, not {key!r}.")
+    if out is not None and Path(out).resolve().is_relative_to(source.path.resolve()):
+        raise InputError(f"{out} lies in the source run, which adapting never changes. Choose another --out.")
+    family = Family(trained.family).single_task(task or {}).model_dump(exclude_none=True)
+    train = {"method": "adapt", "seed": seed, "workers": trained.train.workers}
+    if from_scratch:
+        start = merged([{"policy": model.settings.model_dump()}, FROM_SCRATCH])
+    else:
+        start = {"train": {"init": str(source.path.resolve())}}
+    named = {
+        key: value
+        for key, value in {"adapt.steps": steps, "adapt.method": method}.items()
+        if value is not None
+    }
+    asked = dict(settings or {}) | named
+    layer = merged(
+        [{"family": family, "train": train}, discount_layer(trained.adapt or trained.learner), start]
+    )
+    config, inherited = resolve_layers(layer, dotted_layer(asked))
+    config = replace(config, asked=frozenset(asked))
+    folder = RunFolder.unused(out, f"{source.path.resolve().name}-adapted")
+    return train_into(folder, config, inherited, on_progress, started)

@@ -11,8 +11,8 @@ import epic_rl
 from epic_rl.cli import summaries
 from epic_rl.cli.running import Result, run
 from epic_rl.errors import InputError
-from epic_rl.lifetime.progress import OnProgress
-from epic_rl.runs.pairs import parse_pairs
+from epic_rl.methods import method_names
+from epic_rl.progress import OnProgress
 
 app = typer.Typer(
     help="Lifelong reinforcement learning with guarantees that are true.",
@@ -69,18 +69,14 @@ def families(as_json: Json = False) -> None:
 @app.command()
 def check(family: FamilyName, sets: Sets = None, as_json: Json = False) -> None:
     """Try a family in seconds, before a long run."""
-    run(lambda _: epic_rl.check(family, settings=parse_pairs(sets or [], "--set")), summaries.check, as_json)
+    run(lambda _: epic_rl.check(family, settings=_pairs(sets, "--set")), summaries.check, as_json)
 
 
 @app.command()
 def train(
     family: FamilyName,
     method: Annotated[
-        str | None,
-        Option(
-            help="epic (the default), epicg, epicg-sac, or a baseline: multitask, single-task, "
-            "ewc, lpg-ftw, vblrl, t-hip-mdp, continual-dreamer."
-        ),
+        str | None, Option(help=f"One of {', '.join(method_names())}. By default, epic.")
     ] = None,
     tasks: Annotated[int | None, Option(help="K: tasks in the life.")] = None,
     memory: Annotated[int | None, Option(help="N: tasks in a block.")] = None,
@@ -111,7 +107,7 @@ def train(
             seed=seed,
             preset=preset,
             init=init,
-            settings=parse_pairs(sets or [], "--set") | ({"train.tensorboard": True} if tensorboard else {}),
+            settings=_pairs(sets, "--set") | ({"train.tensorboard": True} if tensorboard else {}),
             out=out,
             on_progress=on_progress,
         )
@@ -153,7 +149,7 @@ def evaluate(
     options |= _given(adapt_steps=adapt_steps, adapt_method=adapt_method)
 
     def work(on_progress: OnProgress) -> Result:
-        fixed = parse_pairs(task or [], "--task")
+        fixed = _pairs(task, "--task")
         return epic_rl.evaluate(folder, task=fixed, family=family, on_progress=on_progress, **options)
 
     run(work, summaries.evaluation, as_json)
@@ -250,7 +246,7 @@ def adapt(
     options = _given(steps=steps, method=method, from_scratch=from_scratch, seed=seed, out=out)
 
     def work(on_progress: OnProgress) -> Result:
-        chosen, settings = parse_pairs(task or [], "--task"), parse_pairs(sets or [], "--set")
+        chosen, settings = _pairs(task, "--task"), _pairs(sets, "--set")
         return epic_rl.adapt(folder, task=chosen, settings=settings, on_progress=on_progress, **options)
 
     run(work, summaries.training, as_json)
@@ -315,10 +311,16 @@ def play(
     """Record a video of one episode."""
     options = _given(video=video, seed=seed, draw=draw, deterministic=deterministic)
     run(
-        lambda _: epic_rl.play(folder, task=parse_pairs(task or [], "--task"), **options),
+        lambda _: epic_rl.play(folder, task=_pairs(task, "--task"), **options),
         summaries.play,
         as_json,
     )
+
+
+def _pairs(pairs: list[str] | None, flag: str) -> dict[str, Any]:
+    from epic_rl.config.layers import parse_pairs  # Pydantic would slow --help
+
+    return parse_pairs(pairs or [], flag)
 
 
 def _given(**flags: Any) -> dict[str, Any]:

@@ -15,10 +15,10 @@ import typer
 from rich import progress as bars
 from rich.console import Console
 
+from epic_rl.certificates.wording import at_least
 from epic_rl.errors import EpicError, describe
-from epic_rl.guarantees.wording import at_least
-from epic_rl.lifetime.progress import OnProgress, Progress
-from epic_rl.simulators.signals import Stopped, stops_raised
+from epic_rl.processes.signals import Stopped, stops_raised
+from epic_rl.progress import OnProgress, Progress
 
 Result = dict[str, Any]
 

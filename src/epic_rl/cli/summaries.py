@@ -4,8 +4,8 @@ import shutil
 import textwrap
 from pathlib import Path
 
+from epic_rl.certificates.wording import TITLES, headline
 from epic_rl.cli.running import Result
-from epic_rl.guarantees.wording import TITLES, headline
 
 
 def _paragraph(text: str, indent: str = "") -> None:
@@ -78,8 +78,10 @@ def certification(result: Result) -> None:
 def families(result: Result) -> None:
     print(f"{'Family':<23}{'Horizon':>7}  {'Return range':<15}Parameters")
     for family in result["families"]:
-        span = "[{:g}, {:g}]".format(*family["return_range"])
-        print(f"{family['name']:<23}{family['horizon']:>7}  {span:<15}{', '.join(family['parameters'])}")
+        return_range = "[{:g}, {:g}]".format(*family["return_range"])
+        print(
+            f"{family['name']:<23}{family['horizon']:>7}  {return_range:<15}{', '.join(family['parameters'])}"
+        )
 
 
 def check(result: Result) -> None:

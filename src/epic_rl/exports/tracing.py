@@ -1,10 +1,14 @@
 """Just enough of NumPy, recorded as ONNX nodes, for the policy's own code to write its graph."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from onnx import NodeProto, helper, numpy_helper
+
+_OPERATORS = {name: name.capitalize() for name in ("abs", "sqrt", "tanh", "exp", "equal")}
+_OPERATORS |= {"minimum": "Min", "maximum": "Max", "rint": "Round"}
 
 
 class Graph:
@@ -24,6 +28,10 @@ class Graph:
         array = np.asarray(value, np.int64 if isinstance(value, list) else np.float32)
         return self.node("Constant", value=numpy_helper.from_array(array))
 
+    def __getattr__(self, name: str) -> Any:
+        """The functions that map straight onto an operator."""
+        return partial(self.node, _OPERATORS[name])
+
     def asarray(self, tensor: "Tensor", dtype: Any) -> "Tensor":
         return self.node("Cast", tensor, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
@@ -33,20 +41,11 @@ class Graph:
     def where(self, flags: Any, one: Any, other: Any) -> "Tensor":
         return self.node("Where", self.asarray(flags, bool), one, other)
 
-    def minimum(self, one: Any, other: Any) -> "Tensor":
-        return self.node("Min", one, other)
+    def sum(self, tensor: "Tensor", axis: int) -> "Tensor":
+        return self.node("ReduceSum", tensor, [axis], keepdims=0)
 
-    def maximum(self, one: Any, other: Any) -> "Tensor":
-        return self.node("Max", one, other)
-
-    def abs(self, tensor: "Tensor") -> "Tensor":
-        return self.node("Abs", tensor)
-
-    def sqrt(self, tensor: "Tensor") -> "Tensor":
-        return self.node("Sqrt", tensor)
-
-    def tanh(self, tensor: "Tensor") -> "Tensor":
-        return self.node("Tanh", tensor)
+    def argmax(self, tensor: "Tensor", axis: int) -> "Tensor":
+        return self.asarray(self.node("ArgMax", tensor, axis=axis, keepdims=0), np.float32)
 
 
 def _binary(operator: str) -> Any:
@@ -61,13 +60,19 @@ class Tensor:
     __add__, __sub__, __mul__ = _binary("Add"), _binary("Sub"), _binary("Mul")
     __truediv__, __matmul__ = _binary("Div"), _binary("MatMul")
 
-    def __getitem__(self, index: tuple[Any, slice | None]) -> "Tensor":
-        """Only `[..., start:stop]` and `[..., None]`."""
+    # As Reshape reads it: the batch's axis, whatever its size, and the rest as one.
+    shape = (0, -1)
+
+    def __getitem__(self, index: tuple[Any, slice | np.ndarray | None]) -> "Tensor":
+        """Only `[..., start:stop]`, `[..., indices]` and `[..., None]`."""
         _, last = index
         if last is None:
             return self.graph.node("Unsqueeze", self, [-1])
-        return self.graph.node("Slice", self, [last.start or 0], [last.stop or 2**62], [-1])
+        if isinstance(last, np.ndarray):
+            return self.graph.node("Gather", self, last.tolist(), axis=-1)
+        return self.graph.node(
+            "Slice", self, [last.start or 0], [2**62 if last.stop is None else last.stop], [-1]
+        )
 
-    def rows(self, *shape: int) -> "Tensor":
-        """With this shape after the batch's axis."""
-        return self.graph.node("Reshape", self, [0, *shape])
+    def reshape(self, *shape: int) -> "Tensor":
+        return self.graph.node("Reshape", self, list(shape))

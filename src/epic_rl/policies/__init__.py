@@ -1,1 +1,1 @@
-"""Networks, action distributions, the normaliser and the world policy. Private."""
+"""Policy models, the Gaussian over their weights, and the public policies. Private."""

@@ -1,4 +1,4 @@
-"""From a network's choices to valid actions, and from action masks to allowed logits."""
+"""From a network's raw actions to valid actions, and from action masks to allowed logits."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from epic_rl.errors import InputError
-from epic_rl.policies.heads import CategoricalHead, GaussianHead
+from epic_rl.nn.distributions import Array, Categorical, DiagGaussian
 
 
 class BoxActions:
@@ -25,19 +25,21 @@ class BoxActions:
             self.middle = np.where(bounded, self.middle, inside)
         self.squashed = bounded & squash
         self.whole = not np.issubdtype(space.dtype, np.floating)
-        self.head = GaussianHead(len(low))
+        self.distribution = DiagGaussian(len(low))
         # The usual case, and the general one costs a robot's step as much as a layer does.
         is_unit_vector = space.shape == low.shape and (self.low == -1).all() and (self.high == 1).all()
         self._tanh_is_enough = squash and is_unit_vector and space.dtype == np.float32
 
-    def decode(self, choices: np.ndarray) -> Any:
+    def bounded(self, xp: Any, raw: Array) -> Array:
+        unit = xp.where(self.squashed, xp.tanh(raw), raw)
+        action = xp.minimum(xp.maximum(unit * self.reach + self.middle, self.low), self.high)
+        return xp.rint(action) if self.whole else action
+
+    def decode(self, raw: np.ndarray) -> Any:
         if self._tanh_is_enough:
-            return np.tanh(choices).astype(np.float32, copy=False)
-        unit = np.where(self.squashed, np.tanh(choices), choices)
-        action = np.minimum(np.maximum(self.middle + self.reach * unit, self.low), self.high)
-        if self.whole:
-            action = np.rint(action)
-        return action.astype(self._space.dtype).reshape(choices.shape[:-1] + self._space.shape)
+            return np.tanh(raw).astype(np.float32, copy=False)
+        action = self.bounded(np, raw)
+        return action.astype(self._space.dtype).reshape(raw.shape[:-1] + self._space.shape)
 
     def allowed(self, mask: Any) -> np.ndarray:
         raise InputError("An action mask needs discrete actions, but the action space is a Box.")
@@ -53,28 +55,28 @@ class DiscreteActions:
         else:
             sizes = np.asarray(space.n if isinstance(space, spaces.Discrete) else space.nvec)
             self.start = np.ravel(space.start)
-        self.head = CategoricalHead(tuple(sizes.ravel().tolist()))
-        self._first_logits = np.cumsum(self.head.sizes) - self.head.sizes
+        self.distribution = Categorical(tuple(sizes.ravel().tolist()))
+        self._first_logits = np.cumsum(self.distribution.sizes) - self.distribution.sizes
 
-    def decode(self, choices: np.ndarray) -> Any:
+    def decode(self, raw: np.ndarray) -> Any:
         if isinstance(self._space, spaces.Discrete):
-            return int(choices[0] + self.start[0])
-        return (choices + self.start).astype(self._space.dtype).reshape(self._space.shape)
+            return int(raw[0] + self.start[0])
+        return (raw + self.start).astype(self._space.dtype).reshape(self._space.shape)
 
     def allowed(self, mask: Any) -> np.ndarray:
         """Takes the mask of Gymnasium's `space.sample`, or a flag for each option in one row."""
         flags = _flat(mask)
-        if isinstance(self._space, spaces.MultiBinary) and len(flags) == self.head.width:
+        if isinstance(self._space, spaces.MultiBinary) and len(flags) == self.distribution.width:
             if flags.dtype == bool or not np.isin(flags, (0, 1, 2)).all():
                 raise InputError(
                     "An action mask with an entry for each bit must use Gymnasium's code: "
                     "0 forces the bit off, 1 forces it on, and 2 leaves it free."
                 )
             flags = np.stack([flags != 1, flags != 0], axis=-1).ravel()
-        if len(flags) != self.head.outputs:
+        if len(flags) != self.distribution.outputs:
             raise InputError(
                 f"The action mask has {len(flags)} entries, but {self._space} "
-                f"has {self.head.outputs} options."
+                f"has {self.distribution.outputs} options."
             )
         allowed = flags == 1
         if not (allowed | (flags == 0)).all():

@@ -4,11 +4,13 @@ import io
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
 Log = Mapping[str, Sequence[str]]
 
@@ -22,6 +24,7 @@ _STYLE = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
+    "axes.titlesize": "medium",
     "font.size": 10,
     "legend.frameon": False,
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
@@ -58,7 +61,7 @@ def binned(values: np.ndarray, bins: int = _MOST_POINTS) -> np.ndarray:
     return np.array([part.mean() for part in np.array_split(values, min(bins, len(values)))])
 
 
-def _marker(points: np.ndarray) -> str:
+def _marker(points: Any) -> str:
     return "o" if len(points) < 30 else ""
 
 
@@ -74,11 +77,9 @@ def learning_curve(tasks: Log, blocks: Log, heldout_lower: float | None) -> byte
             axes.plot(index, after, color=_GREY, marker=_marker(index), label="Return after learning from it")
         if any(blocks["lifetime_lower"]):
             lower = binned(numbers(blocks["lifetime_lower"]))
-            axes.plot(seen, lower, color=_GREEN, linestyle=":", label="Certified mean of the life so far (A)")
+            axes.plot(seen, lower, color=_GREEN, linestyle=":", label="Lifetime certificate")
         if heldout_lower is not None:
-            axes.axhline(
-                heldout_lower, color=_ORANGE, linestyle="--", label="Certified for the final policy (C)"
-            )
+            axes.axhline(heldout_lower, color=_ORANGE, linestyle="--", label="Held-out certificate")
         axes.figure.legend(loc="outside lower center", ncols=2)
     return svg.getvalue()
 
@@ -90,12 +91,24 @@ def practice_curve(visits: Log) -> bytes:
     return svg.getvalue()
 
 
-def kl_curve(blocks: Log) -> bytes:
-    svg, seen = io.BytesIO(), binned(numbers(blocks["tasks"]))
-    with _drawing(svg, "Tasks seen", "KL to the evolving prior (nats)", (8, 2.8)) as axes:
-        axes.plot(seen, binned(numbers(blocks["kl"])), color=_BLUE, marker=_marker(seen))
-        axes.set_ylim(bottom=0)
-    return svg.getvalue()
+def diagnostics(updates: Log) -> bytes | None:
+    """A panel for each of the learner's metrics."""
+    series = {name: numbers(cells) for name, cells in updates.items() if np.isfinite(numbers(cells)).any()}
+    names = [name for name in series if name not in ("tasks", "env_steps")]
+    if not names:
+        return None
+    with style():
+        rows = -(-len(names) // 3)
+        figure = Figure(figsize=(8, 1.7 * rows + 0.4))
+        figure.subplots_adjust(0.08, 0.55 / (1.7 * rows + 0.4), 0.98, 1 - 0.3 / (1.7 * rows + 0.4), 0.35, 0.6)
+        for place, name in enumerate(names, 1):
+            known, axes = np.isfinite(series[name]), figure.add_subplot(rows, 3, place, title=name)
+            steps, values = (binned(each[known], 100) for each in (series["env_steps"], series[name]))
+            axes.plot(steps, values, color=_BLUE, marker=_marker(steps), markersize=3)
+            axes.locator_params(nbins=3)
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        figure.supxlabel("Environment steps", fontsize="medium")
+        return saved(figure, "svg")
 
 
 def return_by_parameter(name: str, heldout: Log) -> bytes:

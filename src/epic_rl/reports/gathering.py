@@ -1,4 +1,4 @@
-"""Reading a set of runs, and naming each by what sets it apart from the others."""
+"""Reading a set of runs, naming each by what sets it apart, and listing them in results.csv."""
 
 import hashlib
 import json
@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from epic_rl.config.settings import Config
 from epic_rl.errors import InputError
-from epic_rl.lifetime.settings import Config
-from epic_rl.runs.checkpoints import FREE_SETTINGS
-from epic_rl.runs.folder import CONFIG, RESULT, RunFolder
-from epic_rl.runs.result_file import AdaptedResult, RunResult
-from epic_rl.runs.study_record import ADAPTED, FAILURE, read_cells
+from epic_rl.storage.archive import write_atomically
+from epic_rl.storage.checkpoints import FREE_SETTINGS
+from epic_rl.storage.folder import CONFIG, RESULT, RunFolder
+from epic_rl.storage.logs import csv_bytes
+from epic_rl.storage.result_file import ADAPTED, FAILURE, AdaptedResult, RunResult, read_cells
 
 _UNNAMED = (FREE_SETTINGS - {"train.tasks", "train.init"}) | {"train.seed"}
 
@@ -99,3 +100,29 @@ def _labels(runs: list[Run], groups: list[Any], of_family: bool) -> Iterator[tup
     for run, group, own in zip(runs, groups, settings, strict=True):
         shown = [f"{key.partition('.')[2]}={own.get(key, 'none')}" for key in differing[group]]
         yield run, f" ({', '.join(shown)})" if shown and run.config else ""
+
+
+RESULTS = "results.csv"
+MEASURES = ("jump_start", "forward_transfer", "forgetting")
+
+
+def figures_of(run: Run) -> dict[str, Any]:
+    result, adapted = run.result or {}, run.adapted or {}
+    figures = {key: result.get(key) for key in ("env_steps", "heldout_return", "tasks", "evaluation_steps")}
+    for name in ("heldout", "lifetime", "pac_bayes"):
+        figures[f"{name}_lower"] = result.get("certificates", {}).get(name, {}).get("lower")
+    figures["adapted_return"] = adapted.get("mean_return")
+    figures["adapted_lower"] = adapted["certificates"]["heldout"]["lower"] if adapted else None
+    return figures | {name: (result.get("measures") or {}).get(name) for name in MEASURES}
+
+
+def write_results(runs: list[Run], path: Path) -> None:
+    keys = list(dict.fromkeys(key for run in runs for key in run.swept))
+    rows = [
+        {"family": run.family, "method": run.method, "seed": run.seed}
+        | {key: json.dumps(v) if isinstance(v := run.swept.get(key), list | dict) else v for key in keys}
+        | figures_of(run)
+        | {"status": "failed" if run.failure else "finished", "error": run.failure, "run": run.folder.name}
+        for run in runs
+    ]
+    write_atomically(path, csv_bytes([list(rows[0]), *(list(row.values()) for row in rows)]))

@@ -1,13 +1,53 @@
-"""What a set of runs shows: each method's standing on each family, and how far to trust it."""
+"""What a set of runs shows: each method's standing on each family, with 95% bootstrap intervals."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations
 from statistics import mean
-from typing import Any
+from typing import Any, NamedTuple
 
-from epic_rl.reports.estimates import chance_of_beating, interquartile_mean
-from epic_rl.reports.gathering import Run
-from epic_rl.reports.table import MEASURES, figures_of
+import numpy as np
+from scipy import stats
+
+from epic_rl.reports.gathering import MEASURES, Run, figures_of
+
+
+class Estimate(NamedTuple):
+    value: Any
+    low: Any  # None with a single seed
+    high: Any
+
+
+def _bootstrapped(samples: Sequence[Any], statistic: Callable[..., Any], resamples: int = 4000) -> Estimate:
+    """Seeds lie on the last axis. Each sample is resampled apart, which stratifies by family."""
+    arrays = [np.asarray(sample, float) for sample in samples]
+    value = statistic(*arrays, axis=-1).tolist()
+    if min(array.shape[-1] for array in arrays) < 2:
+        return Estimate(value, None, None)
+    low, high = stats.bootstrap(
+        arrays, statistic, n_resamples=resamples, batch=200, axis=-1, method="percentile", rng=0
+    ).confidence_interval
+    return Estimate(value, low.tolist(), high.tolist())
+
+
+def _interquartile_mean(*samples: np.ndarray, axis: int) -> Any:
+    return stats.trim_mean(np.concatenate(samples, axis=axis), 0.25, axis=axis)
+
+
+def interquartile_mean(by_family: Sequence[Any], resamples: int = 4000) -> Estimate:
+    """The mean of the middle half of all the runs."""
+    return _bootstrapped(by_family, _interquartile_mean, resamples)
+
+
+def _win_rate(*samples: np.ndarray, axis: int) -> Any:
+    pairs = zip(samples[::2], samples[1::2], strict=True)
+    signs = [np.sign(one[..., :, None] - other[..., None, :]).mean(axis=(-2, -1)) for one, other in pairs]
+    return (1 + np.mean(signs, axis=0)) / 2
+
+
+def chance_of_beating(by_family: Sequence[tuple[Any, Any]]) -> Estimate:
+    """That a run of the first beats a run of the second on a random family. A tie counts as half."""
+    return _bootstrapped([sample for pair in by_family for sample in pair], _win_rate)
+
 
 Groups = dict[str, dict[str, list[Run]]]  # by family, then by variant
 
@@ -52,9 +92,12 @@ def overall(groups: Groups) -> Iterator[dict[str, Any]]:
     for variant in _variants(groups) if len(groups) > 1 else []:
         shares = []
         for runs in (variants.get(variant) for variants in groups.values()):
-            if runs and runs[0].config and (span := runs[0].config.family.return_range):
+            if runs and runs[0].config and (return_range := runs[0].config.family.return_range):
                 shares.append(
-                    [(value - span[0]) / (span[1] - span[0]) for value in _values(runs, "heldout_return")]
+                    [
+                        (value - return_range[0]) / (return_range[1] - return_range[0])
+                        for value in _values(runs, "heldout_return")
+                    ]
                 )
         if len(shares) == len(groups):
             yield {"method": variant, "score": interquartile_mean(shares)._asdict()}

@@ -5,11 +5,11 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from epic_rl.guarantees.wording import TITLES, at_least, headline
+from epic_rl.certificates.wording import TITLES, at_least, headline
 from epic_rl.reports import figures
-from epic_rl.runs import logs
-from epic_rl.runs.archive import damage_reported, write_atomically
-from epic_rl.runs.folder import CONFIG, REPORT, RunFolder
+from epic_rl.storage import logs
+from epic_rl.storage.archive import damage_reported, write_atomically
+from epic_rl.storage.folder import CONFIG, REPORT, RunFolder
 
 _MOST_PARAMETERS = 24
 
@@ -30,11 +30,16 @@ def write_report(folder: RunFolder, result: dict[str, Any]) -> None:
     with damage_reported(folder.path):
         names = (logs.TASKS, logs.BLOCKS, logs.VISITS, logs.HELDOUT)
         tasks, blocks, visits, heldout = (logs.read_log(folder.path / name) for name in names)
+        # The first release logged only the KL.
+        updates = {"env_steps": blocks["env_steps"], "prior_kl": blocks["kl"]}
+        updates = (
+            logs.read_log(folder.path / logs.UPDATES) if (folder.path / logs.UPDATES).exists() else updates
+        )
         varying = [name for name in list(heldout)[2:] if len(set(heldout[name])) > 1]
         pictures = {
             "learning": figures.learning_curve(tasks, blocks, result["certificates"]["heldout"]["lower"]),
             "practice": figures.practice_curve(visits) if visits["return"] else None,
-            "kl": figures.kl_curve(blocks) if any(blocks["kl"]) else None,
+            "diagnostics": figures.diagnostics(updates),
             "parameters": {
                 name: figures.return_by_parameter(name, heldout) for name in varying[:_MOST_PARAMETERS]
             },

@@ -7,10 +7,10 @@ from pathlib import Path
 from epic_rl.api.scoring import certify
 from epic_rl.api.training import continued
 from epic_rl.errors import EpicError
-from epic_rl.runs.folder import RunFolder
-from epic_rl.runs.study_record import ADAPTED, FAILURE
-from epic_rl.simulators.keeper import die_of
-from epic_rl.simulators.signals import Stopped, stops_raised
+from epic_rl.processes.signals import Stopped, stops_raised
+from epic_rl.processes.supervisor import die_of
+from epic_rl.storage.folder import RunFolder
+from epic_rl.storage.result_file import ADAPTED, FAILURE
 
 
 def main(path: Path, workers: int, adaptation: list[int] | None) -> None:

@@ -17,11 +17,11 @@ from urllib.parse import urlsplit
 import ray
 
 from epic_rl.errors import InputError, describe
-from epic_rl.runs.folder import RunFolder
-from epic_rl.runs.study_record import FAILURE
-from epic_rl.studies import parcels
+from epic_rl.storage.folder import RunFolder
+from epic_rl.storage.result_file import FAILURE
+from epic_rl.studies import bundles
+from epic_rl.studies.bundles import Bundle
 from epic_rl.studies.local import Job, workers_for
-from epic_rl.studies.parcels import Parcel
 from epic_rl.studies.plan import Cell
 
 _CONNECT_SECONDS, _ANSWER_SECONDS = 5, 20
@@ -66,13 +66,13 @@ def _require_answer(address: str) -> None:
         subprocess.run(command, check=True, capture_output=True, timeout=_ANSWER_SECONDS)
 
 
-def _run_there(run: Parcel, code: Parcel, release: str, workers: int, adaptation: Any) -> Parcel:
+def _run_there(run: Bundle, code: Bundle, release: str, workers: int, adaptation: Any) -> Bundle:
     if version("epic-rl") != release:
         raise InputError(f"The worker has epic-rl {version('epic-rl')}. Install {release} on every machine.")
     with TemporaryDirectory() as scratch:
         folder, code_folder = RunFolder(Path(scratch, "run")), Path(scratch, "code")
-        parcels.unpack(run, folder.path)
-        parcels.unpack(code, code_folder)
+        bundles.unpack(run, folder.path)
+        bundles.unpack(code, code_folder)
         config = folder.read_config()
         folder.write_config(
             replace(config, family=config.family.model_copy(update={"search_path": str(code_folder)}))
@@ -81,13 +81,13 @@ def _run_there(run: Parcel, code: Parcel, release: str, workers: int, adaptation
         job.finish()
         if job.process.returncode < 0:
             raise _KilledError((folder.path / FAILURE).read_text(encoding="utf-8"))
-        return parcels.without_settings(parcels.pack_run(folder.path))
+        return bundles.without_settings(bundles.pack_run(folder.path))
 
 
 def shared_code(cells: Sequence[Cell]) -> dict[str, Any]:
     """By cell. Each folder of code goes to the cluster once."""
     families = {_code_key(cell): cell.config.family for cell in cells}
-    stored = {key: ray.put(parcels.pack_code(family)) for key, family in families.items()}
+    stored = {key: ray.put(bundles.pack_code(family)) for key, family in families.items()}
     return {cell.name: stored[_code_key(cell)] for cell in cells}
 
 
@@ -105,12 +105,12 @@ def run_cells(cells: Sequence[Cell], out: Path, code: dict[str, Any]) -> Generat
         while waiting and len(running) < ray.cluster_resources().get("CPU", 0) + _SPARE_CELLS:
             cell = waiting.popleft()
             (out / cell.name / FAILURE).unlink(missing_ok=True)
-            sent = (parcels.pack_run(out / cell.name), code[cell.name], version("epic-rl"))
+            sent = (bundles.pack_run(out / cell.name), code[cell.name], version("epic-rl"))
             running[task.remote(*sent, workers_for(cell, 1), cell.adaptation)] = cell
         for ended in ray.wait(list(running), timeout=1)[0]:
             cell = running.pop(ended)
             try:
-                parcel = ray.get(ended)
+                bundle = ray.get(ended)
             except ray.exceptions.RayError as error:
                 cause = getattr(error, "cause", None) or error
                 lost = isinstance(cause, _KilledError) or not isinstance(error, ray.exceptions.RayTaskError)
@@ -118,6 +118,6 @@ def run_cells(cells: Sequence[Cell], out: Path, code: dict[str, Any]) -> Generat
                     retries[cell.name] += 1
                     waiting.append(cell)
                     continue
-                parcel = {FAILURE: describe(cause).encode()}
-            parcels.unpack(parcel, out / cell.name)
+                bundle = {FAILURE: describe(cause).encode()}
+            bundles.unpack(bundle, out / cell.name)
             yield cell

@@ -9,9 +9,9 @@ from collections import deque
 from collections.abc import Collection, Generator, Sequence
 from pathlib import Path
 
-from epic_rl.runs.study_record import FAILURE
-from epic_rl.simulators.choice import usable_cores
-from epic_rl.simulators.keeper import GRACE_SECONDS, describe_status, start_python
+from epic_rl.processes.supervisor import GRACE_SECONDS, describe_status, start_python
+from epic_rl.rollouts.simulators import usable_cores
+from epic_rl.storage.result_file import FAILURE
 from epic_rl.studies.plan import Cell
 
 _OUTPUT = "output.log"

@@ -13,16 +13,16 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field
 
 from epic_rl import limits
+from epic_rl.config.layers import dotted_layer, merged, read_toml, written_layer
+from epic_rl.config.resolution import adaptation_for, family_layer, resolve_layers
+from epic_rl.config.settings import Config, EvaluationTasks, Seed
 from epic_rl.errors import InputError, unknown
-from epic_rl.learners.adaptation import require_replay_fits
-from epic_rl.learners.registry import ADAPT, METHODS, method_named
-from epic_rl.lifetime.life import new_life
-from epic_rl.lifetime.settings import Config, EvaluationTasks, Seed
-from epic_rl.policies.world import World
-from epic_rl.runs.config import adaptation_for, family_layer, resolve_layers
-from epic_rl.runs.defaults import Layer
-from epic_rl.runs.layers import dotted_layer, merged, read_toml, written_layer
-from epic_rl.schema import Section, Whole, parse
+from epic_rl.methods import method_names
+from epic_rl.methods.base import method_named
+from epic_rl.methods.sac import require_replay_fits
+from epic_rl.policies.posterior import WeightPosterior
+from epic_rl.schema import Layer, Section, Whole, parse
+from epic_rl.training.stream_trainer import StreamTrainer
 
 _BUILT_IN = Path(__file__).parent / "builtin"
 _Method = Annotated[str, AfterValidator(str.lower)]
@@ -47,7 +47,7 @@ class Cell:
     name: str
     record: dict[str, Any]
     config: Config
-    inherited: World | None
+    inherited: WeightPosterior | None
     adaptation: tuple[int, int] | None  # steps on each new task, and how many tasks
 
     @property
@@ -131,8 +131,8 @@ def _require_sound(study: StudySettings, sweep: dict[str, list[Any]], layers: li
         if len(set(map(repr, values))) < len(values):
             raise InputError(f"study.{key} lists a value twice. Keep one.")
     for method in study.methods:
-        if method_named(method) is METHODS[ADAPT]:
-            raise unknown("method", method, METHODS.keys() - {ADAPT})
+        if method not in method_names():
+            raise unknown("method", method, method_names())
     for key in merged(layers).get("train", {}).keys() & {"seed", "method"}:
         raise InputError(f"train.{key} cannot be set in a study. List it under study.{key}s.")
     for key in sweep:
@@ -142,14 +142,12 @@ def _require_sound(study: StudySettings, sweep: dict[str, list[Any]], layers: li
 
 def _applies(key: str, name: str) -> bool:
     """A method that lacks a swept setting runs once."""
-    method, (section, _, field) = METHODS[name], key.partition(".")
+    method, (section, _, field) = method_named(name), key.partition(".")
     if key in ("policy.sigma", "policy.noise"):
         return method.has_posterior
     if section in ("policy", "learner"):
         return field in (method.policy if section == "policy" else method.settings).model_fields
-    return (
-        method.adapts_each_task if section == "adapt" else not (key == "train.memory" and method.sequential)
-    )
+    return bool(method.adapts) if section == "adapt" else not (key == "train.memory" and method.sequential)
 
 
 def _seeded(
@@ -157,10 +155,10 @@ def _seeded(
 ) -> Iterator[Cell]:
     written, complete = family_layer(family, folder)
     config, inherited = resolve_layers(written, layer, complete)
-    life = new_life(config, inherited)
-    config, adaptation = life.config, None
+    trainer = StreamTrainer(config, inherited)
+    config, adaptation = trainer.config, None
     if study.adapt_steps and not config.method.sequential:
-        require_replay_fits(life.first_world.blueprint, adaptation_for(config, study.adapt_steps, None))
+        require_replay_fits(trainer.learner.model, adaptation_for(config, study.adapt_steps, None))
         adaptation = (study.adapt_steps, study.adapt_tasks)
     label, method = family.removesuffix(".toml"), config.train.method
     words = "-".join([label, method, *(f"{key.rpartition('.')[2]}-{value}" for key, value in swept.items())])

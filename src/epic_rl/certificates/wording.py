@@ -1,0 +1,77 @@
+"""The words that all certificates share. A printed number is rounded to its safe side."""
+
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from typing import Any
+
+from epic_rl.certificates.scores import ReturnRange
+
+Certificate = dict[str, Any]
+
+TITLES = {
+    "heldout": "Mean return on a new task (held-out)",
+    "failure": "Chance of failure on a new task (held-out)",
+    "quantile": "Low quantile on a new task (held-out)",
+    "cvar": "Mean of the worst episodes (held-out)",
+    "lifetime": "Mean return over the life (lifetime)",
+    "pac_bayes": "Mean return on a new task (PAC-Bayes)",
+}
+CAUTION = (
+    "Each certificate holds at its own δ. Quoting several together, or choosing the best of "
+    "several runs, seeds or draws, spends δ each time: divide δ by their number, or choose "
+    "first and then certify once."
+)
+NO_POSTERIOR = (
+    "The PAC-Bayes certificate needs a Gaussian over the policy's weights, which {} does not learn. "
+    "Use the held-out certificate."
+)
+NO_RANGE = "No return range was declared. Set family.return_range before looking at the returns."
+
+
+def withheld(reason: str, side: str = "lower") -> Certificate:
+    return {side: None, "reason": reason}
+
+
+def at_least(value: float) -> str:
+    return f"{Context(5, ROUND_FLOOR).create_decimal(repr(value)).normalize():f}"
+
+
+def at_most(probability: float) -> str:
+    return f"{(Context(3, ROUND_CEILING).create_decimal(repr(probability)) * 100).normalize():f}%"
+
+
+def confidence(delta: float) -> str:
+    level = Context(12, ROUND_FLOOR).subtract(Decimal(1), Decimal(repr(delta)))
+    return f"With {(level * 100).normalize():f}% confidence"
+
+
+def headline(certificate: Certificate) -> str:
+    if certificate.get("lower") is not None:
+        bound = f"at least {at_least(certificate['lower'])}"
+        return f"withheld (clipped mean only: {bound})" if certificate.get("clipped_below") else bound
+    if certificate.get("upper") is not None:
+        return f"at most {at_most(certificate['upper'])}"
+    return "withheld"
+
+
+def bound_on_returns(
+    score: float, delta: float, return_range: ReturnRange, clipped: tuple[int, int], subject: str, scope: str
+) -> Certificate:
+    lower, (below, above) = return_range.to_return(score), clipped
+    if below:
+        clipping = f"after every loss below {return_range.low:.10g} is clipped to that value"
+        subject = f"{clipping}, and only then, {subject}"
+    statement = (
+        f"{confidence(delta)}, {subject} is at least {at_least(lower)}. {scope} Returns are "
+        f"undiscounted and clipped to {return_range}: "
+        f"{below} were clipped at the bottom and {above} at the top."
+    )
+    if below:
+        statement += " Losses below the range are not covered, so the unclipped mean may be lower."
+    return {
+        "lower": lower,
+        "delta": delta,
+        "range": list(return_range),
+        "statement": statement,
+        "clipped_below": below,
+        "clipped_above": above,
+    }

@@ -1,0 +1,1 @@
+"""Settings: their sections, their sources, and how those combine. Private."""

@@ -1,0 +1,59 @@
+"""Tuned settings for each environment, which every method starts from."""
+
+from collections.abc import Sequence
+
+from epic_rl.envs.builtin import family_named
+from epic_rl.errors import unknown
+from epic_rl.methods.base import MethodSpec, Tuned
+from epic_rl.schema import Layer
+
+ENVIRONMENT_DEFAULTS: Tuned = {
+    "own": {"policy": {"centre_actions": True}, "certificate": {"snapshots": [0.8]}},
+    "cartpole": {
+        "train": {"tasks": 2000, "memory": 25, "draws": 10},
+        "policy": {"hidden": [32], "sigma": 0.05},
+        "certificate": {"tasks": 1000, "snapshots": [0.8]},
+    },
+    "lander": {"train": {"tasks": 4000, "memory": 20, "draws": 2}},
+    # Wider action noise lets some seeds settle on a slow gait.
+    "halfcheetah": {"train": {"tasks": 1500, "memory": 5, "draws": 2}, "policy": {"action_std": 0.4}},
+    "hopper": {"train": {"tasks": 1500, "memory": 5, "draws": 2}},
+    "walker": {"train": {"tasks": 3000, "memory": 5, "draws": 2}},
+    # Where the goal is hidden, a policy needs history. Ant and Humanoid learn sooner from their
+    # joints' positions and velocities, which come first, than with hundreds of forces besides.
+    "swimmer": {"train": {"tasks": 4000, "memory": 10, "draws": 2}, "policy": {"history": True}},
+    "ant": {
+        "train": {"tasks": 16_000, "memory": 20, "draws": 1},
+        "policy": {"history": True, "observed": 27, "action_std": 0.25},
+    },
+    "humanoid": {
+        "train": {"tasks": 2000, "memory": 10, "draws": 2},
+        "policy": {"history": True, "observed": 45},
+    },
+}
+# A task that is played for many steps is a block of its own.
+LONG_TASKS: Layer = {"train": {"memory": 1, "draws": 10}}
+_NO_SNAPSHOTS: Tuned = {"all": {"certificate": {"snapshots": []}}}
+_CERTIFIED: Tuned = {
+    "all": {"certificate": {"snapshots": [0.75]}},
+    "cartpole": {"certificate": {"snapshots": [0.5]}},
+}
+
+
+def _layers(tuned: Sequence[Tuned], base: str | None) -> list[Layer]:
+    places = ("all", family_named(base).environment.name, base) if base else ("all", "own")
+    return [each[place] for each in tuned for place in places if place in each]
+
+
+def default_layers(method: MethodSpec, base: str | None) -> list[Layer]:
+    """`base` is the built-in family, or None for a user's own."""
+    return _layers(
+        [ENVIRONMENT_DEFAULTS, {} if method.has_posterior else _NO_SNAPSHOTS, *method.defaults], base
+    )
+
+
+def preset_layers(preset: str, method: MethodSpec, base: str | None) -> list[Layer]:
+    presets = {"paper": method.paper, "certified": [_CERTIFIED]}
+    if preset not in presets:
+        raise unknown("preset", preset, presets)
+    return _layers(presets[preset], base)

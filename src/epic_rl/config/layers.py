@@ -1,0 +1,114 @@
+"""Settings as users write them: TOML files, dotted names and name=value pairs."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from epic_rl import limits
+from epic_rl.errors import InputError, unknown
+from epic_rl.schema import Layer
+
+FORMAT = 1  # of all that a run or a study stores
+_SECTIONS = ("family", "train", "policy", "learner", "adapt", "certificate", "measures")
+_NAMED_TABLES = ("parameters", "attributes")
+_PATHS = (("family", "table"), ("family", "search_path"), ("train", "init"))
+
+
+def require_known_format(version: Any, path: Path) -> None:
+    if type(version) is not int or not 1 <= version <= FORMAT:
+        raise InputError(
+            f"{path} has format {version!r}, but this release reads up to {FORMAT}. Upgrade epic-rl."
+        )
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    limits.require_file(path, limits.SETTINGS_BYTES)
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+
+
+def read_layer(path: Path) -> tuple[Layer, bool]:
+    """A file's settings, and whether a run wrote it, in which case it is complete."""
+    written = read_toml(path)
+    complete = "format" in written
+    if complete:
+        require_known_format(written.pop("format"), path)
+    return written_layer(written, path.parent), complete
+
+
+def written_layer(written: Mapping[str, Any], folder: Path) -> Layer:
+    """Paths are taken from `folder`, where the file lies."""
+    layer = _anchored(_checked(written), folder)
+    family = layer.setdefault("family", {})
+    if "factory" in family or ":" in str(family.get("env", "")):
+        family.setdefault("search_path", str(folder.resolve()))
+    return layer
+
+
+def dotted_layer(settings: Mapping[str, Any], folder: Path = Path()) -> Layer:
+    """From {"train.tasks": 500} to {"train": {"tasks": 500}}."""
+    layers = []
+    for key, value in settings.items():
+        section, *rest = key.split(".", 2)
+        if not rest and section not in _SECTIONS:
+            raise InputError(
+                f"The setting {key!r} needs its section, as in train.tasks: {', '.join(_SECTIONS)}."
+            )
+        for name in reversed(rest):
+            value = {name: str(value) if isinstance(value, Path) else value}
+        layers.append(_checked({section: value}))
+    return _anchored(merged(layers), folder)
+
+
+def merged(layers: Iterable[Layer]) -> Layer:
+    """Later layers win. A parameter's distribution is replaced whole, never mixed."""
+    result: Layer = {}
+    for layer in layers:
+        for section, values in layer.items():
+            target = result.setdefault(section, {})
+            for key, value in values.items():
+                target[key] = {**target.get(key, {}), **value} if key in _NAMED_TABLES else value
+    return result
+
+
+def _checked(written: Mapping[str, Any]) -> Layer:
+    for section, values in written.items():
+        if not isinstance(values, Mapping):
+            raise InputError(f"{section!r} must be a section, or stand under one: {', '.join(_SECTIONS)}.")
+        if section not in _SECTIONS:
+            raise unknown("section", section, _SECTIONS)
+        for key in _NAMED_TABLES:
+            if not isinstance(values.get(key, {}), Mapping):
+                raise InputError(f"{section}.{key} must be a table of names, such as [family.{key}].")
+    return {section: dict(values) for section, values in written.items()}
+
+
+def _anchored(layer: Layer, folder: Path) -> Layer:
+    for section, key in _PATHS:
+        if isinstance(value := layer.get(section, {}).get(key), str):
+            try:
+                layer[section][key] = str((folder / Path(value).expanduser()).resolve())
+            except (ValueError, RuntimeError):
+                raise InputError(f"{section}.{key} cannot be {value!r}: it is not a valid path.") from None
+    return layer
+
+
+def parse_pairs(pairs: Iterable[str], flag: str) -> dict[str, Any]:
+    """Each value is read as TOML, or else kept as text, so that a word needs no quotes."""
+    parsed = {}
+    for pair in pairs:
+        name, _, text = (part.strip() for part in pair.partition("="))
+        if not (name and text):
+            raise InputError(f"{flag} cannot be {pair[:80]!r}: write it as name=value.")
+        try:
+            parsed[name] = tomllib.loads(f"value = {text}")["value"]
+        except (ValueError, RecursionError):
+            if text[0] in "[{":
+                raise InputError(f"{flag} {name}: {text[:80]!r} is not a valid TOML list or table.") from None
+            parsed[name] = {"true": True, "false": False}.get(text.lower(), text)
+    return parsed

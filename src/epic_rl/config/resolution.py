@@ -1,0 +1,152 @@
+"""From a family's name or file, a preset and overrides to every resolved setting."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from epic_rl.certificates.wording import NO_POSTERIOR
+from epic_rl.config.defaults import LONG_TASKS, default_layers, preset_layers
+from epic_rl.config.layers import dotted_layer, merged, read_layer
+from epic_rl.config.settings import CertificateSettings, Config, MeasureSettings, TrainSettings
+from epic_rl.envs.builtin import FAMILIES, family_named
+from epic_rl.envs.family import FamilySettings
+from epic_rl.errors import InputError, require_extra
+from epic_rl.methods import ADAPT, METHODS
+from epic_rl.methods.adapt import discount_layer
+from epic_rl.methods.base import AdaptSettings, method_named
+from epic_rl.policies.model import network_of
+from epic_rl.policies.posterior import WeightPosterior
+from epic_rl.schema import Layer, Section, parse
+from epic_rl.storage.policy_file import read_posterior
+
+
+def resolve(source: str | Path, overrides: Mapping[str, Any]) -> tuple[Config, WeightPosterior | None]:
+    """The settings, and the world policy that train.init names."""
+    written, complete = family_layer(source)
+    return resolve_layers(written, dotted_layer(overrides), complete)
+
+
+def family_layer(source: str | Path, folder: Path = Path()) -> tuple[Layer, bool]:
+    """As `read_layer`, for a built-in family's name or a file in `folder`."""
+    name = str(source).lower()
+    if name not in FAMILIES and (name.endswith(".toml") or (folder / source).is_file()):
+        return read_layer(folder / source)
+    return {"family": {"base": name}}, False
+
+
+def resolve_layers(
+    written: Layer, overrides: Layer, complete: bool = False
+) -> tuple[Config, WeightPosterior | None]:
+    chosen = merged([{"family": {}, "train": {}}, written, overrides])
+    preset = chosen["train"].pop("preset", None)
+    train = parse(TrainSettings, chosen["train"], "train.")
+    family = parse(FamilySettings, chosen["family"], "family.")
+    if train.tensorboard:
+        require_extra("tensorboardX", "tensorboard")
+    method = method_named(train.method)
+    asked = overrides if complete else chosen
+    _require_method_can(train, preset, asked)
+    presets = [] if preset is None else preset_layers(str(preset), method, family.base)
+    inherited = read_posterior(Path(train.init)) if train.init else None
+    if inherited:
+        network_of(inherited.model)
+    inherited_layer = {"policy": inherited.model.settings.model_dump()} if inherited else {}
+    if complete:
+        # A run's own file takes no tuned defaults, which may have changed since it was written.
+        layers = [written, *presets, inherited_layer, overrides]
+    else:
+        defaults = [_base_layer(family), *default_layers(method, family.base)]
+        long_tasks = LONG_TASKS if train.task_steps and not method.sequential else {}
+        layers = [*defaults, long_tasks, *presets, inherited_layer, chosen]
+    config = parsed(merged(layers))
+    if inherited and config.policy != inherited.model.settings:
+        key = next(key for key, value in config.policy if value != getattr(inherited.model.settings, key))
+        raise InputError(f"policy.{key} cannot be set with --init: the policy is that of {train.init}.")
+    return replace(
+        config, asked=frozenset(f"{name}.{key}" for name in asked for key in asked[name])
+    ), inherited
+
+
+def _require_method_can(train: TrainSettings, preset: Any, asked: Layer) -> None:
+    method = method_named(train.method)
+    if not method.has_posterior:
+        if preset == "certified" or asked.get("certificate", {}).get("snapshots"):
+            raise InputError(NO_POSTERIOR.format(train.method))
+        for key in asked.get("policy", {}).keys() & {"sigma", "noise"}:
+            raise InputError(f"policy.{key} sets the weights' noise, and {train.method} has none. Remove it.")
+    if method.sequential and train.init:
+        raise InputError(f"{train.method} cannot start from another run. Remove --init, or resume that run.")
+
+
+def parsed(layer: Layer) -> Config:
+    train = parse(TrainSettings, {k: v for k, v in layer.get("train", {}).items() if k != "preset"}, "train.")
+    method, adapt = method_named(train.method), None
+    if method.adapts:
+        adapt = parse(AdaptSettings, layer.get("adapt", {}), "adapt.")
+    elif layer.get("adapt"):
+        raise InputError(
+            f"The adapt settings belong to epicg-sac and epic adapt, not to {train.method}. Remove them."
+        )
+    if adapt and method.adapts == "one task":
+        train = train.model_copy(
+            update={"tasks": 1, "memory": 1, "draws": adapt.episodes, "task_steps": adapt.steps}
+        )
+    if method.sequential:
+        if train.task_steps is None:
+            raise InputError(f"{train.method} needs train.task_steps, its budget for each task.")
+        train = train.model_copy(update={"memory": 1})
+    return Config(
+        parse(FamilySettings, layer.get("family", {}), "family."),
+        train,
+        _own_settings(train.method, "policy", layer),
+        _own_settings(train.method, "learner", layer),
+        parse(CertificateSettings, layer.get("certificate", {}), "certificate."),
+        parse(MeasureSettings, layer.get("measures", {}), "measures."),
+        adapt,
+    )
+
+
+def adaptation_for(config: Config, steps: int, method: str | None) -> AdaptSettings:
+    """The run's own way to adapt, or else that of `epic adapt`."""
+    own = config.per_task_adaptation
+    layers = [
+        *default_layers(method_named(ADAPT), config.family.base),
+        discount_layer(config.adapt or config.learner),
+    ]
+    usual = dict(own) if own else merged(layers)["adapt"]
+    return parse(AdaptSettings, usual | {"steps": steps} | ({"method": method} if method else {}), "adapt.")
+
+
+def _own_settings(method: str, name: str, layer: Layer) -> Any:
+    """The [policy] or [learner] section, whose settings depend on the method."""
+
+    def section_of(method: str) -> type[Section]:
+        return method_named(method).policy if name == "policy" else method_named(method).settings
+
+    values = layer.get(name, {})
+    for key in values.keys() - section_of(method).model_fields.keys():
+        if owners := [other for other in METHODS if key in section_of(other).model_fields]:
+            raise InputError(
+                f"{name}.{key} is a setting of {' and '.join(owners)}, not of {method}. Remove it."
+            )
+    return parse(section_of(method), values, f"{name}.")
+
+
+def _base_layer(family: FamilySettings) -> Layer:
+    if family.base is None:
+        return {}
+    base = family_named(family.base)
+    horizon = family.horizon or base.horizon
+    # With a table, a certificate speaks of its rows, so nothing else may vary unasked.
+    inherited = {} if family.table else base.parameters
+    parameters = {name: written for name, written in inherited.items() if name not in family.attributes}
+    return_range = base.environment.return_range(horizon)
+    return {
+        "family": {
+            "horizon": horizon,
+            "return_range": return_range,
+            "reward": base.reward,
+            "parameters": parameters,
+        }
+    }

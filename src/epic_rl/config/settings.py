@@ -1,0 +1,76 @@
+"""The [train] and [certificate] sections, and all the settings of a life together."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
+
+from epic_rl import limits
+from epic_rl.envs.family import FamilySettings
+from epic_rl.methods.base import AdaptSettings, MethodSpec, method_named
+from epic_rl.policies.model import PolicySettings
+from epic_rl.schema import NonNegative, OpenShare, Section, Steps, Whole
+
+Seed = Annotated[Whole, Field(ge=0, le=limits.SEED)]
+Workers = Annotated[Whole, Field(ge=0, le=limits.WORKERS)]
+EvaluationTasks = Annotated[Whole, Field(ge=1, le=limits.EVALUATION_TASKS)]
+_BlockSide = Annotated[Whole, Field(ge=1, le=limits.EPISODES_PER_BLOCK)]
+
+
+class TrainSettings(Section):
+    method: Annotated[str, AfterValidator(str.lower)] = "epic"
+    tasks: Annotated[Whole, Field(ge=1, le=limits.TASKS)] = 1000
+    memory: _BlockSide = 5
+    draws: _BlockSide = 4
+    steps: Steps | None = None
+    task_steps: Steps | None = None
+    seed: Seed = 0
+    init: str | None = None
+    workers: Workers | None = None
+    checkpoint_seconds: NonNegative = 2.0
+    tensorboard: bool = False
+
+
+class CertificateSettings(Section):
+    delta: OpenShare = 0.05
+    tasks: EvaluationTasks = 200
+    snapshots: Annotated[tuple[Annotated[NonNegative, Field(lt=1)], ...], Field(max_length=16)] = ()
+    rollouts: Annotated[Whole, Field(ge=1, le=1000)] = 4
+
+
+class MeasureSettings(Section):
+    probes: Annotated[Whole, Field(ge=0, le=100)] = 4
+    episodes: Annotated[Whole, Field(ge=1, le=1000)] = 4
+
+
+@dataclass(frozen=True)
+class Config:
+    family: FamilySettings
+    train: TrainSettings
+    policy: PolicySettings
+    learner: Section
+    certificate: CertificateSettings
+    measures: MeasureSettings
+    adapt: AdaptSettings | None  # only for a method that adapts
+    asked: frozenset[str] = field(default=frozenset(), compare=False)  # the settings that the user wrote
+
+    @property
+    def method(self) -> MethodSpec:
+        return method_named(self.train.method)
+
+    @property
+    def specialising_steps(self) -> int | None:
+        return self.train.task_steps if self.method.specialises else None
+
+    @property
+    def per_task_adaptation(self) -> AdaptSettings | None:
+        """How each task is learned apart from the world policy, for a method that does so."""
+        return self.adapt if self.method.adapts == "each task" else None
+
+    @property
+    def sections(self) -> dict[str, Section]:
+        return {name: section for name, section in vars(self).items() if isinstance(section, Section)}
+
+    def written(self) -> dict[str, dict[str, Any]]:
+        """As TOML holds it. TOML has no null, so a setting that is None is left out."""
+        return {name: section.model_dump(exclude_none=True) for name, section in self.sections.items()}

@@ -1,0 +1,169 @@
+"""Replaying recorded episodes, to see whether an environment's episodes are what a certificate assumes."""
+
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+
+from epic_rl.envs.contract import CheckedEnv
+from epic_rl.envs.factory import EnvFactory
+
+Trace = np.ndarray  # every observation, reward, cost and ending of an episode, in one row
+OnStep = Callable[..., None]
+
+_REUSE_STEPS, _MOST_REUSES = 1000, 40
+_CONFIRMATIONS = 3  # instances that must differ in the same way, so that chance cannot explain it
+_SEARCH_DEPTH = 3
+
+
+class Recording(NamedTuple):
+    parameters: dict[str, Any]
+    seed: int
+    actions: Sequence[Any]
+
+
+@dataclass(frozen=True)
+class Findings:
+    repeatable: bool = True  # two new instances with one seed gave one episode
+    carries_state: bool = False  # from one episode of an instance to its next
+    fixed_generator: str | None = None  # one that episodes draw from, and that ignores their seed
+    inert: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Audit:
+    env_factory: EnvFactory
+    cost_key: str
+    recordings: Sequence[Recording]
+    alternatives: Mapping[str, Sequence[Any]]  # for each parameter to be tried
+
+    def findings(self, on_step: OnStep) -> Findings:
+        first = self.recordings[0]
+        reuses = min(max(_REUSE_STEPS // max(len(first.actions), 1), 2), _MOST_REUSES)
+        traces = self._traces(first, on_step, reuses)
+        varies = not all(_same(trace, traces[0]) for trace in traces)
+        again = (
+            self._traces(first, on_step, len(traces) if varies else 1) for _ in range(_CONFIRMATIONS - 1)
+        )
+        repeatable = all(all(map(_same, traces, other)) for other in again)
+        found = Findings(repeatable, varies and repeatable, self._fixed_generator(first, on_step))
+        # Where episodes differ anyway, a difference says nothing about a parameter.
+        return replace(found, inert=tuple(self._inert(traces[0], on_step)) if repeatable else ())
+
+    def new_instances(self, on_step: OnStep) -> list[bytes]:
+        """One episode on each of many. Two new processes agree on these unless the noise is truly random."""
+        return [self._traces(self.recordings[0], on_step)[0].tobytes() for _ in range(_MOST_REUSES // 2)]
+
+    def _inert(self, first_trace: Trace, on_step: OnStep) -> Iterator[str]:
+        traces = [first_trace]
+
+        def changes(index: int, name: str, value: Any) -> bool:
+            recording = self.recordings[index]
+            if index == len(traces):
+                traces.extend(self._traces(recording, on_step))
+            changed = recording._replace(parameters=recording.parameters | {name: value})
+            return not np.array_equal(self._traces(changed, on_step)[0], traces[index], equal_nan=True)
+
+        for name, values in self.alternatives.items():
+            if not any(
+                changes(index, name, value) for index in range(len(self.recordings)) for value in values
+            ):
+                yield name
+
+    @contextmanager
+    def _instance(self, parameters: dict[str, Any], on_step: OnStep) -> Iterator[CheckedEnv]:
+        @contextmanager
+        def built() -> Iterator[gymnasium.Env]:
+            with closing(self.env_factory.build_sharing(parameters)) as env:
+                yield env
+
+        on_step(building=True)
+        env = CheckedEnv(self.cost_key, on_step)
+        with env.opened(built()):
+            yield env
+
+    def _traces(self, recording: Recording, on_step: OnStep, episodes: int = 1) -> list[Trace]:
+        """Of one instance. An episode that breaks is the last, and has an empty trace."""
+        parameters, traces = deepcopy(recording.parameters), list[Trace]()
+        with self._instance(parameters, on_step) as env:
+            env.build()
+            # One that uses up a parameter cannot be reused, but real episodes each get a copy.
+            while len(traces) < episodes and (not traces or repr(parameters) == repr(recording.parameters)):
+                traces.append(_replayed(env, recording))
+        return [*traces, np.empty(0)] if env.fault else traces
+
+    def _fixed_generator(self, recording: Recording, on_step: OnStep) -> str | None:
+        """This also finds noise that is too rare to show in a few episodes."""
+        states = []
+        for seed in (recording.seed, recording.seed + 1):
+            with self._instance(deepcopy(recording.parameters), on_step) as env:
+                env.build()
+                env.reset(seed)
+                started = dict(_generator_states(env.env))
+                _replayed(env, recording, reset=False)
+                ended = dict(_generator_states(env.env))
+                env.reset(seed)
+                states.append((started, ended, dict(_generator_states(env.env))))
+        if len(states) < 2:
+            return None
+        (started, *later), (with_other_seed, *_) = states
+        for name, state in started.items():
+            is_used = name == "self._np_random" or any(state != each.get(name) for each in later)
+            if is_used and state == with_other_seed.get(name):
+                return name
+        return None
+
+
+def _same(one: Trace, other: Trace) -> bool:
+    return one.shape == other.shape and np.allclose(one, other, rtol=1e-4, atol=1e-6, equal_nan=True)
+
+
+def _replayed(env: CheckedEnv, recording: Recording, reset: bool = True) -> Trace:
+    if reset:
+        env.reset(recording.seed)
+    rows = [_numbers(env.observation)]
+    for action in recording.actions:
+        env.step(deepcopy(action))
+        rows += [_numbers(env.observation), np.array([env.reward, env.cost, env.terminated, env.truncated])]
+        rows += [_numbers(env.info["action_mask"])] if "action_mask" in env.info else []
+        if env.terminated or env.truncated:
+            break
+    return np.concatenate(rows)
+
+
+def _numbers(value: Any) -> np.ndarray:
+    if isinstance(value, Mapping | tuple | list):
+        parts = value.values() if isinstance(value, Mapping) else value
+        return np.concatenate([np.empty(0), *map(_numbers, parts)])
+    array = np.ravel(value)
+    return array.astype(float) if array.dtype.kind in "biuf" else np.empty(0)
+
+
+def _generator_states(env: gymnasium.Env) -> Iterator[tuple[str, str]]:
+    """Of the global generators, and of those that the environment, its parts or its wrappers hold."""
+    yield "numpy.random", str(_state(np.random.mtrand._rand))
+    yield "random", str(hash(random.getstate()[1]))
+    waiting, seen = [("self", env, 0)], set()
+    while waiting:
+        name, owner, depth = waiting.pop()
+        if state := _state(owner):
+            yield name, state
+        elif depth < _SEARCH_DEPTH and id(owner) not in seen and not callable(owner):
+            seen.add(id(owner))
+            for key, part in getattr(owner, "__dict__", {}).items():
+                is_wrapped = isinstance(part, gymnasium.Env)
+                waiting.append((name if is_wrapped else f"{name}.{key}", part, depth + (not is_wrapped)))
+
+
+def _state(generator: Any) -> str | None:
+    if isinstance(generator, np.random.Generator):
+        return str(generator.bit_generator.state)
+    if isinstance(generator, np.random.RandomState):
+        _, words, *position = generator.get_state()
+        return f"{hash(np.asarray(words).tobytes())}{position}"
+    return str(hash(generator.getstate()[1])) if type(generator) is random.Random else None

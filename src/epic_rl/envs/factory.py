@@ -1,0 +1,99 @@
+"""How to build any Gymnasium environment for one task."""
+
+import inspect
+import logging
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, load_env_creator
+
+from epic_rl.envs.attributes import set_attributes
+from epic_rl.envs.source import import_afresh
+from epic_rl.errors import InputError, located, unknown
+
+_log = logging.getLogger("epic_rl")
+
+
+@dataclass(frozen=True)
+class EnvFactory:
+    maker: EnvSpec | Callable[..., gymnasium.Env]
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+    # Parameters with these names are set on the unwrapped environment; the rest are arguments.
+    attributes: frozenset[str] = frozenset()
+
+    def build(self, parameters: Mapping[str, Any]) -> gymnasium.Env:
+        """It gets its own copy of every parameter, since it may use up a list or edit a table."""
+        return self.build_sharing(deepcopy(parameters))
+
+    def build_sharing(self, parameters: Mapping[str, Any]) -> gymnasium.Env:
+        """A registered time limit is left off: the family's horizon ends an episode."""
+        arguments = {**self.fixed, **{k: v for k, v in parameters.items() if k not in self.attributes}}
+        if isinstance(self.maker, EnvSpec):
+            env = gymnasium.make(self.maker, max_episode_steps=-1, disable_env_checker=True, **arguments)
+        else:
+            env = self.maker(**arguments)
+            if not isinstance(env, gymnasium.Env):
+                raise InputError(f"family.factory returned {type(env).__name__}, not a gymnasium.Env.")
+        try:
+            set_attributes(
+                env.unwrapped, {name: parameters[name] for name in self.attributes & {*parameters}}
+            )
+        except BaseException:
+            env.close()
+            raise
+        return env
+
+    @property
+    def creator(self) -> Any:
+        """The class or function behind the maker."""
+        maker = self.maker.entry_point if isinstance(self.maker, EnvSpec) else self.maker
+        return load_env_creator(maker) if isinstance(maker, str) else maker
+
+    def arguments(self) -> tuple[dict[str, Any], bool]:
+        """The keyword arguments with their defaults, and whether others are accepted too."""
+        accepted = inspect.signature(self.creator).parameters.values()
+        named = {p.name: p.default for p in accepted if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+        return named, any(p.kind is p.VAR_KEYWORD for p in accepted)
+
+
+def find_spec(env_id: str, folder: str | None) -> EnvSpec:
+    module, _, name = env_id.rpartition(":")
+    if module:
+        _import(module, folder, f"family.env {env_id!r}")
+    try:
+        return gymnasium.spec(name)
+    except gymnasium.error.Error as error:
+        raise InputError(f"family.env cannot be {env_id!r}: {error}") from None
+
+
+def find_factory(factory: str, folder: str | None) -> Callable[..., gymnasium.Env]:
+    module_name, _, name = factory.partition(":")
+    if not (module_name and name):
+        raise InputError(f"family.factory cannot be {factory!r}: write it as 'module:function'.")
+    module = _import(module_of(factory), folder, f"family.factory {factory!r}")
+    callables = {key: value for key, value in vars(module).items() if callable(value)}
+    if name not in callables:
+        raise InputError(f"family.factory: {unknown(f'function in {module_name}', name, callables)}")
+    return callables[name]
+
+
+def _import(module: str, folder: str | None, key: str) -> ModuleType:
+    _log.info("Importing %s, which runs its code.", key)
+    try:
+        imported = import_afresh(module, folder)
+    except (Exception, SystemExit) as error:
+        raise InputError(
+            f"{key} does not import: {located(error)}. "
+            f"The module is looked for in family.search_path ({folder}) and on sys.path."
+        ) from error
+    _log.info("It is in %s.", getattr(imported, "__file__", "no file"))
+    return imported
+
+
+def module_of(source: str) -> str:
+    """The module that family.factory or family.env names, or "" if it names none."""
+    return source.rpartition(":")[0].removesuffix(".py")

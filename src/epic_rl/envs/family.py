@@ -1,0 +1,247 @@
+"""A family: an environment, a stream of its parameters, a horizon and a return range."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from copy import copy
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import gymnasium
+from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
+from pydantic import Field
+
+from epic_rl import limits
+from epic_rl.certificates.scores import ReturnRange
+from epic_rl.envs import builtin
+from epic_rl.envs.attributes import public_attributes
+from epic_rl.envs.builtin import complete
+from epic_rl.envs.distributions import parse_distribution
+from epic_rl.envs.factory import EnvFactory, find_factory, find_spec, module_of
+from epic_rl.envs.source import hash_of, source_files
+from epic_rl.envs.table import Table, read_table
+from epic_rl.envs.tasks import Task, TaskStream
+from epic_rl.errors import InputError, located, require_extra, unknown
+from epic_rl.schema import Positive, Real, Section, Whole
+
+T = TypeVar("T")
+
+
+class FamilySettings(Section):
+    base: str | None = None
+    env: str | None = None
+    factory: str | None = None
+    search_path: str | None = None
+    horizon: Annotated[Whole, Field(ge=1, le=limits.HORIZON)] | None = None
+    return_range: tuple[Real, Real] | None = None
+    reward: Literal["alive", "distance"] | None = None
+    table: str | None = None
+    table_order: Literal["random", "sequential"] = "random"
+    ignore_columns: tuple[str, ...] = ()
+    cost_key: str = "cost"
+    step_timeout: Annotated[Positive, Field(le=1e6)] = 60.0
+    parameters: dict[str, Any] = Field(default_factory=dict)
+    attributes: dict[str, Any] = Field(default_factory=dict)
+
+
+class Family:
+    """Checks its settings against the environment, so building one imports the user's code."""
+
+    def __init__(self, settings: FamilySettings) -> None:
+        sources = [source for source in (settings.base, settings.env, settings.factory) if source]
+        if len(sources) != 1:
+            raise InputError("A family needs exactly one of family.base, family.env and family.factory.")
+        self.name = sources[0]
+        self.environment = builtin.family_named(settings.base).environment if settings.base else None
+        if self.environment and self.environment.name == "lander":
+            require_extra("Box2D", "lander")
+        if settings.reward and not (self.environment and self.environment.name == "cartpole"):
+            raise InputError("family.reward applies only to the built-in CartPole families. Remove it.")
+        self.env_factory = EnvFactory(
+            _maker(settings), {"reward": settings.reward} if settings.reward else {}
+        )
+        self.settings, self.horizon = settings, _horizon(settings, self.env_factory)
+        self.return_range = ReturnRange.checked(settings.return_range) if settings.return_range else None
+        with _explained(f"{self.name} cannot be inspected"):
+            self._arguments, self._open_ended = self._accepted_arguments()
+        self._found_attributes: dict[str, Any] = {}
+        self.stream = self._stream()
+        attributes = frozenset(name for name in self.stream.names if self._is_attribute(name))
+        self.env_factory = replace(self.env_factory, attributes=attributes)
+        self._require_possible_values()
+        self.code_files = [] if self.environment else self._code_files()
+        self.code_hash = hash_of(self.code_files)
+
+    def _code_files(self) -> list[Path]:
+        """The environment's own file comes first. A file that a parameter names, such as a model, counts."""
+        modules = (module_of(self.name), getattr(self.env_factory.creator, "__module__", ""))
+        values = (value for name in self.stream.names for value in self.stream.examples(name))
+        named = [Path(value) for value in values if isinstance(value, str) and os.path.isfile(value)]  # noqa: PTH113
+        return list(
+            dict.fromkeys([*(file for name in modules for file in source_files(name).values()), *named])
+        )
+
+    @property
+    def is_stock(self) -> bool:
+        """A built-in environment, varied only in ways that the package's own tests cover."""
+        has_idle_goal = "goal" in self.stream.names and self.settings.reward != "distance"
+        return bool(self.environment and not self.env_factory.attributes and not has_idle_goal)
+
+    @property
+    def code_words(self) -> str:
+        if self.environment:
+            return f"built into epic-rl {version('epic-rl')}"
+        return f"code {self.code_hash}" if self.code_hash else "code that is in no file"
+
+    def alternatives(self, name: str) -> list[Any]:
+        """Values at which a parameter should change an episode. A declared argument is trusted to be read."""
+        values = self.stream.examples(name)
+        if len(values) > 1:
+            return values
+        is_number = isinstance(values[0], int | float) and not isinstance(values[0], bool)
+        is_declared = name in self._arguments and name not in self.env_factory.attributes
+        return [values[0] * 2 or 1] if is_number and not is_declared else []
+
+    @property
+    def words(self) -> str:
+        reward = f" with the {self.settings.reward} reward" if self.settings.reward == "distance" else ""
+        return f"{self.name}{reward} ({self.stream.words})"
+
+    def spaces_of(self, task: Task) -> tuple[spaces.Space, spaces.Space]:
+        return self._inspect(task.parameters, lambda env: (env.observation_space, env.action_space))
+
+    def _inspect(self, parameters: Mapping[str, Any], look: Callable[[gymnasium.Env], T]) -> T:
+        failure = f"{self.name} cannot be built with {parameters}"
+        with _explained(failure), closing(self.env_factory.build(parameters)) as env:
+            return look(env)
+
+    def any_spaces(self) -> tuple[spaces.Space, spaces.Space]:
+        """Those of the first example that builds. When certifying, one that does not is only a failure."""
+        first, *others = self.stream.example_tasks()
+        for task in others:
+            with suppress(InputError):
+                return self.spaces_of(task)
+        return self.spaces_of(first)
+
+    def with_fixed(self, values: Mapping[str, Any]) -> "Family":
+        """The family with some parameters held at given values."""
+        if not values:
+            return self
+        known = [*self.stream.names, *self._arguments]
+        for name in values:
+            if name not in known:
+                raise unknown("task parameter", name, known)
+        stream, table = self.stream, self.stream.table
+        if table:
+            table = replace(table, columns={k: v for k, v in table.columns.items() if k not in values})
+        constants = {name: parse_distribution(name, {"constant": value}) for name, value in values.items()}
+        fixed = copy(self)
+        fixed.stream = replace(stream, table=table, distributions={**stream.distributions, **constants})
+        fixed._require_possible_values()
+        return fixed
+
+    def single_task(self, values: Mapping[str, Any]) -> FamilySettings:
+        """The settings of one task: the given values, the family's constants, and the rest nominal."""
+        stream, attributes = self.with_fixed(values).stream, self.env_factory.attributes
+        examples = {name: stream.examples(name) for name in stream.names}
+        fixed = dict(self._arguments if self.environment else {})
+        fixed |= {name: found[0] for name, found in examples.items() if len(found) == 1}
+        written = {name: {"constant": v} if isinstance(v, Mapping) else v for name, v in fixed.items()}
+        parameters = {name: value for name, value in written.items() if name not in attributes}
+        changes = {"table": None, "table_order": "random", "ignore_columns": (), "parameters": parameters}
+        changes["attributes"] = {name: value for name, value in written.items() if name in attributes}
+        return self.settings.model_copy(update=changes)
+
+    def require_numeric(self, task_inputs: Sequence[str]) -> None:
+        for name in task_inputs:
+            if name not in self.stream.names:
+                error = unknown("parameter", name, self.stream.names)
+                raise InputError(f"policy.task_inputs needs a value that this family does not give. {error}")
+            if not all(isinstance(value, int | float) for value in self.stream.examples(name)):
+                raise InputError(f"policy.task_inputs names {name!r}, whose values are not all numbers.")
+
+    def _accepted_arguments(self) -> tuple[dict[str, Any], bool]:
+        if self.environment:
+            return {name: known.nominal for name, known in self.environment.parameters.items()}, False
+        return self.env_factory.arguments()
+
+    def _stream(self) -> TaskStream:
+        settings = self.settings
+        for name in settings.parameters:
+            if name not in self._arguments and not self._open_ended:
+                error = unknown("argument", name, self._arguments, "family.parameters.")
+                raise InputError(f"{error} An attribute of the environment goes under family.attributes.")
+        distributions = {
+            name: parse_distribution(f"family.{section}.{name}", written)
+            for section in ("parameters", "attributes")
+            for name, written in getattr(settings, section).items()
+        }
+        table = self._table(TaskStream(distributions)) if settings.table else None
+        in_order = settings.table_order == "sequential"
+        if in_order and not table:
+            raise InputError("family.table_order needs a family.table.")
+        names = [*settings.parameters, *settings.attributes, *(table.columns if table else ())]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise InputError(
+                f"{twice[0]!r} is given twice among the parameters, attributes and table. Keep one."
+            )
+        return TaskStream(distributions, table, in_order)
+
+    def _table(self, others: TaskStream) -> Table:
+        path, ignored = Path(str(self.settings.table)), self.settings.ignore_columns
+        if self.environment:
+            return read_table(path, self._arguments, False, ignored)
+        # The attributes are known only once an environment is built, which may take the table's arguments.
+        draft = replace(others, table=read_table(path, self._arguments, True, ignored))
+        first = draft.example_tasks()[0].parameters
+        arguments = {k: v for k, v in first.items() if k in self._arguments or k in self.settings.parameters}
+        self._found_attributes = self._inspect(arguments, lambda env: public_attributes(env.unwrapped))
+        return read_table(path, self._found_attributes | self._arguments, self._open_ended, ignored)
+
+    def _is_attribute(self, name: str) -> bool:
+        if name in self.settings.attributes or name in self.settings.parameters:
+            return name in self.settings.attributes
+        return name not in self._arguments and name in self._found_attributes
+
+    def _require_possible_values(self) -> None:
+        if self.environment is None:
+            return
+        table = self.stream.table
+        for name in set(self.stream.names) - self.env_factory.attributes:
+            for value in self.stream.examples(name):
+                try:
+                    complete(self.environment.parameters, {name: value})
+                except InputError as error:
+                    where = f"family.parameters.{name} reaches an impossible value"
+                    if table and name in table.columns:
+                        row = table.rows[table.columns[name].index(value)]
+                        where = f"{self.settings.table}, row {row}, column {name!r}"
+                    raise InputError(f"{where}: {error}") from None
+
+
+def _maker(settings: FamilySettings) -> Any:
+    if settings.factory:
+        return find_factory(settings.factory, settings.search_path)
+    return find_spec(settings.env or builtin.gymnasium_id(str(settings.base)), settings.search_path)
+
+
+def _horizon(settings: FamilySettings, env_factory: EnvFactory) -> int:
+    registered = env_factory.maker.max_episode_steps if isinstance(env_factory.maker, EnvSpec) else None
+    horizon = settings.horizon or registered
+    if horizon is None or horizon > limits.HORIZON:
+        raise InputError(f"Set family.horizon, the most steps in an episode (up to {limits.HORIZON:,}).")
+    return horizon
+
+
+@contextmanager
+def _explained(what: str) -> Iterator[None]:
+    """Turn whatever the user's code raises into one message."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{what}: {located(error)}.") from error

@@ -1,0 +1,105 @@
+"""One episode as a video. It is a program, because MuJoCo chooses its renderer once, on import."""
+
+import json
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import av
+import gymnasium
+import numpy as np
+
+from epic_rl.envs.family import Family
+from epic_rl.envs.tasks import EpisodeSpec, Task
+from epic_rl.errors import EpicError, EpisodeError, InputError, describe
+from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator
+from epic_rl.seeding import Purpose, Seeds
+from epic_rl.storage.folder import RunFolder
+from epic_rl.storage.policy_file import read_posterior
+from epic_rl.training.evaluators import PolicyEvaluator
+
+_CODECS = {".mp4": ("h264", "yuv420p"), ".webm": ("libvpx-vp9", "yuv420p"), ".gif": ("gif", "rgb8")}
+_MOST_FRAMES_A_SECOND = 30
+_ROBOT_REMEDY = "Install OSMesa (on Debian: apt-get install libosmesa6), or set MUJOCO_GL=egl for a GPU."
+_OWN_REMEDY = 'The environment must take render_mode="rgb_array", and return a picture from render().'
+
+
+class _Camera(gymnasium.Wrapper):
+    def __init__(self, env: gymnasium.Env, every: int, on_frame: Callable[[Any], None]) -> None:
+        super().__init__(env)
+        self._every, self._on_frame, self._steps = every, on_frame, 0
+
+    def reset(self, **options: Any) -> Any:
+        started = self.env.reset(**options)
+        self._on_frame(self.env.render())
+        return started
+
+    def step(self, action: Any) -> Any:
+        stepped, self._steps = self.env.step(action), self._steps + 1
+        if self._steps % self._every == 0:
+            self._on_frame(self.env.render())
+        return stepped
+
+
+def _first_frame(env: gymnasium.Env) -> np.ndarray:
+    if scene := getattr(getattr(env.unwrapped, "model", None), "vis", None):
+        scene.quality.shadowsize = scene.quality.offsamples = 0  # slow to draw with no GPU
+    env.reset(seed=0)
+    frame = np.asarray(env.render())
+    if frame.shape[2:] != (3,):
+        raise ValueError("render() gave no RGB picture")
+    return frame
+
+
+def record_episode(
+    run: Path, video: Path, values: dict[str, Any], seed: int, **acting: Any
+) -> dict[str, Any]:
+    family, posterior = Family(RunFolder(run).read_config().family), read_posterior(run)
+    family = Family(family.single_task(values))
+    seeds = Seeds(seed, Purpose.EVALUATE)
+    task = family.stream.task(seeds, 0)
+    posterior.model.encoder.task_values(task.parameters)
+    try:
+        env_factory = replace(
+            family.env_factory, fixed={**family.env_factory.fixed, "render_mode": "rgb_array"}
+        )
+        env = env_factory.build(task.parameters)
+        height, width, _ = _first_frame(env).shape
+    except Exception as error:
+        remedy = _ROBOT_REMEDY if "mujoco" in sys.modules else _OWN_REMEDY
+        raise InputError(f"{family.name} cannot be rendered ({describe(error)}). {remedy}") from None
+
+    with env, av.open(video, "w") as container:
+        codec, pixels = _CODECS[video.suffix.lower()]
+        steps_a_second = env.metadata.get("render_fps") or _MOST_FRAMES_A_SECOND
+        every = math.ceil(steps_a_second / _MOST_FRAMES_A_SECOND)
+        stream: Any = container.add_stream(codec, rate=math.ceil(steps_a_second / every))
+        stream.width, stream.height, stream.pix_fmt = width + width % 2, height + height % 2, pixels
+
+        def write(frame: Any) -> None:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame, np.uint8))))
+
+        @contextmanager
+        def filmed(task: Task) -> Iterator[gymnasium.Env]:
+            yield _Camera(env, every, write)
+
+        evaluator = PolicyEvaluator(posterior, GymnasiumSimulator(filmed, family.horizon), **acting)
+        results = evaluator.play([EpisodeSpec(task, seeds)])
+        container.mux(stream.encode())
+    if results.first_fault:
+        raise EpisodeError(results.first_fault)
+    return {"return": float(results.returns[0]), "steps": results.steps, "task": task.parameters}
+
+
+if __name__ == "__main__":
+    request = json.load(sys.stdin)
+    answer = Path(request.pop("answer"))
+    try:
+        reply = record_episode(Path(request.pop("run")), Path(request.pop("video")), **request)
+    except EpicError as error:
+        reply = {"error": str(error)}
+    answer.write_text(json.dumps(reply, default=str))

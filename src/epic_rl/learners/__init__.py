@@ -1,1 +1,0 @@
-"""The methods that improve a world policy. Private."""

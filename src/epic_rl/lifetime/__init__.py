@@ -1,1 +1,0 @@
-"""The loop that every method runs in, and the evaluation of its result. Private."""

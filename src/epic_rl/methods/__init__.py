@@ -1,0 +1,21 @@
+"""The methods, a line each. A method's code is imported only when it is used. Private."""
+
+ADAPT = "adapt"  # the method of a run that `epic adapt` writes, which users do not choose by name
+
+METHODS = {
+    "epic": "epic_rl.methods.epic:EPIC",
+    "epicg": "epic_rl.methods.epicg:EPICG",
+    "epicg-sac": "epic_rl.methods.epicg:EPICG_SAC",
+    "multitask": "epic_rl.methods.ppo:MULTITASK",
+    "single-task": "epic_rl.methods.baselines.policy_search:SINGLE_TASK",
+    "ewc": "epic_rl.methods.baselines.ewc:EWC",
+    "lpg-ftw": "epic_rl.methods.baselines.lpg_ftw:LPG_FTW",
+    "vblrl": "epic_rl.methods.baselines.vblrl:VBLRL",
+    "t-hip-mdp": "epic_rl.methods.baselines.t_hip_mdp:T_HIP_MDP",
+    "continual-dreamer": "epic_rl.methods.baselines.dreamer:CONTINUAL_DREAMER",
+    ADAPT: "epic_rl.methods.adapt:ONE_TASK",
+}
+
+
+def method_names() -> list[str]:
+    return [name for name in METHODS if name != ADAPT]

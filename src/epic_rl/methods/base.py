@@ -1,0 +1,164 @@
+"""What a method is: a learner that only updates, and one specification of the rest."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Annotated, Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from epic_rl.errors import DivergenceError, unknown
+from epic_rl.methods import METHODS, method_names
+from epic_rl.policies.model import PolicySettings
+from epic_rl.policies.posterior import Gaussian, WeightPosterior
+from epic_rl.rollouts.trajectory import Trajectory
+from epic_rl.schema import Layer, NonNegative, OpenShare, Positive, Section, Share, Steps, Whole, Widths
+from epic_rl.seeding import Seeds
+
+State = dict[str, np.ndarray]
+Metrics = dict[str, float]
+
+
+class AdaptSettings(Section):
+    """The [adapt] section: how one task gets a policy of its own."""
+
+    method: Literal["sac", "fine-tune"] = "sac"
+    steps: Steps = 20_000
+    episodes: Annotated[Whole, Field(ge=1, le=1000)] = 1
+    learning_rate: Positive = 3e-4
+    critic_learning_rate: Positive = 1e-3
+    critic_hidden: Widths = (64, 64)
+    discount: Annotated[Share, Field(lt=1)] = 0.99
+    warm_share: Annotated[Share, Field(lt=1)] = 0.2
+    trial_share: Annotated[Share, Field(lt=1)] = 0.0
+    # The rest are for SAC alone.
+    pull: NonNegative = 1.0
+    minibatch: Annotated[Whole, Field(ge=1, le=4096)] = 128
+    updates_per_step: Annotated[Positive, Field(le=100)] = 1.0
+    return_steps: Annotated[Whole, Field(ge=1, le=100)] = 3
+    target_rate: OpenShare = 0.02
+    temperature: Positive = 0.02
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a learner is built from."""
+
+    posterior: WeightPosterior
+    settings: Any  # an instance of the method's own settings class
+    seeds: Seeds
+    memory: int  # tasks in a block
+    draws: int  # episodes on each task
+    task_parameters: int = 0  # the width of a batch's extras["task"]
+    adapt: AdaptSettings | None = None
+
+
+class SnapshotTarget(NamedTuple):
+    """A snapshot prior to train against. While there is one, the normaliser must not move."""
+
+    prior: Gaussian
+    # From the current KL and recent returns to how much a nat of KL lowers the bound.
+    kl_coef: Callable[[float, np.ndarray], float]
+
+
+class UpdateContext(NamedTuple):
+    progress: float = 0.0  # the share of the life that is over
+    task: int = 0  # the index of the block's first task
+    visit: int = 0  # how many updates this block has had
+    cut: bool = False  # a budget of steps ended some episodes early
+    snapshot: SnapshotTarget | None = None
+
+
+class Learner:
+    """The trainer draws from `posterior`, plays and scores, and only then calls `update`."""
+
+    # When the trainer draws weights anew. With "never", it plays the mean.
+    redraws: Literal["each episode", "each update", "never"] = "never"
+    metrics: tuple[str, ...] = ()  # the keys that `update` and `end_block` may return
+    step_setting = "learner.learning_rate"  # what to lower if an update diverges
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup, self.settings, self.model = setup, setup.settings, setup.posterior.model
+        # All that is remembered between blocks. Replace its arrays, and never edit them.
+        self.state: State = {}
+
+    @property
+    def posterior(self) -> WeightPosterior:
+        raise NotImplementedError
+
+    def behaviour(self, task: int, visit: int) -> WeightPosterior:
+        """What gathers the next episodes. It is told only a task's index."""
+        return self.posterior
+
+    def update(self, batch: Trajectory, context: UpdateContext) -> Metrics:
+        """`batch` has `draws` episodes of each task in turn."""
+        raise NotImplementedError
+
+    def end_block(self) -> Metrics:
+        return {}
+
+    def revisit(self, task: int) -> WeightPosterior:
+        """How it would play an earlier task now, with no more learning."""
+        return self.posterior
+
+    def commit(self, changes: Mapping[str, Any], batch: Trajectory) -> None:
+        """Change the state, unless that would leave it not finite."""
+        arrays = {name: np.asarray(value) for name, value in changes.items()}
+        for name, value in arrays.items():
+            if not np.isfinite(value).all():
+                raise DivergenceError(
+                    f"An update made {name!r} not finite, on returns as large as "
+                    f"{np.abs(batch.returns).max():.3g}. "
+                    f"Lower {self.step_setting}, or scale the rewards down."
+                )
+        self.state = self.state | arrays
+
+    def checkpoint(self) -> State:
+        return self.state
+
+    def restore(self, stored: Mapping[str, np.ndarray]) -> None:
+        fresh = self.checkpoint()
+        for name, value in fresh.items():
+            grows = int(value.shape[:1] == (0,))  # a table that begins with no rows
+            if stored[name].shape[grows:] != value.shape[grows:]:
+                raise ValueError(
+                    f"{name} has shape {stored[name].shape}, but the settings need {value.shape}"
+                )
+        self.state = self.state | {name: stored[name] for name in fresh}
+
+
+# Settings by where they apply, in this order: "all", an environment's name or "own", a family's name.
+Tuned = Mapping[str, Layer]
+
+
+@dataclass(frozen=True)
+class MethodSpec:
+    """All that the rest of the package knows of a method."""
+
+    learner: Callable[[Setup], Learner]
+    settings: type[Section]  # its [learner] section
+    policy: type[PolicySettings] = PolicySettings
+    defaults: Sequence[Tuned] = ()
+    paper: Sequence[Tuned] = ()  # the preset of its source's own settings
+    has_posterior: bool = False  # it learns a Gaussian over weights, and that fixes all of its behaviour
+    sequential: bool = False  # it meets one task at a time, for train.task_steps
+    specialises: bool = False  # on a new task, it learns for those steps before it is scored
+    adapts: Literal["each task", "one task"] | None = None  # by the [adapt] section
+
+
+def method_named(name: str) -> MethodSpec:
+    if name not in METHODS:
+        raise unknown("method", name, method_names())
+    spec: MethodSpec = resolve_name(METHODS[name])
+    return spec
+
+
+def prefixed(prefix: str, state: Mapping[str, np.ndarray]) -> State:
+    return {f"{prefix}/{name}": value for name, value in state.items()}
+
+
+def part_of(prefix: str, state: Mapping[str, np.ndarray]) -> State:
+    """The inverse of `prefixed`."""
+    start = f"{prefix}/"
+    return {name.removeprefix(start): value for name, value in state.items() if name.startswith(start)}

@@ -1,0 +1,52 @@
+"""Elastic weight consolidation: one policy, held near earlier solutions by their Fisher information."""
+
+import numpy as np
+
+from epic_rl import limits
+from epic_rl.errors import InputError
+from epic_rl.methods.base import Setup, State, Tuned
+from epic_rl.methods.baselines.natural_gradient import NaturalSettings
+from epic_rl.methods.baselines.policy_search import PolicySearch, policy_search_method
+from epic_rl.schema import NonNegative
+
+
+class EwcSettings(NaturalSettings):
+    penalty: NonNegative = 0.01
+
+
+class Ewc(PolicySearch):
+    """The penalty is λ·Σ(θ − α)ᵀH(θ − α) over earlier tasks, whose gradient needs only ΣH and ΣHα."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        size = self._network.body.size
+        if size > limits.MATRIX_SIDE:
+            raise InputError(
+                f"ewc's Fisher matrix would have {size:,} rows, one for each weight; {limits.MATRIX_SIDE:,} "
+                "fit the limit. Make policy.hidden or policy.observed smaller."
+            )
+        self.state |= {"curvature": np.zeros((size, size)), "anchors": np.zeros(size)}
+
+    def _pull(self) -> np.ndarray:
+        state, size = self.state, self._network.body.size
+        slope = 2 * (state["curvature"] @ state["trained"][:size] - state["anchors"])
+        return np.pad(self.settings.penalty * slope, (0, self._network.distribution.log_stds)).astype(
+            np.float32
+        )
+
+    def _close(self) -> State:
+        solution, _, curvature = self._settle()
+        return {
+            "curvature": self.state["curvature"] + curvature,
+            "anchors": self.state["anchors"] + curvature @ solution,
+        }
+
+
+_DEFAULTS: Tuned = {
+    "cartpole": {"learner": {"step_size": 0.02, "penalty": 0.01}},
+    "halfcheetah": {"train": {"draws": 4}, "learner": {"step_size": 0.5}},
+}
+_PAPER: Tuned = {
+    place: {"learner": {"penalty": 1e-6 if place == "all" else 1e-7}} for place in ("all", "hopper", "walker")
+}
+EWC = policy_search_method(Ewc, EwcSettings, _DEFAULTS, specialises=False, paper=_PAPER)

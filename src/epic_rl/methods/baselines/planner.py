@@ -1,0 +1,208 @@
+"""A Bayesian model of one step, and planning through its draws by the cross-entropy method."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from pydantic import Field, model_validator
+
+from epic_rl.compiling import compiled
+from epic_rl.methods.baselines.world_model import Controller, ModelSettings, Units
+from epic_rl.nn.distributions import ActionDistribution, Array, Categorical
+from epic_rl.nn.network import MLP
+from epic_rl.policies.model import ActionStd
+from epic_rl.rl.optimisers import Arrays
+from epic_rl.schema import Whole
+
+_MOST_IMAGINED_STEPS = 10_000_000  # in one step of planning
+
+
+class PlannerSettings(ModelSettings):
+    kind: Literal["planner"] = "planner"  # type: ignore[assignment]
+    action_std: ActionStd = 0.1
+    lookahead: Annotated[Whole, Field(ge=1, le=1000)] = 12
+    candidates: Annotated[Whole, Field(ge=2, le=10_000)] = 64
+    elites: Annotated[Whole, Field(ge=1)] = 6
+    rounds: Annotated[Whole, Field(ge=1, le=100)] = 3
+    particles: Annotated[Whole, Field(ge=2, le=100)] = 2
+
+    @model_validator(mode="after")
+    def _search_is_possible(self) -> "PlannerSettings":
+        if self.elites > self.candidates:
+            raise ValueError(f"policy.elites cannot be more than policy.candidates ({self.candidates}).")
+        most = _MOST_IMAGINED_STEPS // (self.lookahead * self.rounds * self.particles)
+        if self.candidates > most:
+            raise ValueError(
+                f"The plan's search is too large: with this lookahead, rounds and particles, "
+                f"{most:,} candidates fit the limit of {_MOST_IMAGINED_STEPS:,} imagined steps."
+            )
+        return self
+
+    def world_model(self, inputs: int, distribution: ActionDistribution) -> "Dynamics":
+        return Dynamics(inputs, distribution, self)
+
+
+class Prediction(NamedTuple):
+    """Of a step's outcome, in its units."""
+
+    mean: Array
+    log_variance: Array
+    ending: Array  # the logit of termination
+
+
+@dataclass(frozen=True)
+class Dynamics:
+    inputs: int
+    distribution: ActionDistribution
+    settings: PlannerSettings
+
+    @property
+    def embedding(self) -> int:
+        return getattr(self.settings, "embedding", 0)
+
+    @property
+    def body(self) -> MLP:
+        first = self.inputs + self.distribution.outputs + self.embedding
+        return MLP((first, *self.settings.hidden, 2 * (self.inputs + 1) + 1), relu=True)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """A planner with no embedding has a second model, which it may consult where the first is unsure."""
+        own = {"ready": 1, "embedding": self.embedding, "mean": self.body.size, "std": self.body.size}
+        second = {"consults": 1, "second_mean": self.body.size, "second_std": self.body.size}
+        return Units.sizes(self.inputs) | own | ({} if self.embedding else second)
+
+    def initial(self, rng: np.random.Generator) -> Arrays:
+        return {"mean": self.body.initial(rng, output_gain=0.1)}
+
+    def features(self, xp: Any, units: Units, inputs: Array, actions: Array, embedding: Array) -> Array:
+        parts = (units.scaled(xp, inputs), actions, embedding)
+        return xp.concatenate([xp.broadcast_to(p, (*inputs.shape[:-1], p.shape[-1])) for p in parts], axis=-1)
+
+    def read(self, xp: Any, outputs: Array) -> Prediction:
+        width = self.inputs + 1
+        log_variance = xp.clip(outputs[..., width:-1], -9.0, 2.0)
+        return Prediction(outputs[..., :width], log_variance, outputs[..., -1])
+
+    def controller(self, parts: Arrays, rng: np.random.Generator) -> Controller:
+        return Planner(self, parts, rng)
+
+
+_KEPT_SHARE = 0.1  # of the search's distribution, at each refit
+_FIRST_STD = 0.7
+
+
+class Planner:
+    """One episode's controller. Each particle keeps its draw of the model for the whole episode."""
+
+    def __init__(self, dynamics: Dynamics, parts: Arrays, rng: np.random.Generator) -> None:
+        self._dynamics, self._parts, self._rng = dynamics, parts, rng
+        self._models = self._drawn_models(rng)
+        self._plan = np.tile(_indifferent(dynamics.distribution), (dynamics.settings.lookahead, 1))
+
+    def _drawn_models(self, rng: np.random.Generator) -> dict[str, Any]:
+        parts, shape = self._parts, (self._dynamics.settings.particles, self._dynamics.body.size)
+        names = ("", "second_") if parts.get("consults", [0])[0] > 0.5 else ("",)
+        draws = [parts[f"{n}mean"] + parts[f"{n}std"] * rng.standard_normal(shape, np.float32) for n in names]
+        layers = [self._dynamics.body.unpack(draw) for draw in draws]
+        return jax.device_put({"layers": layers, "units": Units.of(parts), "embedding": parts["embedding"]})
+
+    def __call__(self, inputs: Array, noise: Array, mask: Array) -> np.ndarray:
+        dynamics, distribution, settings = (
+            self._dynamics,
+            self._dynamics.distribution,
+            self._dynamics.settings,
+        )
+        search = (settings.rounds, settings.lookahead, settings.candidates, distribution.outputs)
+        proposals = distribution.noise(self._rng, int(np.prod(search[:-1]))).reshape(search)
+        # All candidates meet the same chance events, so that they differ only by their actions.
+        chance = self._rng.standard_normal(
+            (settings.lookahead, settings.particles, 1, dynamics.inputs + 1), np.float32
+        )
+        action, self._plan = _plan(dynamics, self._models, inputs, self._plan, proposals, chance, mask)
+        if isinstance(distribution, Categorical):
+            return distribution.sample(np, np.asarray(action), None, 0.0, mask)
+        return np.asarray(action) + settings.action_std * np.ravel(noise)
+
+
+def _indifferent(distribution: ActionDistribution) -> np.ndarray:
+    zeros = np.zeros(distribution.outputs, np.float32)
+    return distribution.probabilities(np, zeros, None) if isinstance(distribution, Categorical) else zeros
+
+
+def search(
+    score: Callable[[jax.Array], jax.Array],
+    distribution: ActionDistribution,
+    plan: Array,
+    noise: Array,
+    elites: int,
+    mask: Array,
+) -> tuple[jax.Array, jax.Array]:
+    """The refitted plan and the last round's best candidate, each as (step, action code).
+
+    `score` maps (step, candidate, code) to a value for each candidate. `mask` binds the first step.
+    """
+
+    def refit(carry: Any, noise: jax.Array) -> Any:
+        centre, variance = carry
+        if isinstance(distribution, Categorical):
+            allowed = None if mask is None else (jnp.arange(len(noise)) > 0)[:, None, None] | mask
+            candidates = distribution.code(
+                jnp, distribution.sample(jnp, jnp.log(centre)[:, None], None, noise, allowed)
+            )
+        else:
+            offsets = jnp.sqrt(variance)[:, None] * jnp.clip(noise, -2, 2)
+            candidates = jnp.clip(centre[:, None] + offsets, -1, 1)
+        best = candidates[:, jax.lax.top_k(jnp.nan_to_num(score(candidates), nan=-jnp.inf), elites)[1]]
+        fitted = (best.mean(axis=1), best.var(axis=1))
+        return jax.tree.map(lambda old, new: new + _KEPT_SHARE * (old - new), carry, fitted), best[:, 0]
+
+    (centre, _), winners = jax.lax.scan(refit, (plan, jnp.full_like(plan, _FIRST_STD**2)), noise)
+    return centre, winners[-1]
+
+
+def surer(own: Prediction, second: Prediction) -> Prediction:
+    """For each output, the second model's prediction if the first's particles (axis 0) differ more."""
+    doubts = jax.tree.map(lambda mine, other: mine.var(axis=0) > other.var(axis=0), own, second)
+    either = doubts.mean | doubts.log_variance
+    chosen: Prediction = jax.tree.map(jnp.where, Prediction(either, either, doubts.ending), second, own)
+    return chosen
+
+
+@compiled("dynamics")
+def _plan(
+    dynamics: Dynamics,
+    models: dict[str, Any],
+    inputs: jax.Array,
+    plan: jax.Array,
+    proposals: jax.Array,
+    chance: jax.Array,
+    mask: Array,
+) -> tuple[jax.Array, jax.Array]:
+    """The code of the action to take, and the plan to start from at the next step."""
+    settings, distribution, units = dynamics.settings, dynamics.distribution, models["units"]
+    lanes = (settings.particles, settings.candidates)
+
+    def step(carry: Any, now: Any) -> Any:
+        (states, alive, total), (actions, noise) = carry, now
+        features = dynamics.features(jnp, units, states, actions, models["embedding"])
+        each = [dynamics.read(jnp, dynamics.body.apply(jnp, layers, features)) for layers in models["layers"]]
+        guess = surer(*each) if len(each) > 1 else each[0]
+        outcome = guess.mean + jnp.exp(guess.log_variance / 2) * noise
+        outcome = units.outcome_shift + units.outcome_std * outcome
+        survives = jax.nn.sigmoid(-guess.ending)
+        return (states + outcome[..., :-1], alive * survives, total + alive * outcome[..., -1]), None
+
+    def score(candidates: jax.Array) -> jax.Array:
+        start = (jnp.broadcast_to(inputs, (*lanes, dynamics.inputs)), jnp.ones(lanes), jnp.zeros(lanes))
+        return jax.lax.scan(step, start, (candidates, chance))[0][2].mean(axis=0)
+
+    centre, winner = search(score, distribution, plan, proposals, settings.elites, mask)
+    later = jnp.concatenate([centre[1:], _indifferent(distribution)[None]])
+    if isinstance(distribution, Categorical):
+        # Unlike a Gaussian's spread, probabilities cannot be reset without losing the plan.
+        return winner[0], (later + _indifferent(distribution)) / 2
+    return centre[0], later

@@ -1,0 +1,152 @@
+"""Learning a task by natural-gradient steps. `single-task` is no more than that."""
+
+import numpy as np
+
+from epic_rl.errors import InputError
+from epic_rl.methods.base import MethodSpec, Metrics, Setup, State, Tuned, UpdateContext
+from epic_rl.methods.baselines.natural_gradient import (
+    FlatBatch,
+    NaturalSettings,
+    Rollouts,
+    batch_of,
+    linear_advantages,
+    mean_kl,
+    natural_step,
+    quadratic_model,
+)
+from epic_rl.methods.baselines.sequential import (
+    FEW_HELDOUT_TASKS,
+    SEQUENTIAL_DEFAULTS,
+    KeepingSettings,
+    Sequential,
+)
+from epic_rl.policies.model import network_of
+from epic_rl.rollouts.trajectory import Trajectory
+from epic_rl.schema import Section
+
+_LEAST_LOG_STD = -3.0
+
+
+class PolicySearch(Sequential):
+    """The state's "trained" numbers end with the log standard deviations of the actions."""
+
+    step_setting = "learner.step_size"
+    metrics = ("entropy", "approx_kl", "step_norm")
+    _last_played: tuple[np.ndarray, FlatBatch]
+    _last_rollouts: Rollouts
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._network = network_of(self.model)
+        if self._network.gru:
+            raise InputError("The natural-gradient methods cannot train a GRU. Set policy.history to true.")
+        self.state["trained"] = setup.posterior.weights.mean
+
+    def _basis(self) -> np.ndarray | None:
+        """The matrix from the trained numbers to the weights, unless they are the weights."""
+        return None
+
+    def _pull(self) -> np.ndarray:
+        return np.zeros_like(self.state["trained"])
+
+    def _weights(self) -> np.ndarray:
+        basis, trained = self._basis(), self.state["trained"]
+        return trained if basis is None else basis @ trained
+
+    def _untrained(self, rng: np.random.Generator) -> np.ndarray:
+        return self.model.initial_weights(rng)
+
+    def _learn(
+        self, batch: Trajectory, context: UpdateContext, rng: np.random.Generator
+    ) -> tuple[State, Metrics]:
+        if context.cut and context.visit:
+            return {}, {}  # every step has the same length, so one from a scrap of data would do harm
+        settings, network, trained, basis = self.settings, self._network, self.state["trained"], self._basis()
+        inputs, weights = self.setup.posterior.normaliser.apply(np, batch.observations), self._weights()
+        now = Rollouts(inputs, batch.rewards.astype(np.float32), batch.lengths)
+        earlier, self._last_rollouts = self._last_rollouts if context.visit else now, now
+        flat = batch_of(
+            batch, inputs, linear_advantages(now, earlier, settings.discount, settings.gae_lambda)
+        )
+        step = np.asarray(natural_step(network, settings, weights, basis, self._pull(), flat))
+        stepped, log_std = trained + step, slice(len(trained) - network.distribution.log_stds, None)
+        stepped[log_std] = np.maximum(stepped[log_std], _LEAST_LOG_STD)
+        self._last_played = (trained if context.visit else stepped, flat)
+        return {"trained": stepped}, {
+            "entropy": -float(batch.log_probs[batch.played].mean()),
+            "approx_kl": float(
+                mean_kl(network, weights, stepped if basis is None else basis @ stepped, flat, np)
+            ),
+            "step_norm": float(np.linalg.norm(step)),
+        }
+
+    def _settle(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The task's solution α, and g and H there.
+
+        Those need fresh episodes of the solution, so the last step is taken back, unless it was the only one.
+        """
+        trained, batch = self._last_played
+        self.state = self.state | {"trained": trained}
+        weights = self._weights()
+        model = quadratic_model(self._network, weights, batch, self.settings.step_size)
+        return weights[: self._network.body.size].astype(np.float64), *model
+
+
+def policy_search_method(
+    learner: type[PolicySearch],
+    settings: type[Section],
+    defaults: Tuned,
+    specialises: bool,
+    paper: Tuned | None = None,
+) -> MethodSpec:
+    linear = {"kind": "linear", "bounds": "clip", "normalise": False, "action_std": 0.6}
+    shared: Tuned = {
+        "all": {"train": {"draws": 2, "task_steps": 100_000}, "policy": linear},
+        # With few episodes in a batch, a larger discount drowns the gradient in noise.
+        "cartpole": {
+            "train": {"draws": 10, "task_steps": 5000},
+            "learner": {"discount": 0.92, "gae_lambda": 1.0},
+        },
+    }
+    printed: Tuned = {  # in LPG-FTW's experiments
+        place: {
+            "train": {"tasks": tasks, "draws": episodes, "task_steps": iterations * episodes * 1000},
+            "policy": {"action_std": 1.0},
+            "learner": {"step_size": step_size, "discount": 0.995, "gae_lambda": 0.97},
+        }
+        for place, tasks, iterations, episodes, step_size in (
+            ("all", 20, 50, 10, 1.0),
+            ("hopper", 20, 100, 50, 0.01),
+            ("walker", 50, 200, 50, 0.1),
+        )
+    }
+    tuned = [SEQUENTIAL_DEFAULTS, FEW_HELDOUT_TASKS if specialises else {}, shared, defaults]
+    return MethodSpec(
+        learner,
+        settings,
+        defaults=tuned,
+        paper=[printed, paper or {}],
+        sequential=True,
+        specialises=specialises,
+    )
+
+
+class SingleTaskSettings(NaturalSettings, KeepingSettings):
+    pass
+
+
+class SingleTask(PolicySearch):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._keep_for_each_task(self._network.size)
+
+    def _begin(self, rng: np.random.Generator) -> State:
+        return {"trained": self._untrained(rng)}
+
+    def _close(self) -> State:
+        return self._keeping(self._weights())
+
+
+SINGLE_TASK = policy_search_method(
+    SingleTask, SingleTaskSettings, {"cartpole": {"learner": {"step_size": 0.06}}}, specialises=True
+)

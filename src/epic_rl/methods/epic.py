@@ -1,0 +1,71 @@
+"""EPIC, the paper's Algorithm 1: PPO on a Gaussian over the weights, with two penalties on its KL."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from epic_rl.certificates.kl import gaussian_kl
+from epic_rl.methods.base import MethodSpec, Setup, UpdateContext
+from epic_rl.methods.on_policy import PAPER_PRIOR, PAPER_SETTINGS, PosteriorLearner, PriorSettings
+from epic_rl.methods.ppo import PPO_DEFAULTS, Ppo, PpoObjective, PpoSettings
+from epic_rl.nn.distributions import Array
+from epic_rl.policies.posterior import Gaussian
+from epic_rl.rl.losses import prior_penalty, std_of, weights_kl
+from epic_rl.rl.optimisers import Arrays
+from epic_rl.rollouts.trajectory import Trajectory
+from epic_rl.schema import NonNegative
+
+
+class EpicSettings(PpoSettings, PriorSettings):
+    bound_weight: NonNegative = 1.0
+
+
+class _Priors(NamedTuple):
+    evolving: Gaussian
+    tasks: float
+    snapshot: Gaussian
+    kl_coef: float  # in units of return
+
+
+@dataclass(frozen=True)
+class EpicObjective(PpoObjective):
+    noise: str
+    actor_params = ("mean", "rho")
+    penalties = ("prior_penalty", "snapshot_penalty")
+
+    def actor(self, params: Arrays, noise: Array, priors: _Priors, per_return: Array) -> tuple[Array, Arrays]:
+        mean = params["mean"]
+        std = std_of(jnp, mean, params["rho"], self.noise)
+        return mean + std * noise, {
+            "prior_penalty": self.settings.prior_weight
+            * prior_penalty(mean, std, priors.evolving, priors.tasks),
+            "snapshot_penalty": priors.kl_coef * per_return * weights_kl(mean, std, priors.snapshot),
+        }
+
+
+class Epic(PosteriorLearner, Ppo):
+    redraws = "each episode"
+    metrics = (*Ppo.metrics, *EpicObjective.penalties, "prior_kl", "sigma")
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.objective = EpicObjective(
+            self.network, self.objective.critic, self.settings, self.model.settings.noise
+        )
+
+    def _priors(self, batch: Trajectory, context: UpdateContext) -> _Priors:
+        tasks, snapshot = len(batch.lengths) / self.setup.draws, context.snapshot
+        if snapshot is None:
+            return _Priors(self.prior, tasks, self.prior, 0.0)
+        kl_coef = snapshot.kl_coef(gaussian_kl(*self.posterior.weights, *snapshot.prior), batch.returns)
+        return _Priors(self.prior, tasks, snapshot.prior, self.settings.bound_weight * kl_coef)
+
+
+EPIC = MethodSpec(
+    Epic,
+    EpicSettings,
+    defaults=[PPO_DEFAULTS],
+    paper=[{"all": PAPER_SETTINGS}, {"all": PAPER_PRIOR}],
+    has_posterior=True,
+)

@@ -1,0 +1,129 @@
+"""What the policy-gradient methods share, and what learning a Gaussian over the weights adds to that."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from epic_rl.certificates.kl import gaussian_kl
+from epic_rl.methods.base import Learner, Metrics, Setup, State, UpdateContext
+from epic_rl.nn.normaliser import Moments, Normaliser
+from epic_rl.policies.model import network_of
+from epic_rl.policies.posterior import Gaussian, WeightPosterior
+from epic_rl.rl.losses import rho_of, std_of
+from epic_rl.rl.optimisers import Arrays, with_adam
+from epic_rl.rollouts.trajectory import Trajectory
+from epic_rl.schema import Layer, NonNegative, Positive, Section, Share
+
+PAPER_SETTINGS: Layer = {
+    "train": {"tasks": 2000, "memory": 25, "draws": 10},
+    "policy": {"normalise": False},
+    "learner": {"learning_rate": 1e-4, "final_learning_share": 1.0},
+    "certificate": {"snapshots": []},
+}
+PAPER_PRIOR: Layer = {"learner": {"prior_rate": 0.9, "prior_decay": 0.95}}
+
+
+class GradientSettings(Section):
+    learning_rate: Positive = 6e-4
+    final_learning_share: Share = 0.0
+    discount: Share = 0.99
+
+    def lr_scale(self, progress: float) -> float:
+        return 1 - (1 - self.final_learning_share) * min(progress, 1.0)
+
+
+class PriorSettings(GradientSettings):
+    prior_weight: NonNegative = 1e-4
+    prior_rate: Share = 0.9
+    prior_decay: Share = 0.95
+
+
+class GradientLearner(Learner):
+    """One set of weights, "mean", and a normaliser that follows the observations."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.network = network_of(self.model)
+        self.state = with_adam({"mean": setup.posterior.weights.mean})
+        self.state |= {"moments": setup.posterior.moments.to_array(), "updates": np.array(0)}
+
+    @property
+    def posterior(self) -> WeightPosterior:
+        moments = Moments.from_array(self.state["moments"])
+        return replace(self.setup.posterior.collapsed(self.state["mean"]), moments=moments)
+
+    def update(self, batch: Trajectory, context: UpdateContext) -> Metrics:
+        moments = self.posterior.moments
+        if context.snapshot is None and self._normaliser_moves():
+            moments = moments.including(batch.inputs[:, :-1][batch.played])
+        changes, metrics = self._learn(batch, moments.normaliser(self.model.scaled), context)
+        self.commit(changes | {"moments": moments.to_array(), "updates": self.state["updates"] + 1}, batch)
+        return {name: float(value) for name, value in metrics.items()}
+
+    def _normaliser_moves(self) -> bool:
+        return bool(self.model.scaled.any())
+
+    def _learn(
+        self, batch: Trajectory, normaliser: Normaliser, context: UpdateContext
+    ) -> tuple[Arrays, Arrays]:
+        """The entries of the state that change, and the metrics. The result will act with `normaliser`."""
+        raise NotImplementedError
+
+    def _padded(self, batch: Trajectory) -> Arrays:
+        """A block for JAX. A partial one is filled with empty episodes, so nothing recompiles."""
+        columns = {
+            name: getattr(batch, name)
+            for name in ("observations", "carries", "actions", "lengths", "terminated")
+        }
+        columns |= {"rewards": batch.rewards.astype(np.float32), **batch.extras}
+        if missing := self.setup.memory * self.setup.draws - len(batch.lengths):
+            columns["masks"] = batch.masks
+            columns = {
+                name: np.pad(rows, [(0, missing)] + [(0, 0)] * (rows.ndim - 1))
+                for name, rows in columns.items()
+            }
+        return columns | {"masks": columns.get("masks", batch.masks) if batch.masks.size else None}
+
+    def _trained(self, *names: str) -> State:
+        """The named parameters with their part of Adam's state."""
+        return {
+            key: value for key, value in self.state.items() if key.split(".")[0] in (*names, "adam_steps")
+        }
+
+
+class PosteriorLearner(GradientLearner):
+    """It also learns each weight's σ, as "rho", and keeps the paper's evolving prior."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        weights = setup.posterior.weights
+        self.state |= with_adam({"rho": rho_of(weights, self.model.settings.noise)}) | {"std": weights.std}
+        self.state |= {"prior_mean": weights.mean, "prior_std": weights.std}
+        self.state["prior_rate"] = np.array(self.settings.prior_rate)
+
+    @property
+    def posterior(self) -> WeightPosterior:
+        return replace(super().posterior, weights=Gaussian(self.state["mean"], self.state["std"]))
+
+    @property
+    def prior(self) -> Gaussian:
+        return Gaussian(self.state["prior_mean"], self.state["prior_std"])
+
+    def commit(self, changes: Mapping[str, Any], batch: Trajectory) -> None:
+        with np.errstate(all="ignore"):
+            std = std_of(
+                np, np.asarray(changes["mean"]), np.asarray(changes["rho"]), self.model.settings.noise
+            )
+        super().commit({**changes, "std": std}, batch)
+
+    def end_block(self) -> Metrics:
+        """Moves the prior. The KL is from before the move."""
+        weights, prior, rate = self.posterior.weights, self.prior, float(self.state["prior_rate"])
+        self.state = self.state | {
+            "prior_mean": (1 - rate) * prior.mean + rate * weights.mean,
+            "prior_std": (1 - rate) * prior.std + rate * weights.std,
+            "prior_rate": np.array(rate * self.settings.prior_decay),
+        }
+        return {"prior_kl": gaussian_kl(*weights, *prior), "sigma": float(weights.std.mean())}

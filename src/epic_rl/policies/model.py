@@ -1,0 +1,225 @@
+"""A policy without its weights, and its `step`: the one place where an observation becomes an action."""
+
+from functools import cached_property
+from typing import Annotated, Any, Literal, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+from pydantic import BeforeValidator, Field
+
+from epic_rl.errors import InputError
+from epic_rl.nn.distributions import Array
+from epic_rl.nn.gru import GRUCell, GRUParams
+from epic_rl.nn.network import MLP, FeatureScores, Layers, Network, require_weights_fit
+from epic_rl.nn.normaliser import Normaliser
+from epic_rl.policies.actions import BoxActions, DiscreteActions
+from epic_rl.policies.encoder import Carry, ObservationEncoder, Timestep
+from epic_rl.policies.spaces import continuous_entries, layout, require_supported
+from epic_rl.schema import Positive, Section, Whole, Widths
+
+ActionStd = Annotated[Positive, Field(ge=1e-6, le=1e6)]
+
+
+def _in_any_case(value: Any) -> Any:
+    return {"true": True, "false": False, "gru": "gru"}.get(str(value).lower(), value)
+
+
+class PolicySettings(Section):
+    """The [policy] section. A method with another kind of policy extends it."""
+
+    kind: Literal["mlp", "linear", "features"] = "mlp"
+    hidden: Widths = (64, 64)
+    bounds: Literal["tanh", "clip"] = "tanh"
+    centre_actions: bool = False
+    normalise: bool = True
+    history: Annotated[Literal[False, True, "gru"], BeforeValidator(_in_any_case)] = False
+    gru_units: Annotated[Whole, Field(ge=1, le=1024)] = 32
+    task_inputs: tuple[str, ...] = ()
+    observed: Annotated[Whole, Field(ge=1)] | None = None
+    noise: Literal["additive", "multiplicative"] = "additive"
+    sigma: Annotated[Positive, Field(ge=1e-6, le=100)] = 0.01
+    action_std: ActionStd = 0.6
+
+    def build(self, observation_space: spaces.Space, action_space: spaces.Space) -> "PolicyModel":
+        return NetworkPolicy(observation_space, action_space, self)
+
+
+class PolicyStep(NamedTuple):
+    observation: Array  # as encoded, and not yet normalised
+    hidden: Array  # the learned state that the network read beside it, or None
+    action: Array = None  # raw
+    dist_params: tuple[Array, Array] | None = None  # those that the action was drawn with
+
+
+class PolicyModel:
+    """Every array has a row for each episode. `xp` is NumPy, JAX's NumPy or the ONNX tracer."""
+
+    size: int  # of the weight vector
+    hidden_size = 0
+    is_traceable = True  # or else it runs only in NumPy, an episode at a time
+
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, settings: PolicySettings):
+        require_supported(observation_space, action_space)
+        self.observation_space, self.action_space, self.settings = observation_space, action_space, settings
+        self.codec: BoxActions | DiscreteActions
+        if isinstance(action_space, spaces.Box):
+            self.codec = BoxActions(action_space, settings.bounds == "tanh", settings.centre_actions)
+        else:
+            self.codec = DiscreteActions(action_space)  # type: ignore[arg-type]
+        self.distribution, entries = self.codec.distribution, spaces.flatdim(observation_space)
+        observed = min(settings.observed or entries, entries)
+        self.encoder = ObservationEncoder(observed, self.distribution, settings.history, settings.task_inputs)
+
+    def __eq__(self, other: object) -> bool:
+        """Equal models share compiled code."""
+        return isinstance(other, PolicyModel) and (self.settings, self.encoder) == (
+            other.settings,
+            other.encoder,
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.settings, self.encoder))
+
+    @property
+    def input_size(self) -> int:
+        return self.encoder.size + self.hidden_size
+
+    @cached_property
+    def scaled(self) -> np.ndarray:
+        """Which inputs the normaliser scales."""
+        # One-hot entries need no scaling, and scaling each action's features apart
+        # would no longer give a Gibbs policy in those features.
+        scaled, observed = np.arange(self.input_size) < self.encoder.size, self.encoder.observed
+        scaled[:observed] = continuous_entries(self.observation_space)[:observed]
+        return scaled & (self.settings.normalise and self.settings.kind != "features")
+
+    @property
+    def carry_sizes(self) -> dict[str, int]:
+        return self.encoder.carry_sizes
+
+    def initial_carry(self, xp: Any, episodes: int) -> Carry:
+        return {name: xp.zeros((episodes, size), np.float32) for name, size in self.carry_sizes.items()}
+
+    def initial_weights(self, rng: np.random.Generator) -> np.ndarray:
+        raise NotImplementedError
+
+    def unpack(self, weights: Array, normaliser: Normaliser) -> Any:
+        """The `params` of `step`, from one weight vector, or from a row for each episode."""
+        raise NotImplementedError
+
+    def step(
+        self, xp: Any, params: Any, carry: Carry, timestep: Timestep, noise: Array
+    ) -> tuple[PolicyStep, Carry]:
+        """With `noise` zero or None, the action is the likeliest."""
+        seen, inputs, carry = self.observe(xp, params, carry, timestep)
+        action, dist_params = self._act(xp, params, carry, inputs, noise, timestep.mask)
+        return PolicyStep(*seen[:2], action, dist_params), self.encoder.after_action(xp, carry, action)
+
+    def observe(
+        self, xp: Any, params: Any, carry: Carry, timestep: Timestep
+    ) -> tuple[PolicyStep, Array, Carry]:
+        """The first half of `step`, which is all that an episode's last observation gets."""
+        observation, carry = self.encoder.encode(xp, carry, timestep)
+        return PolicyStep(observation, None), observation, carry
+
+    def _act(
+        self, xp: Any, params: Any, carry: Carry, inputs: Array, noise: Array, mask: Array
+    ) -> tuple[Array, Any]:
+        raise NotImplementedError
+
+    def require_spaces(self, observations: spaces.Space, actions: spaces.Space, whose: str) -> None:
+        require_supported(observations, actions)
+        if layout(observations) != layout(self.observation_space):
+            raise InputError(
+                f"The observation_space of {whose} is {observations}, "
+                f"but the policy's is {self.observation_space}."
+            )
+        if actions != self.action_space:
+            raise InputError(
+                f"The action_space of {whose} is {actions}, but the policy's is {self.action_space}."
+            )
+
+
+class NetworkParams(NamedTuple):
+    normaliser: Normaliser
+    layers: Layers
+    log_std: Array
+    gru: GRUParams | None
+
+
+class NetworkPolicy(PolicyModel):
+    """A linear map or an MLP, perhaps with a GRU before it."""
+
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, settings: PolicySettings):
+        super().__init__(observation_space, action_space, settings)
+        gru = GRUCell(self.encoder.size, settings.gru_units) if settings.history == "gru" else None
+        self.hidden_size = gru.units if gru else 0
+        self.network = Network(self._body(), self.distribution, gru)
+        self.size = self.network.size
+        require_weights_fit(self.size, "policy.hidden")
+
+    def _body(self) -> MLP | FeatureScores:
+        outputs = self.distribution.outputs
+        if self.settings.kind != "features":
+            return MLP(
+                (self.input_size, *(self.settings.hidden if self.settings.kind == "mlp" else ()), outputs)
+            )
+        shape = self.observation_space.shape or ()
+        has_rows = isinstance(self.observation_space, spaces.Box) and shape[:-1] == (outputs,)
+        if not (has_rows and isinstance(self.action_space, spaces.Discrete)):
+            raise InputError(
+                "policy.kind = 'features' needs Discrete(n) actions and a Box observation of shape "
+                f"(n, features), not {self.action_space} and {self.observation_space}."
+            )
+        if self.input_size != spaces.flatdim(self.observation_space):
+            raise InputError(
+                "policy.kind = 'features' cannot have history, task_inputs or observed. Remove them."
+            )
+        return FeatureScores(outputs, shape[1])
+
+    @property
+    def carry_sizes(self) -> dict[str, int]:
+        return super().carry_sizes | ({"hidden": self.hidden_size} if self.network.gru else {})
+
+    def initial_weights(self, rng: np.random.Generator) -> np.ndarray:
+        return self.network.initial(rng, self.settings.action_std)
+
+    def unpack(self, weights: Array, normaliser: Normaliser) -> NetworkParams:
+        network, (layers, log_std) = self.network, self.network.unpack(weights)
+        gru = network.gru.unpack(network.gru_weights(weights)) if network.gru else None
+        return NetworkParams(normaliser.leading(self.encoder.size), layers, log_std, gru)
+
+    def observe(
+        self, xp: Any, params: Any, carry: Carry, timestep: Timestep
+    ) -> tuple[PolicyStep, Array, Carry]:
+        observation, carry = self.encoder.encode(xp, carry, timestep)
+        inputs = params.normaliser.apply(xp, observation)
+        if not self.network.gru:
+            return PolicyStep(observation, None), inputs, carry
+        hidden = self.network.gru.step(xp, params.gru, inputs, carry["hidden"])
+        return (
+            PolicyStep(observation, hidden),
+            xp.concatenate([inputs, hidden], axis=-1),
+            carry | {"hidden": hidden},
+        )
+
+    def _act(
+        self, xp: Any, params: Any, carry: Carry, inputs: Array, noise: Array, mask: Array
+    ) -> tuple[Array, Any]:
+        if params.log_std.ndim == 2:
+            dist_params = self.network.body.apply(xp, params.layers, inputs), params.log_std
+        else:
+            dist_params = (
+                self.network.body.apply(xp, params.layers, inputs[:, None])[:, 0],
+                params.log_std[:, 0],
+            )
+        return self.distribution.sample(xp, *dist_params, noise, mask), dist_params
+
+
+def network_of(model: PolicyModel) -> Network:
+    if not isinstance(model, NetworkPolicy):
+        raise InputError(
+            "That run's policy is a model-based controller, and only a policy network can be adapted or "
+            "trained further by another method. `epic evaluate --task` shows how it does on a task."
+        )
+    return model.network

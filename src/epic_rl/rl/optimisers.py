@@ -1,0 +1,67 @@
+"""Adam on a flat dictionary of arrays, and loops of updates that average their metrics."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from epic_rl.nn.distributions import Array
+
+Arrays = dict[str, Any]
+
+
+def with_adam(params: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Adam's state is under our own names, so that a checkpoint outlives Optax's."""
+    moments = {f"{name}.{m}": np.zeros_like(value) for name, value in params.items() for m in ("m1", "m2")}
+    return {**params, **moments, "adam_steps": np.zeros((), np.int32)}
+
+
+def adam_step(state: Arrays, gradients: Arrays, rates: Mapping[str, Array]) -> Arrays:
+    first, second = ({name: state[f"{name}.{m}"] for name in gradients} for m in ("m1", "m2"))
+    before = optax.ScaleByAdamState(state["adam_steps"], first, second)
+    directions, after = optax.scale_by_adam(eps=1e-5).update(gradients, before)
+    stepped = state | {"adam_steps": after.count}
+    for name in gradients:
+        stepped[name] = state[name] - rates[name] * directions[name]
+        stepped[f"{name}.m1"], stepped[f"{name}.m2"] = after.mu[name], after.nu[name]
+    return stepped
+
+
+def global_norm(gradients: Arrays, names: Iterable[str]) -> jax.Array:
+    return jnp.sqrt(sum(jnp.sum(gradients[name] ** 2) for name in names))
+
+
+def clip_norm(gradients: Arrays, names: Sequence[str], limit: float) -> Arrays:
+    norm = global_norm(gradients, names)
+    return {name: gradients[name] * (limit / jnp.maximum(norm, limit)) for name in names}
+
+
+def update_loop(
+    update: Callable[[Any, Any], tuple[Any, Arrays]],
+    state: Any,
+    minibatches: Any,
+    count: Array,
+    metrics: Sequence[str],
+) -> tuple[Any, Arrays]:
+    """Within compiled code: `update(state, minibatch)` on the first `count`, and each metric's mean."""
+
+    def step(index: jax.Array, now: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:
+        state, found = update(now[0], jax.tree.map(lambda column: column[index], minibatches))
+        return state, now[1] + jnp.stack([found[name] for name in metrics])
+
+    state, totals = jax.lax.fori_loop(0, count, step, (state, jnp.zeros(len(metrics))))
+    return state, dict(zip(metrics, totals / count, strict=True))
+
+
+def in_calls(
+    call: Callable[[Any, int], tuple[Any, Arrays]], state: Any, count: int, size: int
+) -> tuple[Any, Arrays]:
+    """`count` updates, by a compiled `call(state, count)` that holds `size` minibatches."""
+    means: Arrays = {}
+    for done in range(0, count, size):
+        state, found = call(state, updates := min(size, count - done))
+        means = {name: means.get(name, 0) + float(value) * updates / count for name, value in found.items()}
+    return state, means

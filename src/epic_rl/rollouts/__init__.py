@@ -1,0 +1,1 @@
+"""Playing a batch of episodes, on any simulator. Private."""

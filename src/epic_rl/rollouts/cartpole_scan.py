@@ -1,0 +1,90 @@
+"""Whole CartPole episodes, the policy's step included, as one compiled scan."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from epic_rl.compiling import compiled
+from epic_rl.envs import cartpole
+from epic_rl.envs.builtin import CARTPOLE
+from epic_rl.envs.tasks import EpisodeSpec
+from epic_rl.nn.normaliser import Normaliser
+from epic_rl.policies.encoder import Timestep
+from epic_rl.policies.model import PolicyModel
+from epic_rl.rollouts.rollout import PolicyBatch
+from epic_rl.rollouts.trajectory import Trajectory
+
+# Episodes in one call. A fixed number compiles once, and makes an episode's bits
+# independent of how many others are played with it.
+_LANES = 50
+
+
+@compiled("model", "reward")
+def _scan(
+    model: PolicyModel,
+    reward: str,
+    normaliser: Normaliser,
+    weights: jax.Array,
+    starts: jax.Array,
+    noise: jax.Array,
+    tasks: jax.Array,
+    task_values: jax.Array,
+) -> dict[str, jax.Array]:
+    params, task = model.unpack(weights, normaliser), dict(zip(CARTPOLE, tasks.T, strict=True))
+
+    def advance(now: Any, step_noise: jax.Array) -> Any:
+        state, paid, alive, carry = now
+        step, carry = model.step(jnp, params, carry, Timestep(state, paid, task_values), step_noise)
+        state = jnp.where(alive[:, None], cartpole.advance(jnp, state, step.action[:, 0] == 1, task), state)
+        paid, ended = cartpole.outcome(jnp, state, task, reward)
+        return (state, paid, alive & ~ended, carry), (step, paid, alive)
+
+    start = (starts, jnp.zeros(_LANES), jnp.ones(_LANES, bool), model.initial_carry(jnp, _LANES))
+    (state, paid, survived, carry), columns = jax.lax.scan(advance, start, noise)
+    steps, rewards, alive = jax.tree.map(lambda column: column.swapaxes(0, 1), columns)
+    last = model.observe(jnp, params, carry, Timestep(state, paid, task_values))[0]
+    played = {
+        "observations": jnp.concatenate([steps.observation, last.observation[:, None]], axis=1),
+        "actions": steps.action,
+        "log_probs": model.distribution.log_prob(jnp, steps.dist_params[0], None, steps.action, None),
+        "rewards": rewards,
+        "lengths": alive.sum(axis=1),
+        "terminated": ~survived,
+    }
+    if model.hidden_size:
+        played["carries"] = jnp.concatenate([steps.hidden, last.hidden[:, None]], axis=1)
+    return played
+
+
+def play_cartpole(
+    reward: str, horizon: int, specs: Sequence[EpisodeSpec], policies: PolicyBatch
+) -> Trajectory:
+    def begin(specs: Sequence[EpisodeSpec], policies: PolicyBatch) -> dict[str, jax.Array]:
+        seeds, noise = policies.randomness(specs, horizon)
+        tasks = [
+            [spec.task.parameters.get(name, p.nominal) for name, p in CARTPOLE.items()] for spec in specs
+        ]
+        lanes = np.minimum(np.arange(_LANES), len(specs) - 1)
+        columns = (
+            policies.weights,
+            [cartpole.start(seed) for seed in seeds],
+            tasks,
+            policies.task_values(specs),
+        )
+        weights, starts, *rest = (np.asarray(rows, np.float32)[lanes] for rows in columns)
+        noise = noise if len(specs) == _LANES else noise[:, lanes]
+        return dict(_scan(policies.model, reward, policies.normaliser, weights, starts, noise, *rest))
+
+    # JAX plays one group on its own thread while the next group's randomness is drawn.
+    groups = [slice(first, first + _LANES) for first in range(0, len(specs), _LANES)]
+    calls = [begin(specs[rows], policies.rows(rows)) for rows in groups]
+    played = Trajectory.blank(len(specs), horizon, policies.model)
+    for rows, call in zip(groups, calls, strict=True):
+        for name, column in call.items():
+            getattr(played, name)[rows] = np.asarray(column)[: len(specs[rows])]
+    broken = ~np.isfinite(played.observations[:, -1]).all(axis=1)
+    played.faults[broken] = "the environment reached a state that is not finite"
+    return played

@@ -1,0 +1,74 @@
+"""Which simulator plays a family."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+
+import gymnasium
+
+from epic_rl.envs.factory import EnvFactory
+from epic_rl.envs.family import Family
+from epic_rl.envs.tasks import EpisodeSpec, Task
+from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator, Opener
+from epic_rl.rollouts.rollout import PolicyBatch, Simulator
+from epic_rl.rollouts.trajectory import Trajectory
+from epic_rl.rollouts.workers import WorkerSimulator
+
+
+@contextmanager
+def _fresh_env(env_factory: EnvFactory, task: Task) -> Iterator[gymnasium.Env]:
+    with closing(env_factory.build(task.parameters)) as env:
+        yield env
+
+
+def opener(family: Family) -> Opener:
+    """A new environment for every episode, so that no state can leak from one to the next."""
+    return partial(_fresh_env, family.env_factory)
+
+
+class _Batched:
+    """A fast simulator of a built-in family. A policy that plays one episode at a time gets `general`."""
+
+    def __init__(self, play: Callable[..., Trajectory], general: GymnasiumSimulator) -> None:
+        self._play, self._general, self.horizon = play, general, general.horizon
+        self.call, self.close = general.call, general.close
+
+    def play(
+        self, specs: Sequence[EpisodeSpec], policies: PolicyBatch, fail_fast: bool = False
+    ) -> Trajectory:
+        played = (self._play if policies.model.is_traceable else self._general.play)(specs, policies)
+        if fail_fast:
+            played.raise_first_fault(specs)
+        return played
+
+
+def local_simulator(family: Family) -> GymnasiumSimulator:
+    return GymnasiumSimulator(opener(family), family.horizon, family.settings.cost_key)
+
+
+def gymnasium_simulator(family: Family, workers: int) -> Simulator:
+    local = local_simulator(family)
+    return WorkerSimulator(local, workers, family.settings.step_timeout) if workers else local
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def simulator_for(family: Family, workers: int | None = None) -> Simulator:
+    """`workers` is the number of threads or processes: None for all cores, 0 for this process."""
+    count = usable_cores() if workers is None else workers
+    # Attributes belong to the Gymnasium environment, which the fast simulators never build.
+    ours = None if family.env_factory.attributes else family.environment
+    local = local_simulator(family)
+    if ours and ours.name == "cartpole":
+        from epic_rl.rollouts.cartpole_scan import play_cartpole
+
+        return _Batched(partial(play_cartpole, family.settings.reward or "alive", family.horizon), local)
+    if ours and ours.is_robot:
+        from epic_rl.rollouts.mujoco_batch import play_robots
+
+        return _Batched(partial(play_robots, ours.name, family.horizon, max(count, 1)), local)
+    # One worker is slower than none, and is worth it only to contain code that is not ours.
+    return gymnasium_simulator(family, 0 if count == 1 and ours else count)

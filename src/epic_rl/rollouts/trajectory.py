@@ -1,0 +1,100 @@
+"""What a batch of episodes leaves behind."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+
+import numpy as np
+
+from epic_rl.envs.tasks import EpisodeSpec
+from epic_rl.errors import EpisodeError
+from epic_rl.policies.model import PolicyModel
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """A row for each episode, and a column for each step. Entries past an episode's length mean nothing."""
+
+    observations: np.ndarray  # as encoded and not yet normalised; one more step than the rest
+    carries: np.ndarray  # the learned state that went with each observation; of width 0 if there is none
+    actions: np.ndarray  # raw: before any squashing
+    log_probs: np.ndarray  # of the raw actions, under the policy that took them; NaN for a planner
+    masks: np.ndarray  # a flag for each option; of width 0 if nothing was masked
+    rewards: np.ndarray
+    costs: np.ndarray  # NaN where the environment reported none
+    # These have one entry for each episode.
+    lengths: np.ndarray
+    terminated: np.ndarray  # ended by the task itself, not by a time limit
+    faults: np.ndarray  # what broke the episode, or ""
+    # The trainer adds "weight_noise", the ε of θ = μ + σ⊙ε, and "task", the parameters as numbers.
+    extras: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    @classmethod
+    def blank(cls, count: int, horizon: int, model: PolicyModel) -> "Trajectory":
+        return cls(
+            observations=np.zeros((count, horizon + 1, model.encoder.size), np.float32),
+            carries=np.zeros((count, horizon + 1, model.hidden_size), np.float32),
+            actions=np.zeros((count, horizon, model.distribution.width), np.float32),
+            log_probs=np.full((count, horizon), np.nan, np.float32),
+            masks=np.ones((count, horizon, 0), bool),
+            rewards=np.zeros((count, horizon)),
+            costs=np.full((count, horizon), np.nan),
+            lengths=np.zeros(count, np.int32),
+            terminated=np.zeros(count, bool),
+            faults=np.full(count, "", object),
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence["Trajectory"]) -> "Trajectory":
+        if len(parts) == 1:
+            return parts[0]
+        columns = {
+            f.name: [getattr(part, f.name) for part in parts] for f in fields(cls) if f.name != "extras"
+        }
+        options = max(mask.shape[-1] for mask in columns["masks"])
+        columns["masks"] = [
+            mask if mask.shape[-1] == options else np.ones((*mask.shape[:2], options), bool)
+            for mask in columns["masks"]
+        ]
+        extras = {name: np.concatenate([part.extras[name] for part in parts]) for name in parts[0].extras}
+        return cls(**{name: np.concatenate(column) for name, column in columns.items()}, extras=extras)
+
+    @property
+    def inputs(self) -> np.ndarray:
+        """All that the network read, not yet normalised."""
+        return (
+            np.concatenate([self.observations, self.carries], axis=-1)
+            if self.carries.size
+            else self.observations
+        )
+
+    @property
+    def played(self) -> np.ndarray:
+        """Which (episode, step) entries really happened."""
+        return np.arange(self.rewards.shape[1]) < self.lengths[:, None]
+
+    @property
+    def returns(self) -> np.ndarray:
+        return np.where(self.played, self.rewards, 0.0).sum(axis=1)
+
+    @property
+    def total_costs(self) -> np.ndarray:
+        reported = self.played & ~np.isnan(self.costs)
+        return np.where(reported.any(axis=1), self.costs.sum(axis=1, where=reported), np.nan)
+
+    @property
+    def cut_at(self) -> np.ndarray:
+        """The length of each episode that the environment truncated before the horizon, and otherwise 0."""
+        return np.where(~self.terminated & (self.lengths < self.rewards.shape[1]), self.lengths, 0)
+
+    def raise_first_fault(self, specs: Sequence[EpisodeSpec]) -> None:
+        for spec, fault in zip(specs, self.faults, strict=True):
+            if fault:
+                raise EpisodeError(spec.blame(fault))
+
+
+def bytes_per_episode(model: PolicyModel, horizon: int) -> int:
+    """A rough ceiling, which allows for the copies that an update makes."""
+    per_step = (
+        3 * model.input_size + 3 * model.distribution.outputs + 2 * max(model.settings.hidden, default=0)
+    )
+    return 4 * ((horizon + 1) * (per_step + 12) + 4 * model.size)

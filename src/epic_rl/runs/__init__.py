@@ -1,1 +1,0 @@
-"""Settings, and the files of a run. Private."""

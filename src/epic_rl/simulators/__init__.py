@@ -1,1 +1,0 @@
-"""Ways to play a batch of episodes, behind one interface. Private."""

@@ -1,0 +1,194 @@
+"""Keeping a life on disk as it goes, so that it resumes to the same bits after any stop."""
+
+import hashlib
+import json
+import logging
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from epic_rl.config.settings import Config
+from epic_rl.envs.family import Family
+from epic_rl.errors import InputError
+from epic_rl.methods.base import State
+from epic_rl.policies.posterior import WeightPosterior
+from epic_rl.storage import logs
+from epic_rl.storage.archive import damage_reported, encode, read_archive, write_atomically
+from epic_rl.storage.folder import CHECKPOINT, CONFIG, PREVIOUS_CHECKPOINT, RESULT, RunFolder
+from epic_rl.storage.policy_file import POLICY, pack_posterior, read_posterior, weights_hash
+from epic_rl.training.stream_trainer import StreamTrainer
+from epic_rl.training.trainer import BlockResult
+
+_log = logging.getLogger("epic_rl")
+
+# Changing any other setting in mid-life could void a certificate.
+FREE_SETTINGS = {
+    "train.tasks",
+    "train.workers",
+    "train.checkpoint_seconds",
+    "train.tensorboard",
+    "train.init",
+    "family.search_path",
+    "family.step_timeout",
+}
+
+
+class _Checkpoint(NamedTuple):
+    """The end of a block. It is replaced in one assignment, so Ctrl-C never finds half of one."""
+
+    state: State
+    posterior: WeightPosterior
+    log_sizes: dict[str, int]
+
+
+class Checkpointer:
+    def __init__(self, folder: RunFolder, trainer: StreamTrainer) -> None:
+        self._path, self._trainer = folder.path, trainer
+        self._settings = _binding_settings(trainer.config, trainer.family)
+        self._headers = {name: logs.header(name, trainer) for name in logs.TRAINING_LOGS}
+        self._latest = self._now(dict.fromkeys(logs.TRAINING_LOGS, 0))
+        self._saved: _Checkpoint | None = None
+        self._saved_at = 0.0
+        self._newest_is_damaged = False
+
+    def restore(self) -> None:
+        """Bring the life to its last good checkpoint. No file changes."""
+        paths = [path for name in (CHECKPOINT, PREVIOUS_CHECKPOINT) if (path := self._path / name).exists()]
+        if not paths:
+            if (self._path / logs.TASKS).exists():
+                raise InputError(f"{self._path} is damaged: {CHECKPOINT} is missing. Restore it from a copy.")
+            return
+        try:
+            arrays, description = read_archive(paths[0])
+        except InputError as damage:
+            if len(paths) == 1:
+                raise
+            arrays, description = read_archive(paths[1])
+            _log.warning(
+                "%s Going on from the checkpoint before it; the work since then is done again.", damage
+            )
+            self._newest_is_damaged = True
+        with damage_reported(paths[0]):
+            _require_same_settings(self._path, description["settings"], self._settings)
+            self._trainer.restore(arrays)
+            if description.get("code", self._trainer.family.code_hash) != self._trainer.family.code_hash:
+                _log.warning("The environment's code has changed since task %d.", self._trainer.tasks)
+                self._trainer.code_changed_at = self._trainer.tasks
+            sizes = {logs.UPDATES: 0} | description["log_sizes"]  # the first release had no such log
+            self._latest = self._now({name: sizes[name] for name in logs.TRAINING_LOGS})
+        for name, size in self._latest.log_sizes.items():
+            if size and not _ends_a_row(self._path / name, size):
+                raise InputError(
+                    f"{self._path / name} is missing, cut short or edited. Restore it from a copy."
+                )
+
+    def begin(self) -> None:
+        """Drop rows that were written after the checkpoint; they will be written again."""
+        self.save()
+        for name, size in self._latest.log_sizes.items():
+            with (self._path / name).open("ab") as file:
+                file.truncate(size)
+                file.write(b"" if size else self._headers[name])
+
+    def record(self, block: BlockResult) -> None:
+        sizes = {}
+        for name, rows in logs.block_rows(block, self._trainer).items():
+            with (self._path / name).open("ab") as file:
+                file.write(rows)
+                sizes[name] = file.tell()
+        self._latest = self._now(sizes)
+        if time.monotonic() - self._saved_at >= self._trainer.config.train.checkpoint_seconds:
+            self.save()
+
+    def save(self) -> None:
+        latest = self._latest
+        if latest is self._saved:
+            return
+        for name in (name for name, size in latest.log_sizes.items() if size):
+            with (self._path / name).open("ab") as file:
+                os.fsync(file.fileno())
+        identity = {"code": self._trainer.family.code_hash, "weights": weights_hash(latest.posterior)}
+        content = encode(latest.state, {"settings": self._settings, "log_sizes": latest.log_sizes} | identity)
+        previous = None if self._newest_is_damaged else self._path / PREVIOUS_CHECKPOINT
+        write_atomically(self._path / CHECKPOINT, content, keep_old_as=previous)
+        self.write_policy()
+        self._saved, self._saved_at, self._newest_is_damaged = latest, time.monotonic(), False
+
+    def write_policy(self) -> None:
+        write_atomically(self._path / POLICY, encode(*pack_posterior(self._latest.posterior)))
+
+    def save_if_possible(self) -> None:
+        """For when another error is already on its way to the user."""
+        with suppress(OSError):
+            self.save()
+
+    def _now(self, log_sizes: dict[str, int]) -> _Checkpoint:
+        return _Checkpoint(self._trainer.checkpoint(), self._trainer.learner.posterior, log_sizes)
+
+
+def _ends_a_row(path: Path, size: int) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        file.seek(size - 1)
+        return file.read(1) == b"\n"
+
+
+def _require_same_settings(run: Path, stored: dict[str, Any], now: dict[str, Any]) -> None:
+    for key, value in stored.items():
+        if now.get(key) != value:
+            was = "The table's content has changed" if key == "family.table" else f"It was {value!r}"
+            raise InputError(
+                f"{key} in {run / CONFIG} is not what the run began with. {was}. Put it back, "
+                "and certify other tasks with --family, or start a new run with --init."
+            )
+
+
+def verified_history(run: Path, config: Config, family: Family, is_own_family: bool) -> str:
+    """Refuses a folder that is not as training left it. Returns what a certificate must say of its past."""
+    checkpoints = []
+    for name in (CHECKPOINT, PREVIOUS_CHECKPOINT):
+        with suppress(InputError):
+            checkpoints.append(read_archive(run / name))
+    if not checkpoints:
+        return " The run has no sound checkpoint, so its files could not be checked against its training."
+    # A kill may fall between the newest checkpoint and its policy.
+    own = next((each for each in checkpoints if _wrote_policy(run, *each)), None)
+    if own is None:
+        raise InputError(
+            f"{run / POLICY} is not the policy that this run trained. `epic resume` writes that one again. "
+            "To certify this file as it is, give its own path with --family."
+        )
+    with damage_reported(run / CHECKPOINT):
+        arrays, description = own
+        stored = {k: v for k, v in description["settings"].items() if is_own_family or "family." not in k}
+        _require_same_settings(run, stored, _binding_settings(config, family))
+        history, trained_on = "", description.get("code")
+        if trained_on and trained_on != family.code_hash:
+            history += f" That is not the code that it was trained on, which was {trained_on}."
+        if (tasks := arrays["counts"][0]) < config.train.tasks and not (run / RESULT).exists():
+            history += f" Its training is unfinished, after {tasks} of {config.train.tasks} tasks."
+        return history
+
+
+def _wrote_policy(run: Path, arrays: State, description: dict[str, Any]) -> bool:
+    posterior = read_posterior(run)
+    if "weights" in description:
+        return bool(description["weights"] == weights_hash(posterior))
+    # The first release stored no hash. Most of its learners hold the mean itself.
+    mean = None if arrays.get("learner/start_won") else arrays.get("learner/mean")
+    same_seed = posterior.lineage[-1] == description["settings"]["train.seed"]
+    return same_seed and (mean is None or np.array_equal(mean, posterior.weights.mean))
+
+
+def _binding_settings(config: Config, family: Family) -> dict[str, Any]:
+    sections = config.sections.items()
+    settings = {f"{name}.{key}": value for name, section in sections for key, value in section}
+    if table := family.stream.table:
+        settings["family.table"] = hashlib.sha256(repr(table.columns).encode()).hexdigest()
+    binding = {key: value for key, value in settings.items() if key not in FREE_SETTINGS}
+    return dict(json.loads(json.dumps(binding, default=str, sort_keys=True)))

@@ -1,0 +1,142 @@
+"""A run folder: its creation, its lock, and the settings and result that it holds."""
+
+import json
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+
+from epic_rl.config.layers import FORMAT, read_layer
+from epic_rl.config.resolution import parsed
+from epic_rl.config.settings import Config
+from epic_rl.envs.factory import module_of
+from epic_rl.envs.source import holds
+from epic_rl.envs.table import STORED_TABLE
+from epic_rl.errors import InputError
+from epic_rl.policies.posterior import WeightPosterior
+from epic_rl.schema import Layer
+from epic_rl.storage import logs
+from epic_rl.storage.archive import damage_reported, encode, write_atomically
+from epic_rl.storage.policy_file import POLICY, pack_posterior
+
+CONFIG, RESULT, REPORT, VERSIONS = "config.toml", "result.json", "report.html", "versions.json"
+CHECKPOINT, PREVIOUS_CHECKPOINT = "checkpoint.safetensors", "checkpoint.previous.safetensors"
+_ORIGIN = "origin.json"
+_INIT, _LOCK = "init.safetensors", ".lock"
+_OWN_FILES = (CONFIG, RESULT, REPORT, VERSIONS, CHECKPOINT, PREVIOUS_CHECKPOINT, POLICY, STORED_TABLE, _INIT)
+_LIBRARIES = ("epic-rl", "jax", "jaxlib", "optax", "numpy", "scipy", "gymnasium", "mujoco")
+
+
+def library_versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def unused(cls, out: str | Path | None, name: str) -> "RunFolder":
+        if out is None:
+            candidates = (Path("runs", f"{name}-{number}" if number > 1 else name) for number in count(1))
+            return cls(next(path for path in candidates if not path.exists()))
+        folder = cls(Path(out))
+        folder._require_unused()
+        return folder
+
+    def _require_unused(self) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file. Choose a folder for --out.")
+        taken = [
+            name for name in (*_OWN_FILES, *logs.TRAINING_LOGS, logs.HELDOUT) if (self.path / name).exists()
+        ]
+        if taken:
+            raise InputError(
+                f"{self.path} already holds a run, or files with a run's names ({taken[0]}). "
+                f"Choose another --out, or continue that run with: epic resume {self.path}"
+            )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        try:
+            held = FileLock(self.path / _LOCK).acquire(blocking=False)
+        except Timeout:
+            raise InputError(f"Another process is working in {self.path}. Wait for it to end.") from None
+        with held:
+            yield
+
+    @contextmanager
+    def created(self, config: Config, inherited: WeightPosterior | None) -> Iterator[None]:
+        """Holds the lock. Inputs are copied in, so that editing the originals cannot change the run."""
+        settings = _config_bytes(config)
+        self.path.mkdir(parents=True, exist_ok=True)
+        with self.locked():
+            self._require_unused()
+            if config.family.table:
+                write_atomically(self.path / STORED_TABLE, Path(config.family.table).read_bytes())
+            if inherited:
+                write_atomically(self.path / _INIT, encode(*pack_posterior(inherited)))
+            if folder := config.family.search_path:
+                relative = os.path.relpath(folder, self.path.resolve())
+                self.write_json(_ORIGIN, {"search_path": folder, "from_run": relative})
+            write_atomically(self.path / CONFIG, settings)
+            self.write_json(VERSIONS, library_versions())
+            yield
+
+    def write_config(self, config: Config) -> None:
+        write_atomically(self.path / CONFIG, _config_bytes(config))
+
+    def read_config(self) -> Config:
+        if not (self.path / CONFIG).is_file():
+            problem = f"holds no {CONFIG}, so it is not a run" if self.path.is_dir() else "is not a folder"
+            raise InputError(f"{self.path} {problem}. Give the folder that epic train wrote.")
+        layer, complete = read_layer(self.path / CONFIG)
+        if not complete:
+            raise InputError(
+                f"{self.path / CONFIG} has no format number: it is damaged, or was not written by a run."
+            )
+        return parsed(self._following_move(layer))
+
+    def _following_move(self, layer: Layer) -> Layer:
+        """A run that was copied together with its environment's code uses that copy."""
+        family, origin = layer["family"], self.read_json(_ORIGIN) or {}
+        if "search_path" in family and family["search_path"] == origin.get("search_path"):
+            beside = os.path.normpath(self.path.resolve() / str(origin.get("from_run")))
+            if holds(beside, module_of(str(family.get("factory") or family.get("env")))):
+                family["search_path"] = beside
+        return layer
+
+    def write_json(self, name: str, content: dict[str, Any]) -> None:
+        write_atomically(self.path / name, json.dumps(content, indent=2, allow_nan=False).encode())
+
+    def read_json(self, name: str, shape: type[BaseModel] | None = None) -> dict[str, Any] | None:
+        if not (self.path / name).exists():
+            return None
+        with damage_reported(self.path / name):
+            content = dict(json.loads((self.path / name).read_bytes()))
+            if shape:
+                shape.model_validate(content)
+            return content
+
+
+def _config_bytes(config: Config) -> bytes:
+    written = config.written()
+    if config.family.table:
+        written["family"]["table"] = STORED_TABLE
+    if config.train.init:
+        written["train"]["init"] = _INIT
+    try:
+        return tomli_w.dumps({"format": FORMAT} | written).encode()
+    except (TypeError, UnicodeError) as error:
+        raise InputError(
+            f"A setting cannot be stored as TOML: {error}. Use numbers, text and lists."
+        ) from None

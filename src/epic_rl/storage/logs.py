@@ -1,0 +1,88 @@
+"""The CSV files of a run."""
+
+import csv
+import io
+import random
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from epic_rl.envs.tasks import Task
+from epic_rl.training.stream_trainer import StreamTrainer
+from epic_rl.training.trainer import BlockResult
+
+TASKS, BLOCKS, VISITS, UPDATES = TRAINING_LOGS = ("tasks.csv", "blocks.csv", "visits.csv", "updates.csv")
+HELDOUT = "heldout.csv"
+
+_MOST_DRAWN_ROWS = 25_000
+_OWN_COLUMNS = {
+    TASKS: ["task", "return", "return_after", "env_steps"],
+    BLOCKS: ["tasks", "env_steps", "return", "kl", "lifetime_lower"],
+    VISITS: ["tasks", "env_steps", "return"],
+    UPDATES: ["tasks", "env_steps"],
+    HELDOUT: ["task", "return"],
+}
+
+
+def header(log: str, trainer: StreamTrainer) -> bytes:
+    parameters = [
+        f"parameter.{name}" if name in _OWN_COLUMNS[TASKS] else name for name in trainer.family.stream.names
+    ]
+    further = {TASKS: parameters, HELDOUT: parameters, UPDATES: trainer.metric_names}
+    return csv_bytes([_OWN_COLUMNS[log] + further.get(log, [])])
+
+
+def block_rows(block: BlockResult, trainer: StreamTrainer) -> dict[str, bytes]:
+    """For the block that has just ended."""
+    counts, before = [trainer.tasks, trainer.env_steps], trainer.env_steps - block.steps.sum()
+    after = [None] * len(block.tasks) if block.after is None else block.after.tolist()
+    tasks = zip(
+        block.tasks, block.first.tolist(), after, (before + np.cumsum(block.steps)).tolist(), strict=True
+    )
+    visit_steps = (before + np.cumsum(block.visit_steps.sum(axis=1))).tolist()
+    visits = [
+        [trainer.tasks, *row]
+        for row in zip(visit_steps, block.returns.mean(axis=(1, 2)).tolist(), strict=True)
+    ]
+    return {
+        TASKS: task_rows(tasks),
+        BLOCKS: csv_bytes(
+            [[*counts, float(block.first.mean()), block.metrics.get("prior_kl"), trainer.lifetime_lower]]
+        ),
+        VISITS: csv_bytes(visits if len(visits) > 1 else []),
+        UPDATES: csv_bytes([[*counts, *map(block.metrics.get, trainer.metric_names)]]),
+    }
+
+
+def task_rows(rows: Iterable[tuple[Any, ...]]) -> bytes:
+    """Each row is a task and its figures. The task's parameters are written after those."""
+    return csv_bytes([task.index, *figures, *_parameters(task)] for task, *figures in rows)
+
+
+def _parameters(task: Task) -> list[Any]:
+    return [value for _, value in sorted(task.parameters.items())]
+
+
+def csv_bytes(rows: Iterable[Sequence[Any]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([_inert(cell) for cell in row] for row in rows)
+    return text.getvalue().encode()
+
+
+def _inert(cell: Any) -> Any:
+    """A spreadsheet would run text that begins like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
+def read_log(path: Path) -> dict[str, list[str]]:
+    """For drawing. A long life gives a random sample of its rows, in order, so that memory stays bounded."""
+    with path.open(encoding="utf-8", newline="") as file:
+        share = 1.0 if path.name == HELDOUT else _MOST_DRAWN_ROWS / max(1, sum(1 for _ in file))
+        file.seek(0)
+        rng = random.Random(0)
+        names, *rows = (
+            row for index, row in enumerate(csv.reader(file)) if not index or rng.random() < share
+        )
+    return {name: [row[index] for row in rows] for index, name in enumerate(names)}

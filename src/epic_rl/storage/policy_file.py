@@ -1,0 +1,78 @@
+"""policy.safetensors: a world policy with all that it needs to act."""
+
+from collections.abc import Iterable, Mapping
+from itertools import chain
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from epic_rl.envs.source import digest
+from epic_rl.errors import InputError
+from epic_rl.methods import METHODS
+from epic_rl.methods.base import method_named
+from epic_rl.nn.normaliser import Moments
+from epic_rl.policies import spaces
+from epic_rl.policies.model import PolicySettings
+from epic_rl.policies.posterior import Gaussian, WeightPosterior
+from epic_rl.schema import parse
+from epic_rl.storage.archive import damage_reported, read_archive
+
+POLICY = "policy.safetensors"
+
+
+def pack_posterior(posterior: WeightPosterior) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    model = posterior.model
+    return {
+        "mean": posterior.weights.mean,
+        "std": posterior.weights.std,
+        "moments": posterior.moments.to_array(),
+    }, {
+        "policy": model.settings.model_dump(mode="json"),
+        "observation_space": spaces.to_json(model.observation_space),
+        "action_space": spaces.to_json(model.action_space),
+        "lineage": list(posterior.lineage),
+    }
+
+
+def _settings_of(kind: Any) -> type[PolicySettings]:
+    """Lazily, so that loading a plain network imports no method, and so no JAX."""
+    sections: Iterable[type[PolicySettings]] = chain(
+        [PolicySettings], (method_named(name).policy for name in METHODS)
+    )
+    return next(
+        (each for each in sections if kind in get_args(each.model_fields["kind"].annotation)), PolicySettings
+    )
+
+
+def unpack_posterior(arrays: Mapping[str, np.ndarray], description: Mapping[str, Any]) -> WeightPosterior:
+    settings = parse(_settings_of(description["policy"]["kind"]), description["policy"], "policy.")
+    model = settings.build(
+        *(spaces.from_json(description[key]) for key in ("observation_space", "action_space"))
+    )
+    sizes = {"mean": model.size, "std": model.size, "moments": 1 + 2 * model.input_size}
+    for name, size in sizes.items():
+        if arrays[name].shape != (size,) or not np.isfinite(arrays[name]).all():
+            raise ValueError(f"{name} should be {size} finite numbers, and has shape {arrays[name].shape}")
+        if arrays[name].dtype.kind != "f":  # the checksum covers bytes, and not how they are read
+            raise ValueError(f"{name} should be real numbers, not {arrays[name].dtype}")
+    weights = Gaussian(arrays["mean"], arrays["std"])
+    return WeightPosterior(
+        model, weights, Moments.from_array(arrays["moments"]), tuple(description["lineage"])
+    )
+
+
+def weights_hash(posterior: WeightPosterior) -> str:
+    """Of the weights and the normaliser, and not of the file, which a later release may write otherwise."""
+    return digest(array.tobytes() for array in pack_posterior(posterior)[0].values())
+
+
+def read_posterior(path: Path) -> WeightPosterior:
+    """From a run folder, its policy file, or a file that `Lifelong.save` wrote."""
+    if not path.exists():
+        raise InputError(f"There is no run or policy at {path}. Check the path.")
+    file = path / POLICY if path.is_dir() else path
+    if not file.exists():
+        raise InputError(f"{path} holds no {POLICY}. If it is a run, `epic resume` writes that file again.")
+    with damage_reported(file):
+        return unpack_posterior(*read_archive(file))

@@ -1,0 +1,56 @@
+"""The files that travel to another machine and back, by their paths within a folder."""
+
+import os
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+from epic_rl import limits
+from epic_rl.envs.family import FamilySettings
+from epic_rl.errors import InputError
+from epic_rl.storage.archive import write_atomically
+from epic_rl.storage.folder import CONFIG, REPORT, RESULT, VERSIONS
+from epic_rl.storage.result_file import ADAPTED, STUDY
+
+Bundle = dict[str, bytes]
+
+_NOT_CODE = {VERSIONS, STUDY, "pyvenv.cfg"}  # these mark a run, a study and a virtual environment
+
+
+def pack_run(folder: Path) -> Bundle:
+    files = (path for path in folder.rglob("[!.]*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def pack_code(family: FamilySettings) -> Bundle:
+    """All of the folder that holds the user's module, since that may import or read its neighbours."""
+    package = str(family.factory or family.env).partition(":")[0].partition(".")[0]
+    if not (family.search_path and PathFinder.find_spec(package, [family.search_path])):
+        return {}
+    bundle, room = {}, limits.CODE_BYTES
+    for folder, subfolders, names in os.walk(family.search_path):
+        if _NOT_CODE & set(names) and folder != family.search_path:
+            subfolders[:] = names[:] = []
+        subfolders[:] = [name for name in subfolders if not name.startswith((".", "__pycache__"))]
+        for path in (Path(folder, name) for name in names if not name.startswith(".")):
+            if path.is_file():
+                if (room := room - path.stat().st_size) < 0:
+                    raise InputError(
+                        f"{family.search_path} travels with each cell, and holds more than the limit of "
+                        f"{limits.CODE_BYTES // 2**20} MiB. Move {package} to a folder of its own."
+                    )
+                bundle[path.relative_to(family.search_path).as_posix()] = path.read_bytes()
+    return bundle
+
+
+def unpack(bundle: Bundle, folder: Path) -> None:
+    """Logs go before the checkpoint that counts on them, and the marks of a finished run go last."""
+    for name in sorted(
+        bundle, key=lambda name: (name in (RESULT, REPORT, ADAPTED), not name.endswith(".csv"))
+    ):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(folder / name, bundle[name])
+
+
+def without_settings(bundle: Bundle) -> Bundle:
+    """A worker's config.toml names its own scratch folder."""
+    return {name: content for name, content in bundle.items() if name != CONFIG}

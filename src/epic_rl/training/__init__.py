@@ -1,0 +1,1 @@
+"""The trainer, and the evaluation and certification of what it learned. Private."""

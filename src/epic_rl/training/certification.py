@@ -1,0 +1,270 @@
+"""Playing a frozen policy for its certificates: on held-out tasks, on the window, and at a life's end."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from epic_rl.certificates import claims as certificates
+from epic_rl.certificates import pac_bayes
+from epic_rl.certificates.claims import Claims, Evidence
+from epic_rl.certificates.kl import gaussian_kl
+from epic_rl.certificates.wording import Certificate, bound_on_returns, withheld
+from epic_rl.envs.family import Family
+from epic_rl.envs.tasks import EpisodeSpec, Task
+from epic_rl.policies.posterior import WeightPosterior
+from epic_rl.progress import OnProgress, counter
+from epic_rl.rollouts.rollout import Simulator
+from epic_rl.seeding import Purpose, Seeds
+from epic_rl.training.conditions import Conditions, check_conditions, episode_limit
+from epic_rl.training.evaluators import AdaptingEvaluator, EvalResults, Evaluator, PolicyEvaluator, play_all
+from epic_rl.training.measures import lifelong_measures
+from epic_rl.training.stream_trainer import StreamTrainer
+
+_PILOT_TASKS = 100
+
+
+@dataclass(frozen=True)
+class EvalSet:
+    """New tasks of a family, one episode each."""
+
+    family: Family
+    seeds: Seeds
+    count: int
+    lifespan: int  # how many tasks of a changing stream there are to choose from
+
+    def task(self, index: int) -> Task:
+        return self.family.stream.task(self.seeds, index, self.lifespan)
+
+    def run(
+        self,
+        evaluator: Evaluator,
+        on_progress: OnProgress = None,
+        stage: str = "New tasks",
+        fail_fast: bool = False,
+    ) -> EvalResults:
+        specs = (EpisodeSpec(self.task(index), self.seeds) for index in range(self.count))
+        return play_all(evaluator, specs, counter(on_progress, stage, self.count), fail_fast)
+
+    def mean_return(self, results: EvalResults) -> float | None:
+        """A broken episode counts as the bottom of the range, and with no range there is no mean."""
+        return_range = self.family.return_range
+        mean = float(
+            np.mean(np.nan_to_num(results.returns, nan=return_range.low) if return_range else results.returns)
+        )
+        return None if np.isnan(mean) else mean
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What a certificate is about, besides the family."""
+
+    weights: str | None = None  # their hash
+    history: str = ""  # sentences about its training, each after a space
+
+    def words(self, evaluator: Evaluator, family: Family, cut_at: np.ndarray) -> str:
+        weights = f"The weights' hash is {self.weights}, and the" if self.weights else "The"
+        return (
+            f"It covers {evaluator.words}, in one episode of {episode_limit(family.horizon, cut_at)}, "
+            f"on {family.words}. {weights} environment is {family.code_words}.{self.history}"
+        )
+
+
+def certify_heldout(
+    evaluator: Evaluator,
+    eval_set: EvalSet,
+    claims: Claims,
+    on_progress: OnProgress = None,
+    identity: Identity = Identity(),
+) -> tuple[dict[str, Any], EvalResults, Conditions]:
+    family, pilot_steps = eval_set.family, 0
+    if claims.cvar and claims.cvar_threshold is None and family.return_range:
+        # The threshold must not depend on the certifying episodes, so it has its own.
+        pilot_set = replace(
+            eval_set, seeds=replace(eval_set.seeds, purpose=Purpose.PILOT), count=_PILOT_TASKS
+        )
+        pilot = pilot_set.run(evaluator, on_progress, "Pilot tasks")
+        threshold = family.return_range.to_return(
+            float(np.quantile(family.return_range.scores(pilot.returns), claims.cvar))
+        )
+        claims, pilot_steps = claims.model_copy(update={"cvar_threshold": threshold}), pilot.steps
+    nothing_to_bound = family.return_range is None and not (claims.failures or claims.quantile)
+    results = eval_set.run(evaluator, on_progress, fail_fast=nothing_to_bound)
+    conditions = check_conditions(family, evaluator.simulator, list(results.recordings))
+    scope = (
+        f"{identity.words(evaluator, family, results.cut_at)}{conditions.notes} "
+        f"It rests on {eval_set.count} tasks drawn apart from training with seed {eval_set.seeds.seed}, "
+        "which gives the same tasks each time."
+    )
+    evidence = Evidence(
+        results.returns,
+        family.return_range,
+        scope,
+        results.terminated,
+        results.costs,
+        obstacle=family.stream.not_iid or conditions.obstacle,
+    )
+    return (
+        certificates.certify(evidence, claims)
+        | {
+            "mean_return": eval_set.mean_return(results),
+            "tasks": eval_set.count,
+            "evaluation_steps": results.steps + pilot_steps,
+            "first_fault": results.first_fault,
+            "inert_parameters": list(conditions.inert),
+            "identity": {
+                "weights": identity.weights,
+                "code": family.code_hash,
+                "table": family.stream.table_hash,
+                "seed": eval_set.seeds.seed,
+            },
+        },
+        results,
+        conditions,
+    )
+
+
+def _obstacle(trainer: StreamTrainer) -> str | None:
+    if reason := trainer.pac_bayes_obstacle():
+        return reason
+    if not trainer.config.certificate.snapshots:
+        return "No snapshot prior was planned. Train with --preset certified, or set certificate.snapshots."
+    if trainer.tasks < trainer.planned_tasks:
+        return "The step budget cut the life short, so its number of tasks depends on the data."
+    if not trainer.snapshots:
+        return (
+            f"The life is too short for a block before a snapshot and {pac_bayes.LEAST_WINDOW} tasks after."
+        )
+    return None
+
+
+def certify_window(
+    trainer: StreamTrainer,
+    posterior: WeightPosterior,
+    simulator: Simulator,
+    on_progress: OnProgress = None,
+    identity: Identity = Identity(),
+    conditions: Conditions = Conditions(),  # noqa: B008
+) -> tuple[Certificate, int]:
+    """The certificate of a world policy, and the environment steps that it took."""
+    if reason := conditions.obstacle or _obstacle(trainer):
+        return withheld(reason), 0
+    evaluator, family, settings = (
+        PolicyEvaluator(posterior, simulator),
+        trainer.family,
+        trainer.config.certificate,
+    )
+    eligible = [s for s in trainer.snapshots if np.array_equal(s.moments, posterior.moments.to_array())]
+    if not eligible:
+        return withheld("The normaliser changed after every snapshot, so it has seen the window."), 0
+    if not (eligible := [snapshot for snapshot in eligible if snapshot.time >= trainer.code_changed_at]):
+        return withheld(
+            f"The environment's code changed after task {trainer.code_changed_at}, within the window. "
+            "Use the held-out certificate, or train again."
+        ), 0
+    assert family.return_range is not None
+    return_range, window = family.return_range, range(eligible[0].time, trainer.tasks)
+    fresh = replace(trainer.seeds, purpose=Purpose.WINDOW)
+    tasks = (family.stream.task(trainer.seeds, index) for index in window)
+    specs = (EpisodeSpec(task, fresh, episode) for task in tasks for episode in range(settings.rollouts))
+    results = play_all(
+        evaluator, specs, counter(on_progress, "PAC-Bayes rollouts", len(window) * settings.rollouts)
+    )
+    weight = 1 / len(trainer.snapshot_times())
+
+    candidates = []
+    for snapshot in eligible:
+        returns = results.returns[(snapshot.time - window.start) * settings.rollouts :]
+        n, m = trainer.tasks - snapshot.time, len(returns)
+        mean, kl = (
+            float(return_range.scores(returns).mean()),
+            gaussian_kl(*posterior.weights, *snapshot.prior),
+        )
+        scope = (
+            f"{identity.words(evaluator, family, results.cut_at)}{conditions.notes} It rests on {m} fresh "
+            f"episodes on the last {n} training tasks of seed {trainer.seeds.seed}, and on a KL of {kl:.3g} "
+            f"to the prior that was frozen after task {snapshot.time}."
+        )
+        if broken := int(np.isnan(returns).sum()):
+            scope += f" {broken} episodes broke, and score the bottom of the range."
+        score = pac_bayes.lower(mean, m, n, kl, weight, settings.delta)
+        bounded = "the expected return on a new task"
+        certificate = bound_on_returns(
+            score, settings.delta, return_range, return_range.clipped(returns), bounded, scope
+        )
+        inputs = {"kl": kl, "n": n, "m": m, "weight": weight, "mean": mean, "snapshot": snapshot.time}
+        candidates.append(certificate | inputs)
+    return max(candidates, key=lambda certificate: certificate["lower"]), results.steps
+
+
+def final_eval_set(trainer: StreamTrainer) -> EvalSet:
+    # A run that starts from another may have been chosen for its score, so it gets other tasks.
+    seeds = Seeds(trainer.config.train.seed, Purpose.HELDOUT, trainer.seeds.generation)
+    return EvalSet(trainer.family, seeds, trainer.config.certificate.tasks, trainer.tasks)
+
+
+def conclude(
+    trainer: StreamTrainer,
+    simulator: Simulator,
+    weights_hash: str | None = None,
+    on_progress: OnProgress = None,
+) -> tuple[dict[str, Any], EvalResults]:
+    evaluator, delta = PolicyEvaluator(trainer.learner.posterior, simulator), trainer.config.certificate.delta
+    heldout_evaluator: Evaluator = evaluator
+    if adaptation := trainer.config.per_task_adaptation:
+        heldout_evaluator = AdaptingEvaluator.adapting(evaluator, adaptation)
+    elif steps := trainer.config.specialising_steps:
+        heldout_evaluator = AdaptingEvaluator.specialising(evaluator, trainer.learner, steps)
+    changed = (
+        f" That code changed after task {trainer.code_changed_at} of training."
+        if trainer.code_changed_at
+        else ""
+    )
+    identity, family = Identity(weights_hash, changed), trainer.family
+    heldout, results, conditions = certify_heldout(
+        heldout_evaluator, final_eval_set(trainer), Claims(delta=delta), on_progress, identity
+    )
+    pac_bayes, window_steps = certify_window(
+        trainer, evaluator.posterior, simulator, on_progress, identity, conditions
+    )
+    notes = f" The tasks are those of seed {trainer.seeds.seed}, and the environment is {family.code_words}."
+    limit, draws = episode_limit(family.horizon, results.cut_at), trainer.config.method.has_posterior
+    lifetime = trainer.lifetime.certificate(delta, limit, draws, notes + changed + conditions.notes)
+    if conditions.obstacle:
+        lifetime = withheld(conditions.obstacle)
+    result = {
+        "family": trainer.family.name,
+        "method": trainer.config.train.method,
+        "seed": trainer.config.train.seed,
+        "tasks": trainer.tasks,
+        "env_steps": trainer.env_steps,
+        "evaluation_steps": trainer.evaluation_steps + heldout["evaluation_steps"] + window_steps,
+        "heldout_return": heldout["mean_return"],
+        "certificates": heldout["certificates"] | {"lifetime": lifetime, "pac_bayes": pac_bayes},
+        "measures": lifelong_measures(trainer.probes, family.return_range),
+        "iid": trainer.family.stream.not_iid is None,
+    } | {key: heldout[key] for key in ("first_fault", "caution", "inert_parameters", "identity")}
+    if trainer.config.method.adapts == "one task":
+        result |= _before_and_after(trainer, result, simulator, on_progress)
+    return result, results
+
+
+def _before_and_after(
+    trainer: StreamTrainer, result: dict[str, Any], simulator: Simulator, on_progress: OnProgress
+) -> dict[str, Any]:
+    """The starting policy plays the very episodes that the adapted one did, so the two compare fairly."""
+    eval_set, start = final_eval_set(trainer), PolicyEvaluator(trainer.initial_posterior, simulator)
+    before = eval_set.run(start, on_progress, "Before adapting")
+    return_before = eval_set.mean_return(before)
+    return {
+        "task": json.loads(json.dumps(eval_set.task(0).parameters, default=str), parse_constant=str),
+        "certificates": {"heldout": result["certificates"]["heldout"]},
+        "return_before": return_before,
+        "return_after": result["heldout_return"],
+        "worse": return_before is not None and result["heldout_return"] < return_before,
+        "unchanged": np.array_equal(
+            trainer.learner.posterior.weights.mean, trainer.initial_posterior.weights.mean
+        ),
+        "evaluation_steps": result["evaluation_steps"] + before.steps,
+    }

@@ -1,0 +1,70 @@
+"""A quick trial of a family, to find its faults before a long run does."""
+
+import time
+from typing import Any
+
+import numpy as np
+
+from epic_rl.envs.family import Family
+from epic_rl.envs.tasks import EpisodeSpec
+from epic_rl.policies.model import PolicyModel
+from epic_rl.policies.posterior import initial_posterior
+from epic_rl.rollouts.rollout import Simulator
+from epic_rl.seeding import Purpose, Seeds
+from epic_rl.training.conditions import Conditions, check_conditions
+from epic_rl.training.evaluators import EvalResults, PolicyEvaluator, play_all
+
+_TASKS = 8
+_SECONDS = 3.0  # after which a slow environment gets no more tasks
+_SEEDS = Seeds(0, Purpose.CHECK)
+
+
+def sample_episodes(
+    family: Family, evaluator: PolicyEvaluator, first: int = 0, count: int = 4
+) -> EvalResults:
+    specs = (
+        EpisodeSpec(family.stream.task(_SEEDS, index, _TASKS), _SEEDS)
+        for index in range(first, first + count)
+    )
+    return play_all(evaluator, specs, fail_fast=True)
+
+
+def check_family(family: Family, model: PolicyModel, simulator: Simulator) -> dict[str, Any]:
+    evaluator = PolicyEvaluator(initial_posterior(model, 0), simulator, "mean")
+    conditions = check_conditions(family, simulator, list(sample_episodes(family, evaluator).recordings))
+    parts, started = list[EvalResults](), time.perf_counter()
+    while len(parts) < _TASKS // 2 and (not parts or time.perf_counter() - started < _SECONDS):
+        parts.append(sample_episodes(family, evaluator, 2 * len(parts), 2))
+    seconds, returns = time.perf_counter() - started, np.concatenate([part.returns for part in parts])
+    return {
+        "family": family.name,
+        "observation_space": str(model.observation_space),
+        "action_space": str(model.action_space),
+        "horizon": family.horizon,
+        "returns": returns.tolist(),
+        "return_range": list(family.return_range) if family.return_range else None,
+        "steps_per_second": sum(part.steps for part in parts) / seconds,
+        "respects_seed": conditions.repeatable and not conditions.obstacle,
+        "inert_parameters": list(conditions.inert),
+        "untested_parameters": [name for name in family.stream.names if name not in conditions.tried],
+        "iid": family.stream.not_iid is None,
+        "warnings": _warnings(family, returns, conditions, max(part.cut_at.max() for part in parts)),
+    }
+
+
+def _warnings(family: Family, returns: np.ndarray, conditions: Conditions, cut_at: int) -> list[str]:
+    warnings = conditions.warnings
+    if cut_at:
+        warnings.append(
+            f"The environment's own time limit cut episodes after {cut_at} steps, before the horizon of "
+            f"{family.horizon}. In a factory, give gymnasium.make max_episode_steps=-1."
+        )
+    if family.return_range is None:
+        warnings.append("There is no family.return_range, so the mean return will not be certified.")
+    elif outside := sum(family.return_range.clipped(returns)):
+        warnings.append(
+            f"{outside} of {len(returns)} returns lie outside the declared range {family.return_range}."
+        )
+    if family.stream.not_iid:
+        warnings.append(f"{family.stream.not_iid} Only the lifetime certificate will be given.")
+    return warnings

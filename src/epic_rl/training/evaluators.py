@@ -1,0 +1,247 @@
+"""Frozen procedures that can be scored on tasks: a world policy, or any callable."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from gymnasium import spaces
+
+from epic_rl.envs.audit import Recording
+from epic_rl.envs.contract import BrokenEpisodeError, CheckedEnv, called
+from epic_rl.envs.tasks import EpisodeSpec
+from epic_rl.errors import DivergenceError, EpisodeError, InputError
+from epic_rl.methods.base import AdaptSettings, Learner
+from epic_rl.policies.posterior import WeightPosterior
+from epic_rl.policies.spaces import entries, flattened, is_supported
+from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator
+from epic_rl.rollouts.rollout import PolicyBatch, Simulator
+from epic_rl.rollouts.trajectory import bytes_per_episode
+from epic_rl.training.trainer import BlockResult, adapt_to, specialise
+
+Draw = int | Literal["mean"] | None
+
+_BATCH_BYTES = 2**28
+_BATCH_EPISODES = 250
+_RECORDINGS = 4
+
+
+@dataclass(frozen=True)
+class EvalResults:
+    returns: np.ndarray  # NaN for a broken episode
+    lengths: np.ndarray  # with any steps of adaptation
+    terminated: np.ndarray
+    costs: np.ndarray
+    cut_at: np.ndarray  # the length, if the environment truncated it before the horizon; otherwise 0
+    faults: np.ndarray  # for a broken episode, a sentence that names its task; otherwise ""
+    recordings: Iterable[Recording] = ()  # of unbroken episodes, made only as they are read
+
+    @classmethod
+    def of(
+        cls,
+        specs: Sequence[EpisodeSpec],
+        horizon: int,
+        columns: Iterable[Any],
+        actions_of: Callable[[int], Sequence[Any]],
+    ) -> "EvalResults":
+        returns, lengths, terminated, costs, faults = map(np.asarray, columns)
+        sentences = np.array([f and spec.blame(f) for spec, f in zip(specs, faults, strict=True)], object)
+        whole = sentences == ""
+        recordings = (
+            Recording(specs[row].task.parameters, specs[row].randomness()[0], actions_of(row))
+            for row in np.flatnonzero(whole).tolist()
+        )
+        cut_at = np.where(whole & ~terminated & (lengths < horizon), lengths, 0)
+        return cls(
+            np.where(whole, returns, np.nan), lengths, terminated, costs, cut_at, sentences, recordings
+        )
+
+    @property
+    def steps(self) -> int:
+        return int(self.lengths.sum())
+
+    @property
+    def first_fault(self) -> str | None:
+        return next(filter(None, self.faults), None)
+
+
+class Evaluator(Protocol):
+    @property
+    def words(self) -> str:
+        """Which weights and which actions, for a certificate's statement."""
+
+    @property
+    def batch_size(self) -> int: ...
+
+    @property
+    def simulator(self) -> Simulator: ...
+
+    def play(self, specs: Sequence[EpisodeSpec], fail_fast: bool = False) -> EvalResults:
+        """With `fail_fast`, a broken episode raises EpisodeError."""
+
+
+def play_all(
+    evaluator: Evaluator,
+    specs: Iterable[EpisodeSpec],
+    on_played: Callable[[int], None] = lambda done: None,
+    fail_fast: bool = False,
+) -> EvalResults:
+    remaining, parts, recordings, done = iter(specs), [], list[Recording](), 0
+    on_played(0)
+    while batch := list(islice(remaining, evaluator.batch_size)):
+        *columns, recorded = vars(evaluator.play(batch, fail_fast)).values()
+        parts.append(columns)
+        recordings += islice(recorded, _RECORDINGS - len(recordings))
+        done += len(batch)
+        on_played(done)
+    return replace(EvalResults(*map(np.concatenate, zip(*parts, strict=True))), recordings=recordings)
+
+
+@dataclass(frozen=True)
+class PolicyEvaluator:
+    posterior: WeightPosterior
+    simulator: Simulator
+    draw: Draw = None
+    deterministic: bool = False
+
+    @property
+    def words(self) -> str:
+        if self.draw is None:
+            weights = "a fresh draw of the world policy's weights for each task"
+        else:
+            weights = (
+                "the world policy's mean weights"
+                if self.draw == "mean"
+                else f"draw {self.draw} of the weights"
+            )
+        return f"{weights}, with {self.action_words}"
+
+    @property
+    def action_words(self) -> str:
+        return f"{'deterministic' if self.deterministic else 'sampled'} actions"
+
+    @property
+    def batch_size(self) -> int:
+        fitting = _BATCH_BYTES // bytes_per_episode(self.posterior.model, self.simulator.horizon)
+        return max(1, min(_BATCH_EPISODES, fitting))
+
+    def weights_for(self, spec: EpisodeSpec) -> np.ndarray:
+        if self.draw is None:
+            return self.posterior.draw_for(spec)
+        return self.posterior.weights.mean if self.draw == "mean" else self.posterior.draw(self.draw)
+
+    def play(self, specs: Sequence[EpisodeSpec], fail_fast: bool = False) -> EvalResults:
+        weights, decode = np.stack([self.weights_for(t) for t in specs]), self.posterior.model.codec.decode
+        policies = PolicyBatch(self.posterior.model, self.posterior.normaliser, weights, self.deterministic)
+        played = self.simulator.play(specs, policies, fail_fast)
+        return EvalResults.of(
+            specs,
+            self.simulator.horizon,
+            (played.returns, played.lengths, played.terminated, played.total_costs, played.faults),
+            lambda row: [decode(action) for action in played.actions[row, : played.lengths[row]]],
+        )
+
+
+@dataclass(frozen=True)
+class AdaptingEvaluator:
+    """Learns a task for some steps, plays a new episode of it, and keeps nothing."""
+
+    start: PolicyEvaluator
+    learn: Callable[[EpisodeSpec], tuple[WeightPosterior, BlockResult]]
+    steps: int
+    words: str
+    batch_size = 1
+
+    @classmethod
+    def adapting(cls, start: PolicyEvaluator, settings: AdaptSettings) -> "AdaptingEvaluator":
+        def learn(spec: EpisodeSpec) -> tuple[WeightPosterior, BlockResult]:
+            return adapt_to(spec, start.posterior, start.weights_for(spec), settings, start.simulator)
+
+        how = "soft actor-critic" if settings.method == "sac" else "on-policy fine-tuning"
+        words = f"{start.words}, after {settings.steps} steps of {how} on that task alone"
+        return cls(start, learn, settings.steps, words)
+
+    @classmethod
+    def specialising(cls, start: PolicyEvaluator, learner: Learner, steps: int) -> "AdaptingEvaluator":
+        words = (
+            f"the policy that the method learns in {steps} steps of each task, starting each time "
+            f"from what it knew at the end of its life, with {start.action_words}"
+        )
+        return cls(start, lambda spec: specialise(spec, learner, steps, start.simulator), steps, words)
+
+    @property
+    def simulator(self) -> Simulator:
+        return self.start.simulator
+
+    def play(self, specs: Sequence[EpisodeSpec], fail_fast: bool = False) -> EvalResults:
+        (spec,) = specs
+        try:
+            learned, block = self.learn(spec)
+        except (EpisodeError, DivergenceError) as error:
+            fault = f"While adapting to {spec.task}: {error}"
+            if fail_fast:
+                raise EpisodeError(fault) from None
+            broken = EvalResults.of(specs, 0, ([np.nan], [0], [False], [np.nan], [fault]), lambda row: [])
+            return replace(broken, faults=np.array([fault], object))
+        scored = replace(self.start, posterior=learned, draw="mean").play(specs, fail_fast)
+        return replace(scored, lengths=scored.lengths + self.steps + block.evaluation_steps)
+
+
+class ControllerEvaluator:
+    """The user's own controller, on the family's Gymnasium environment, in this process."""
+
+    batch_size = 10
+
+    def __init__(self, controller: Any, simulator: GymnasiumSimulator) -> None:
+        self._controller, self.simulator, self._left_bounds = controller, simulator, False
+
+    @property
+    def words(self) -> str:
+        words = "the given policy, provided that it carries nothing from one episode to the next"
+        if self._left_bounds:
+            words += ", with actions that left the action space's bounds and were passed on unclipped"
+        return words
+
+    def play(self, specs: Sequence[EpisodeSpec], fail_fast: bool = False) -> EvalResults:
+        *columns, actions = zip(*(self._episode(spec, fail_fast) for spec in specs), strict=True)
+        return EvalResults.of(specs, self.simulator.horizon, columns, actions.__getitem__)
+
+    def _episode(self, spec: EpisodeSpec, fail_fast: bool) -> tuple[Any, ...]:
+        env, total, costs, actions = CheckedEnv(self.simulator.cost_key), 0.0, [], []
+        act = getattr(self._controller, "act", self._controller)
+        with env.opened(self.simulator.open_env(spec.task)):
+            observations = env.build().observation_space
+            if hasattr(self._controller, "reset"):
+                called("controller", self._controller.reset)
+            env.reset(spec.randomness()[0])
+            while True:
+                if is_supported(observations):
+                    env.read(flattened, observations, env.observation)
+                if env.terminated or env.truncated or env.steps == self.simulator.horizon:
+                    break
+                # Copies, since either side may edit in place what the other still holds.
+                actions.append(deepcopy(called("controller", act, deepcopy(env.observation))))
+                self._require_action(env.env.action_space, actions[-1])
+                env.step(deepcopy(actions[-1]))
+                total += env.reward
+                costs += [] if math.isnan(env.cost) else [env.cost]
+        if fail_fast and env.fault:
+            raise EpisodeError(spec.blame(env.fault))
+        return total, env.steps, env.terminated, sum(costs) if costs else math.nan, env.fault, actions
+
+    def _require_action(self, space: spaces.Space, action: Any) -> None:
+        if not is_supported(space) or space.shape is None:
+            return
+        try:
+            values = entries(space, action, "action")
+        except InputError as error:
+            advice = " If it returns (action, state), pass on only the action." * isinstance(action, tuple)
+            raise InputError(f"The controller's {error}.{advice}") from None
+        if not np.isfinite(values).all():
+            raise BrokenEpisodeError("the controller returned an action with NaN or infinity")
+        if isinstance(space, spaces.Box):
+            cast = values.astype(np.result_type(space.dtype, np.float32))
+            self._left_bounds |= bool(((cast < space.low.ravel()) | (cast > space.high.ravel())).any())
