@@ -36,9 +36,13 @@ class _Choice(Section):
 def export(
     run: str | Path, *, onnx: str | Path, draw: int | Literal["mean"] = "mean", masked: bool = False
 ) -> dict[str, Any]:
-    """Write one deterministic controller as ONNX, and return what `epic export --json` prints.
+    """Write one deterministic controller as ONNX. Returns what `epic export --json` prints.
 
-    `masked` adds an input of the allowed actions, for an environment that reports them.
+    Args:
+        run: A run folder or a policy file.
+        onnx: The file to write.
+        draw: A seed or "mean": which set of weights.
+        masked: Add an input of the allowed actions, for an environment that reports them.
     """
     require_extra("onnx", "onnx")
     from epic_rl.exports.onnx_model import onnx_model
@@ -77,9 +81,15 @@ def play(
     draw: int | Literal["mean"] = "mean",
     deterministic: bool = False,
 ) -> dict[str, Any]:
-    """Record one episode as .mp4, .webm or .gif, and return what `epic play --json` prints.
+    """Record one episode. Returns what `epic play --json` prints.
 
-    Varying parameters that `task` leaves out take the environment's nominal values.
+    Args:
+        run: A run folder.
+        video: The .mp4, .webm or .gif to write.
+        task: Parameters by name. Those that vary and are left out take their nominal values.
+        seed: Fixes the episode's randomness.
+        draw: A seed or "mean": which set of weights.
+        deterministic: Take the likeliest actions, not sampled ones.
     """
     require_extra("av", "video")
     choice = parse(_Choice, {"draw": draw, "seed": seed})

@@ -38,7 +38,12 @@ def families() -> dict[str, Any]:
 
 @checked
 def check(family: str | Path, *, settings: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """Build and step a few of a family's tasks, and return what `epic check --json` prints."""
+    """Build and step a few of a family's tasks. Returns what `epic check --json` prints.
+
+    Args:
+        family: A built-in family's name, or a TOML file that describes your own.
+        settings: Any settings by their dotted names, as with `--set`: {"learner.discount": 0.9}.
+    """
     config = resolve(family, settings or {})[0]
     chosen = Family(config.family)
     model = policy_model_for(chosen, config)
@@ -49,9 +54,11 @@ def check(family: str | Path, *, settings: Mapping[str, Any] | None = None) -> d
 
 @checked
 def report(*folders: str | Path, out: str | Path = "comparison.html") -> dict[str, Any]:
-    """Write a page that compares runs, studies or folders of them. Returns what `epic report --json` prints.
+    """Write a page that compares runs. Returns what `epic report --json` prints.
 
-    The figures are also saved as SVG and PDF, in a folder beside the page.
+    Args:
+        *folders: Runs, studies, or folders of them.
+        out: The page. Its figures are also saved as SVG and PDF, in a folder beside it.
     """
     page = Path(out)
     if page.suffix.lower() not in (".html", ".htm") or page.is_dir():

@@ -58,7 +58,11 @@ def _request(*values: Any) -> _Request:
 
 @checked
 def load(path: str | Path) -> WorldPolicy:
-    """The world policy of a run folder or a saved file. It runs no code from the file."""
+    """Read a world policy. This runs no code from the file.
+
+    Args:
+        path: A run folder, its policy.safetensors, or a file that `Lifelong.save` wrote.
+    """
     return WorldPolicy(read_posterior(Path(path)))
 
 
@@ -76,9 +80,19 @@ def evaluate(
     family: str | Path | None = None,
     on_progress: OnProgress = None,
 ) -> dict[str, Any]:
-    """The mean return on new tasks, as `epic evaluate --json` prints it.
+    """Measure the mean return on new tasks. Returns what `epic evaluate --json` prints.
 
-    `policy` is as for `certify`. `task` holds some parameters at given values.
+    Args:
+        policy: As for `certify`.
+        tasks: How many new tasks to play, an episode each. By default, `certificate.tasks`.
+        task: Parameters to hold at these values. The rest are drawn.
+        seed: Fixes the new tasks and their episodes. By default, the run's.
+        draw: A seed or "mean", for one set of weights. By default, each task gets a fresh draw.
+        deterministic: Take the likeliest actions, not sampled ones.
+        adapt_steps: First learn each task for this many steps, apart from the others.
+        adapt_method: How to learn it: "sac" or "fine-tune".
+        family: A built-in name or a TOML file, to play in place of the run's own family.
+        on_progress: Called with a `Progress` as the work goes on.
     """
     request = _request(tasks, seed, draw, deterministic, adapt_steps, adapt_method)
     config = _config(policy, family)
@@ -118,11 +132,28 @@ def certify(
     require_failure: float | None = None,
     on_progress: OnProgress = None,
 ) -> dict[str, Any]:
-    """Certificate C on new tasks, as `epic certify --json` prints it.
+    """The held-out certificate, on new tasks. Returns what `epic certify --json` prints.
 
-    `policy` is a run folder. With `family`, it may also be a saved policy file, a function from
-    an observation to an action, or an object with `act`; a `reset` method is called before
-    each episode. "passed" in the result says whether `require` and `require_failure` were met.
+    Args:
+        policy: A run folder. With `family`, also a saved file, one of our policy objects, a function from an
+            observation to an action, or an object with `act`. A `reset` method is called before each episode.
+        family: A built-in name or a TOML file, to play in place of the run's own family.
+        tasks: How many new tasks to play, an episode each. By default, `certificate.tasks`.
+        delta: The chance that a statement is false.
+        seed: Fixes the new tasks and their episodes. By default, the run's.
+        draw: A seed or "mean", for one set of weights. By default, each task gets a fresh draw.
+        deterministic: Take the likeliest actions, not sampled ones.
+        adapt_steps: First learn each task for this many steps, apart from the others.
+        adapt_method: How to learn it: "sac" or "fine-tune".
+        fail_below: A return below this is a failure.
+        fail_on_termination: A termination is a failure.
+        fail_cost_above: An episode whose costs add up to more than this is a failure.
+        quantile: Also bound this quantile of the return, such as 0.1.
+        cvar: Also bound the mean of this worst share of episodes, such as 0.1.
+        cvar_threshold: A guess at that share's quantile, made without the certifying episodes.
+        require: "passed" is false unless this mean return is certified.
+        require_failure: "passed" is false unless this failure rate is certified.
+        on_progress: Called with a `Progress` as the work goes on.
     """
     request = _request(tasks, seed, draw, deterministic, adapt_steps, adapt_method)
     config = _config(policy, family)

@@ -31,10 +31,21 @@ def certify_returns(
     require: float | None = None,
     require_failure: float | None = None,
 ) -> dict[str, Any]:
-    """Certificate C from a CSV file or a sequence: one return for each new task, in any order.
+    """The held-out certificate, from recorded returns. Returns what `epic certify --json` prints.
 
-    "broken" in place of a return marks a broken episode. With `missing_as_broken`, so do None, NaN
-    and an empty cell.
+    Args:
+        returns: A CSV file or a sequence, with one return for each new task, in any order. "broken" in place
+            of a return marks an episode that did not finish.
+        return_range: The lowest and highest return, chosen before the returns were seen.
+        column: The file's column of returns. By default, one with a usual name such as "return".
+        missing_as_broken: Count None, NaN and empty cells as broken episodes, and do not refuse them.
+        delta: The chance that a statement is false.
+        fail_below: A return below this is a failure.
+        quantile: Also bound this quantile of the return, such as 0.1.
+        cvar: Also bound the mean of this worst share of episodes, such as 0.1.
+        cvar_threshold: A guess at that share's quantile, made without the certifying episodes.
+        require: "passed" is false unless this mean return is certified.
+        require_failure: "passed" is false unless this failure rate is certified.
     """
     asked = {"delta": delta, "fail_below": fail_below, "quantile": quantile, "cvar": cvar}
     asked |= {"cvar_threshold": cvar_threshold, "require": require, "require_failure": require_failure}
@@ -98,7 +109,13 @@ def _checked(returns: Sequence[float | str | None] | np.ndarray, missing_as_brok
 
 
 def theory(**inputs: float | None) -> dict[str, Any]:
-    """The paper's formulas, which are not guarantees. The inputs are those of `epic theory`."""
+    """The paper's formulas, which are not guarantees. Each is computed if its inputs are given.
+
+    Args:
+        **inputs: Any of `tasks` (K), `memory` (N), `horizon` (H), `kl`, `samples`, `radius` (r), `s_min`,
+            `kappa`, `epsilon`, `prior_rate` (λ), `prior_decay` (α) and `delta`. `epic theory --help` explains
+            each.
+    """
     return paper.formulas(
         parse(paper.Inputs, {key: value for key, value in inputs.items() if value is not None})
     )

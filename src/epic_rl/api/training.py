@@ -58,9 +58,21 @@ def train(
     out: str | Path | None = None,
     on_progress: OnProgress = None,
 ) -> dict[str, Any]:
-    """Train on a built-in family or a TOML file, and return what `epic train --json` prints.
+    """Train a world policy and certify it. Returns what `epic train --json` prints.
 
-    `settings` takes dotted names, as `--set` does: {"family.reward": "distance"}.
+    Args:
+        family: A built-in family's name, or a TOML file that describes your own.
+        method: "epic" by default. `epic train --help` lists the others.
+        tasks: How many tasks to meet in all.
+        memory: How many tasks to play before each update.
+        draws: How many episodes to play on each task.
+        horizon: The most steps in an episode.
+        seed: Fixes the tasks and all other randomness.
+        preset: "paper" for the source's settings, or "certified" to plan a PAC-Bayes certificate.
+        init: A run whose world policy to start from.
+        settings: Any settings by their dotted names, as with `--set`: {"learner.discount": 0.9}.
+        out: The run folder. By default, a new one in runs/.
+        on_progress: Called with a `Progress` as the work goes on.
     """
     started = time.perf_counter()
     named = {
@@ -97,7 +109,13 @@ def train_into(
 
 @checked
 def resume(run: str | Path, *, tasks: int | None = None, on_progress: OnProgress = None) -> dict[str, Any]:
-    """Finish an interrupted run, or extend it to `tasks` in all. Returns what `train` does."""
+    """Finish an interrupted run, or extend one. Returns what `train` does.
+
+    Args:
+        run: A run folder.
+        tasks: Extend the run to this many tasks in all.
+        on_progress: Called with a `Progress` as the work goes on.
+    """
     return continued(RunFolder(Path(run)), {} if tasks is None else {"tasks": tasks}, on_progress)
 
 
@@ -235,10 +253,18 @@ def adapt(
     out: str | Path | None = None,
     on_progress: OnProgress = None,
 ) -> dict[str, Any]:
-    """Learn one task from `world.sample(seed)`, and return what `epic adapt --json` prints.
+    """Learn one task from `world.sample(seed)`. Returns what `epic adapt --json` prints.
 
-    Varying parameters that `task` leaves out take the environment's nominal values. `method` is
-    "sac" or "fine-tune". `settings` takes dotted names from the adapt and certificate sections.
+    Args:
+        run: The run to start from, which never changes.
+        task: Parameters by name. Those that vary and are left out take their nominal values.
+        steps: How many environment steps to learn from.
+        method: "sac" or "fine-tune".
+        from_scratch: Start from new weights, as a control.
+        seed: Fixes the draw and all other randomness.
+        settings: Dotted names from the adapt and certificate sections.
+        out: The run folder. By default, a new one in runs/.
+        on_progress: Called with a `Progress` as the work goes on.
     """
     started, source = time.perf_counter(), RunFolder(Path(run))
     trained = source.read_config()

@@ -32,21 +32,18 @@ class _Priors(NamedTuple):
 class EpicObjective(PpoObjective):
     noise: str
     actor_params = ("mean", "rho")
-    penalties = ("prior_penalty", "snapshot_penalty")
 
-    def actor(self, params: Arrays, noise: Array, priors: _Priors, per_return: Array) -> tuple[Array, Arrays]:
+    def actor(self, params: Arrays, noise: Array, priors: _Priors, per_return: Array) -> tuple[Array, Array]:
         mean = params["mean"]
         std = std_of(jnp, mean, params["rho"], self.noise)
-        return mean + std * noise, {
-            "prior_penalty": self.settings.prior_weight
-            * prior_penalty(mean, std, priors.evolving, priors.tasks),
-            "snapshot_penalty": priors.kl_coef * per_return * weights_kl(mean, std, priors.snapshot),
-        }
+        weights = mean + std * noise
+        penalty = self.settings.prior_weight * prior_penalty(mean, std, priors.evolving, priors.tasks)
+        return weights, penalty + priors.kl_coef * per_return * weights_kl(mean, std, priors.snapshot)
 
 
 class Epic(PosteriorLearner, Ppo):
     redraws = "each episode"
-    metrics = (*Ppo.metrics, *EpicObjective.penalties, "prior_kl", "sigma")
+    metrics = (*Ppo.metrics, "prior_kl", "sigma")
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

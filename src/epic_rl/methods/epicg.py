@@ -27,7 +27,7 @@ class EpicgSettings(PriorSettings):
 
 class Epicg(PosteriorLearner):
     redraws = "each update"
-    metrics = ("policy_loss", "prior_penalty", "entropy", "grad_norm", "prior_kl", "sigma")
+    metrics = ("policy_loss", "entropy", "grad_norm", "prior_kl", "sigma")
 
     def _learn(
         self, batch: Trajectory, normaliser: Normaliser, context: UpdateContext
@@ -83,11 +83,7 @@ def _update(
         log_probs, entropy = network.evaluate_actions(jnp, weights, inputs, batch["actions"], batch["masks"])
         penalty = settings.prior_weight * prior_penalty(mean, std, prior, tasks)
         policy_loss, entropy = -jnp.sum(advantages * log_probs), jnp.sum(entropy * played) / played.sum()
-        return penalty + policy_loss, {
-            "policy_loss": policy_loss,
-            "prior_penalty": penalty,
-            "entropy": entropy,
-        }
+        return penalty + policy_loss, {"policy_loss": policy_loss, "entropy": entropy}
 
     gradients, metrics = jax.grad(loss, has_aux=True)({name: state[name] for name in ("mean", "rho")})
     rate, metrics["grad_norm"] = settings.learning_rate * lr_scale, global_norm(gradients, gradients)

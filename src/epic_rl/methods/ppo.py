@@ -56,11 +56,10 @@ class PpoObjective:
     critic: MLP
     settings: Any
     actor_params: ClassVar[tuple[str, ...]] = ("mean",)
-    penalties: ClassVar[tuple[str, ...]] = ()
 
-    def actor(self, params: Arrays, noise: Array, priors: Any, per_return: Array) -> tuple[Array, Arrays]:
-        """The weights that go with each row of `noise`, and the `penalties` on them."""
-        return jnp.broadcast_to(params["mean"], noise.shape), {}
+    def actor(self, params: Arrays, noise: Array, priors: Any, per_return: Array) -> tuple[Array, Array]:
+        """The weights that go with each row of `noise`, and the penalty on them."""
+        return jnp.broadcast_to(params["mean"], noise.shape), 0.0
 
     def values(self, weights: Array, observations: Array, carries: Array, tasks: Array) -> jax.Array:
         # The critic only trains, so it may see the parameters that the policy does not.
@@ -75,7 +74,7 @@ class PpoObjective:
         self, params: Arrays, minibatch: Arrays, priors: Any, per_return: Array
     ) -> tuple[jax.Array, Arrays]:
         network, observations = self.network, minibatch["observations"]
-        weights, penalties = self.actor(params, minibatch["weight_noise"], priors, per_return)
+        weights, penalty = self.actor(params, minibatch["weight_noise"], priors, per_return)
         inputs = network.unroll(jnp, weights, observations, minibatch["first_carry"], minibatch["steps"])
         log_probs, entropy = network.evaluate_actions(
             jnp, weights, inputs, minibatch["actions"], minibatch["masks"]
@@ -85,12 +84,8 @@ class PpoObjective:
         )
         values = self.values(params["critic"], observations, minibatch["carries"], minibatch["task"])
         value_loss, entropy = squared_error(values, minibatch["targets"]) / 2, jnp.mean(entropy)
-        loss = sum(penalties.values()) + policy_loss - self.settings.entropy_weight * entropy + value_loss
-        return loss, {
-            "policy_loss": policy_loss,
-            "value_loss": value_loss,
-            "entropy": entropy,
-        } | moved | penalties
+        loss = penalty + policy_loss - self.settings.entropy_weight * entropy + value_loss
+        return loss, {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy} | moved
 
 
 class _UpdateInputs(NamedTuple):
@@ -118,7 +113,7 @@ class Ppo(GradientLearner):
         self.state["task_moments"] = Moments.empty(setup.task_parameters).to_array()
 
     def _priors(self, batch: Trajectory, context: UpdateContext) -> Any:
-        """What the objective's penalties need."""
+        """What the objective's penalty needs."""
 
     def _lr_scale(self, progress: float) -> float:
         return float(self.settings.lr_scale(progress))
@@ -229,9 +224,7 @@ def _ppo_update(
         "critic": popart_rescale(objective.critic, state["critic"], old_scale, scale),
         "value_scale": scale,
     }
-    state, metrics = update_loop(
-        update, state, (episodes, steps), count, (*_MINIBATCH_METRICS, *objective.penalties)
-    )
+    state, metrics = update_loop(update, state, (episodes, steps), count, _MINIBATCH_METRICS)
     return state, metrics | {"explained_variance": explained_variance(values[:, :-1], targets, played)}
 
 

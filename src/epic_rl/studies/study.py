@@ -41,9 +41,15 @@ def study(
     dry_run: bool = False,
     on_progress: OnProgress = None,
 ) -> dict[str, Any]:
-    """Run a built-in study or a TOML file's, and return what `epic study --json` prints.
+    """Run a grid of runs. Returns what `epic study --json` prints, with "passed" false if a cell failed.
 
-    Called again with the same `out`, it finishes the cells that are left. "passed" is false if one failed.
+    Args:
+        source: A built-in study's name, such as "figure-1-small", or a TOML file.
+        out: The study's folder. Given the same one again, it finishes the cells that are left.
+        jobs: How many cells to run at once. They share the cores.
+        ray: The address of a Ray cluster to run on.
+        dry_run: Only check the cells, and count the work.
+        on_progress: Called with a `Progress` as the work goes on.
     """
     started, folder, jobs = time.perf_counter(), Path(out), parse(_Request, {"jobs": jobs}).jobs
     if ray is not None:
