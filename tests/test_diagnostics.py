@@ -30,7 +30,7 @@ def test_metrics_reach_the_log_the_callback_tensorboard_and_the_report(toy_famil
     assert told[0]["sigma"] == pytest.approx(0.01, rel=0.05)
     (events,) = Path("run/tensorboard").iterdir()
     assert b"train/clip_fraction" in events.read_bytes()
-    assert "Diagnostics" in Path("run/report.html").read_text()
+    assert "Training diagnostics" in Path("run/report.html").read_text()
 
 
 @pytest.mark.parametrize("method", [name for name in METHODS if name not in ("epic", "adapt")])

@@ -34,13 +34,7 @@ _log = logging.getLogger("epic_rl")
 
 _USUAL_HORIZON = 1000
 # A remembered task's arrays by their stored names. The first release did not write the last two.
-_STORED = {
-    "choices": "actions",
-    "masks": "masks",
-    "rewards": "rewards",
-    "lengths": "lengths",
-    "terminated": "terminated",
-}
+_STORED = {name: name for name in ("masks", "rewards", "lengths", "terminated")} | {"choices": "actions"}
 _STORED |= {"log_probs": "log_probs", "step_costs": "costs"}
 _STORED_EXTRAS = {"weight_noise": "weight_noise", "task_numbers": "task"}
 
@@ -105,14 +99,10 @@ class Lifelong:
 
     def _begin(self, config: Config, posterior: WeightPosterior) -> None:
         require_block_fits(posterior.model, config.train, config.family.horizon or 1)
-        learner, ends = (
-            new_learner(posterior, config, len(config.policy.task_inputs)),
-            config.family.return_range,
-        )
-        self._config, self._trainer = (
-            config,
-            Trainer(learner, config.train, ends and ReturnRange.checked(ends)),
-        )
+        learner = new_learner(posterior, config, len(config.policy.task_inputs))
+        ends = config.family.return_range
+        self._config = config
+        self._trainer = Trainer(learner, config.train, ends and ReturnRange.checked(ends))
         self._cut_at: list[int] = []  # each length at which an episode was truncated, and 0 if one was not
         self._actor: Policy | None = None
 
@@ -134,11 +124,10 @@ class Lifelong:
     @property
     def certificates(self) -> dict[str, Any]:
         """The lifetime certificate, the one kind that needs no assumption about the tasks."""
-        config, limit = self._config, episode_limit(self._config.family.horizon, np.array(self._cut_at))
+        config, lifetime = self._config, self._trainer.lifetime
+        limit = episode_limit(config.family.horizon, np.array(self._cut_at))
         return {
-            "lifetime": self._trainer.lifetime.certificate(
-                config.certificate.delta, limit, config.method.has_posterior
-            )
+            "lifetime": lifetime.certificate(config.certificate.delta, limit, config.method.has_posterior)
         }
 
     def act(
@@ -253,10 +242,8 @@ class Lifelong:
             agent._begin(parsed(description["agent"]), unpack_posterior(arrays, description))
             trainer, (tasks, steps, remembered) = agent._trainer, arrays["counts"].tolist()
             trainer.learner.restore(part_of("learner", arrays))
-            trainer.lifetime, trainer.unscored = (
-                trainer.lifetime.restored(arrays["ledger"]),
-                arrays["unscored"],
-            )
+            trainer.lifetime = trainer.lifetime.restored(arrays["ledger"])
+            trainer.unscored = arrays["unscored"]
             for index in range(remembered):
                 batch = _remembered(part_of(f"remembered{index}", arrays), trainer.learner.model)
                 trainer.pending.append(([Task(tasks - remembered + index, {})], batch))

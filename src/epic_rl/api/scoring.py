@@ -157,20 +157,10 @@ def certify(
     """
     request = _request(tasks, seed, draw, deterministic, adapt_steps, adapt_method)
     config = _config(policy, family)
-    claims = parse(
-        Claims,
-        {
-            "delta": config.certificate.delta if delta is None else delta,
-            "fail_below": fail_below,
-            "fail_on_termination": fail_on_termination,
-            "fail_cost_above": fail_cost_above,
-            "quantile": quantile,
-            "cvar": cvar,
-            "cvar_threshold": cvar_threshold,
-            "require": require,
-            "require_failure": require_failure,
-        },
-    )
+    asked = {"fail_below": fail_below, "fail_on_termination": fail_on_termination, "quantile": quantile}
+    asked |= {"fail_cost_above": fail_cost_above, "cvar": cvar, "cvar_threshold": cvar_threshold}
+    asked |= {"require": require, "require_failure": require_failure}
+    claims = parse(Claims, asked | {"delta": config.certificate.delta if delta is None else delta})
     chosen = Family(config.family)
     claims.require_consistent(chosen.return_range)
     with _evaluation(policy, chosen, config, request, Purpose.CERTIFY) as (evaluator, eval_set, weights):
@@ -223,11 +213,8 @@ def _evaluation(
         workers = config.train.workers if path or family.environment else 0
         with closing(simulator_for(family, workers)) as simulator:
             evaluator = PolicyEvaluator(posterior, simulator, draw, request.deterministic)
-            yield (
-                _with_adaptation(evaluator, path, config, request),
-                eval_set(len(posterior.lineage) - 1),
-                weights_hash(posterior),
-            )
+            adapting = _with_adaptation(evaluator, path, config, request)
+            yield adapting, eval_set(len(posterior.lineage) - 1), weights_hash(posterior)
     elif not callable(getattr(policy, "act", policy)):
         raise InputError(
             f"A {type(policy).__name__} cannot act. Give a run folder, a function or a drawn policy."

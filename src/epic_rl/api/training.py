@@ -75,21 +75,16 @@ def train(
         on_progress: Called with a `Progress` as the work goes on.
     """
     started = time.perf_counter()
-    named = {
-        "train.method": method,
-        "train.tasks": tasks,
-        "train.memory": memory,
-        "train.draws": draws,
-        "family.horizon": horizon,
-        "train.seed": seed,
-        "train.preset": preset,
-        "train.init": init,
-    }
-    overrides = dict(settings or {}) | {key: value for key, value in named.items() if value is not None}
+    named = _given("train", method=method, tasks=tasks, memory=memory, draws=draws, seed=seed, preset=preset)
+    overrides = dict(settings or {}) | named | _given("train", init=init) | _given("family", horizon=horizon)
     config, inherited = resolve(family, overrides)
     stem = re.sub(r"[^\w.-]+", "-", Path(family).name.removesuffix(".toml"))
     folder = RunFolder.unused(out, f"{stem}-{config.train.method}-seed{config.train.seed}")
     return train_into(folder, config, inherited, on_progress, started)
+
+
+def _given(section: str, **values: Any) -> dict[str, Any]:
+    return {f"{section}.{key}": value for key, value in values.items() if value is not None}
 
 
 def train_into(
@@ -181,17 +176,8 @@ def _train(
                 if not (count or trainer.is_over or trainer.family.is_stock):
                     _warn_early(trainer, simulator)
                 if trainer.config.method.adapts != "one task":
-                    recent = float(block.first.mean())
-                    report(
-                        Progress(
-                            "Training",
-                            trainer.tasks,
-                            train.tasks,
-                            recent,
-                            trainer.lifetime_lower,
-                            block.metrics,
-                        )
-                    )
+                    figures = float(block.first.mean()), trainer.lifetime_lower, block.metrics
+                    report(Progress("Training", trainer.tasks, train.tasks, *figures))
             checkpointer.save()
             result, results = conclude(
                 trainer, simulator, weights_hash(trainer.learner.posterior), on_progress
@@ -281,12 +267,7 @@ def adapt(
         start = merged([{"policy": model.settings.model_dump()}, FROM_SCRATCH])
     else:
         start = {"train": {"init": str(source.path.resolve())}}
-    named = {
-        key: value
-        for key, value in {"adapt.steps": steps, "adapt.method": method}.items()
-        if value is not None
-    }
-    asked = dict(settings or {}) | named
+    asked = dict(settings or {}) | _given("adapt", steps=steps, method=method)
     layer = merged(
         [{"family": family, "train": train}, discount_layer(trained.adapt or trained.learner), start]
     )

@@ -101,11 +101,8 @@ def _cvar(evidence: Evidence, claims: Claims) -> Certificate:
     if return_range is None or share is None:
         return withheld(NO_RANGE)
     scores = return_range.scores(evidence.returns)
-    threshold = (
-        0.0
-        if claims.cvar_threshold is None
-        else (claims.cvar_threshold - return_range.low) / return_range.width
-    )
+    guess = return_range.low if claims.cvar_threshold is None else claims.cvar_threshold
+    threshold = (guess - return_range.low) / return_range.width
     if threshold > 0:
         score = heldout.cvar_lower(scores, share, claims.delta, threshold, evidence.order_free)
     else:

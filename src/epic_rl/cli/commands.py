@@ -1,6 +1,9 @@
 """The commands and their flags."""
 
+from collections.abc import Callable
+from functools import partial, wraps
 from importlib.metadata import version
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,7 +26,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 FamilyName = Annotated[str, Argument(metavar="FAMILY|FILE.toml", help="A built-in family, or your own.")]
 Folder = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
 Sets = Annotated[
@@ -60,19 +62,75 @@ def _main(
     """Holds the flags that come before a command."""
 
 
-@app.command()
-def families(as_json: Json = False) -> None:
+_JSON = Parameter(
+    "as_json",
+    Parameter.KEYWORD_ONLY,
+    default=False,
+    annotation=Annotated[bool, Option("--json", help="Print one JSON object.")],
+)
+
+
+def _command(summarise: Callable[[Result], None], work: Callable[..., Result] | None = None) -> Any:
+    """The decorated function only declares flags. Those given go to the public function of its name."""
+
+    def register(declared: Callable[..., None]) -> None:
+        def call(flags: dict[str, Any], on_progress: OnProgress) -> Result:
+            function = work or getattr(epic_rl, declared.__name__)
+            given = {name: value for name, value in flags.items() if value is not None and value is not False}
+            if "sets" in given:
+                given["settings"] = _pairs(given.pop("sets"), "--set")
+            if "task" in given:
+                given["task"] = _pairs(given["task"], "--task")
+            if "on_progress" in signature(function).parameters:
+                given["on_progress"] = on_progress
+            return function(given.pop("folder"), **given) if "folder" in given else function(**given)
+
+        @wraps(declared)
+        def command(as_json: bool, **flags: Any) -> None:
+            run(partial(call, flags), summarise, as_json)
+
+        vars(command)["__signature__"] = Signature([*signature(declared).parameters.values(), _JSON])
+        app.command()(command)
+
+    return register
+
+
+def _pairs(pairs: list[str], flag: str) -> dict[str, Any]:
+    from epic_rl.config.layers import parse_pairs  # Pydantic would slow --help
+
+    return parse_pairs(pairs, flag)
+
+
+def _train(on_progress: OnProgress, tensorboard: bool = False, **given: Any) -> Result:
+    settings = given.pop("settings", {}) | ({"train.tensorboard": True} if tensorboard else {})
+    return epic_rl.train(**given, settings=settings, on_progress=on_progress)
+
+
+def _certify(folder: Path | None = None, *, on_progress: OnProgress, **given: Any) -> Result:
+    if bool(folder) == ("returns" in given):
+        raise InputError("Give either a run folder, or --returns FILE with --range LOW HIGH.")
+    function, other = (epic_rl.certify, "--returns") if folder else (epic_rl.certify_returns, "a run folder")
+    for name in (name for name in given if name not in signature(function).parameters):
+        flag = name.removeprefix("return_").replace("_", "-")
+        raise InputError(f"--{flag} applies only with {other}. Leave it out.")
+    if folder:
+        return epic_rl.certify(folder, on_progress=on_progress, **given)
+    if "return_range" not in given:
+        raise InputError("--returns needs --range LOW HIGH, chosen before looking at the returns.")
+    return epic_rl.certify_returns(**given)
+
+
+@_command(summaries.families)
+def families() -> None:
     """List the built-in task families."""
-    run(lambda _: epic_rl.families(), summaries.families, as_json)
 
 
-@app.command()
-def check(family: FamilyName, sets: Sets = None, as_json: Json = False) -> None:
+@_command(summaries.check)
+def check(family: FamilyName, sets: Sets = None) -> None:
     """Try a family in seconds, before a long run."""
-    run(lambda _: epic_rl.check(family, settings=_pairs(sets, "--set")), summaries.check, as_json)
 
 
-@app.command()
+@_command(summaries.training, _train)
 def train(
     family: FamilyName,
     method: Annotated[
@@ -92,44 +150,19 @@ def train(
     tensorboard: Annotated[bool, Option("--tensorboard", help="Also log for TensorBoard.")] = False,
     sets: Sets = None,
     out: Out = None,
-    as_json: Json = False,
 ) -> None:
     """Train a world policy, and certify it."""
 
-    def work(on_progress: OnProgress) -> Result:
-        return epic_rl.train(
-            family,
-            method=method,
-            tasks=tasks,
-            memory=memory,
-            draws=draws,
-            horizon=horizon,
-            seed=seed,
-            preset=preset,
-            init=init,
-            settings=_pairs(sets, "--set") | ({"train.tensorboard": True} if tensorboard else {}),
-            out=out,
-            on_progress=on_progress,
-        )
 
-    run(work, summaries.training, as_json)
-
-
-@app.command()
+@_command(summaries.training)
 def resume(
     folder: Folder,
     tasks: Annotated[int | None, Option(help="Extend the life to this many tasks in all.")] = None,
-    as_json: Json = False,
 ) -> None:
     """Finish an interrupted run, or extend one."""
-    run(
-        lambda on_progress: epic_rl.resume(folder, tasks=tasks, on_progress=on_progress),
-        summaries.training,
-        as_json,
-    )
 
 
-@app.command()
+@_command(summaries.evaluation)
 def evaluate(
     folder: Folder,
     tasks: NewTasks = None,
@@ -142,20 +175,11 @@ def evaluate(
     family: OtherFamily = None,
     adapt_steps: AdaptSteps = None,
     adapt_method: AdaptMethod = None,
-    as_json: Json = False,
 ) -> None:
     """Measure the mean return on new tasks."""
-    options = _given(tasks=tasks, seed=seed, draw=draw, deterministic=deterministic)
-    options |= _given(adapt_steps=adapt_steps, adapt_method=adapt_method)
-
-    def work(on_progress: OnProgress) -> Result:
-        fixed = _pairs(task, "--task")
-        return epic_rl.evaluate(folder, task=fixed, family=family, on_progress=on_progress, **options)
-
-    run(work, summaries.evaluation, as_json)
 
 
-@app.command()
+@_command(summaries.certification, _certify)
 def certify(
     folder: Annotated[Path | None, Argument(metavar="[DIR]", help="A run folder.")] = None,
     tasks: NewTasks = None,
@@ -189,46 +213,11 @@ def certify(
     missing_as_broken: Annotated[
         bool, Option("--missing-as-broken", help="Count the file's empty and NaN cells as broken episodes.")
     ] = False,
-    as_json: Json = False,
 ) -> None:
     """Certify a run on new tasks, or a file of returns."""
-    claims = _given(
-        delta=delta,
-        fail_below=fail_below,
-        quantile=quantile,
-        cvar=cvar,
-        cvar_threshold=cvar_threshold,
-        require=require,
-        require_failure=require_failure,
-    )
-    for_runs = _given(
-        tasks=tasks,
-        seed=seed,
-        draw=draw,
-        deterministic=deterministic,
-        family=family,
-        adapt_steps=adapt_steps,
-        adapt_method=adapt_method,
-        fail_on_termination=fail_on_termination,
-        fail_cost_above=fail_cost_above,
-    )
-    for_files = _given(column=column, missing_as_broken=missing_as_broken)
-
-    def work(on_progress: OnProgress) -> Result:
-        if folder and not returns:
-            _refuse(_given(range=return_range) | for_files, "--returns")
-            return epic_rl.certify(folder, on_progress=on_progress, **claims, **for_runs)
-        if folder or not returns:
-            raise InputError("Give either a run folder, or --returns FILE with --range LOW HIGH.")
-        _refuse(for_runs, "a run folder")
-        if return_range is None:
-            raise InputError("--returns needs --range LOW HIGH, chosen before looking at the returns.")
-        return epic_rl.certify_returns(returns, return_range, **for_files, **claims)
-
-    run(work, summaries.certification, as_json)
 
 
-@app.command()
+@_command(summaries.training)
 def adapt(
     folder: Folder,
     task: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="The new task. Repeatable.")] = None,
@@ -240,19 +229,11 @@ def adapt(
     seed: Annotated[int, Option(help="Fixes the draw and all other randomness.")] = 0,
     sets: Sets = None,
     out: Out = None,
-    as_json: Json = False,
 ) -> None:
     """Learn one task from a draw of a run's world policy."""
-    options = _given(steps=steps, method=method, from_scratch=from_scratch, seed=seed, out=out)
-
-    def work(on_progress: OnProgress) -> Result:
-        chosen, settings = _pairs(task, "--task"), _pairs(sets, "--set")
-        return epic_rl.adapt(folder, task=chosen, settings=settings, on_progress=on_progress, **options)
-
-    run(work, summaries.training, as_json)
 
 
-@app.command()
+@_command(summaries.study)
 def study(
     source: Annotated[
         str, Argument(metavar="NAME|FILE.toml", help="figure-1 to figure-4, each also -small, or your own.")
@@ -261,44 +242,29 @@ def study(
     jobs: Annotated[int | None, Option(help="Cells to run at once, which share the cores.")] = None,
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Ray cluster.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only check it, and count the work.")] = False,
-    as_json: Json = False,
 ) -> None:
     """Run a grid of families, methods, seeds and settings, or go on with one."""
-    options = _given(out=out, jobs=jobs, ray=ray, dry_run=dry_run)
-    run(
-        lambda on_progress: epic_rl.study(source, on_progress=on_progress, **options),
-        summaries.study,
-        as_json,
-    )
 
 
-@app.command()
+@_command(summaries.comparison, lambda folders, out: epic_rl.report(*folders, out=out))
 def report(
     folders: Annotated[list[Path], Argument(metavar="DIR...", help="Runs, studies, or folders of them.")],
     out: Annotated[Path, Option(metavar="FILE.html", help="The page to write.")] = Path("comparison.html"),
-    as_json: Json = False,
 ) -> None:
     """Compare runs on one page."""
-    run(lambda _: epic_rl.report(*folders, out=out), summaries.comparison, as_json)
 
 
-@app.command()
+@_command(summaries.export)
 def export(
     folder: Folder,
     onnx: Annotated[Path, Option(metavar="FILE.onnx", help="The model to write.")],
     draw: OneDraw = "mean",
     masked: Annotated[bool, Option("--masked", help="Add an input of the allowed actions.")] = False,
-    as_json: Json = False,
 ) -> None:
     """Write one deterministic controller as ONNX."""
-    run(
-        lambda _: epic_rl.export(folder, **_given(onnx=onnx, draw=draw, masked=masked)),
-        summaries.export,
-        as_json,
-    )
 
 
-@app.command()
+@_command(summaries.play)
 def play(
     folder: Folder,
     video: Annotated[Path, Option(metavar="FILE", help="The .mp4, .webm or .gif to write.")],
@@ -306,33 +272,11 @@ def play(
     seed: Annotated[int, Option(help="Fixes the episode's randomness.")] = 0,
     draw: OneDraw = "mean",
     deterministic: Deterministic = False,
-    as_json: Json = False,
 ) -> None:
     """Record a video of one episode."""
-    options = _given(video=video, seed=seed, draw=draw, deterministic=deterministic)
-    run(
-        lambda _: epic_rl.play(folder, task=_pairs(task, "--task"), **options),
-        summaries.play,
-        as_json,
-    )
 
 
-def _pairs(pairs: list[str] | None, flag: str) -> dict[str, Any]:
-    from epic_rl.config.layers import parse_pairs  # Pydantic would slow --help
-
-    return parse_pairs(pairs or [], flag)
-
-
-def _given(**flags: Any) -> dict[str, Any]:
-    return {name: value for name, value in flags.items() if value is not None and value is not False}
-
-
-def _refuse(flags: dict[str, Any], needed: str) -> None:
-    for name in flags:
-        raise InputError(f"--{name.replace('_', '-')} applies only with {needed}. Leave it out.")
-
-
-@app.command()
+@_command(summaries.theory)
 def theory(
     tasks: Annotated[int | None, Option(help="K: tasks in the life.")] = None,
     memory: Annotated[int | None, Option(help="N: tasks in a block.")] = None,
@@ -350,10 +294,5 @@ def theory(
     prior_rate: Annotated[float | None, Option(help="λ. By default, 0.9.")] = None,
     prior_decay: Annotated[float | None, Option(help="α. By default, 0.95.")] = None,
     delta: Delta = None,
-    as_json: Json = False,
 ) -> None:
     """Compute the paper's formulas, which are not guarantees."""
-    inputs = {"tasks": tasks, "memory": memory, "horizon": horizon, "kl": kl, "samples": samples}
-    inputs |= {"radius": radius, "s_min": s_min, "kappa": kappa, "epsilon": epsilon}
-    inputs |= {"prior_rate": prior_rate, "prior_decay": prior_decay, "delta": delta}
-    run(lambda _: epic_rl.theory(**inputs), summaries.theory, as_json)

@@ -5,65 +5,37 @@ from epic_rl.envs.factory import module_of
 from epic_rl.envs.family import Family
 from epic_rl.policies.model import PolicyModel
 
-_SAC_ONLY = "pull minibatch updates_per_step return_steps target_rate temperature"
+_SAC_ONLY = "adapt pull minibatch updates_per_step return_steps target_rate temperature"
 
 
 def ignored_settings(config: Config, model: PolicyModel, family: Family | None) -> list[str]:
     """`family` is None for `Lifelong`."""
     policy, method, ours = config.policy, config.method, family and family.environment
-    is_batched = bool(family and ours and ours.name != "lander" and not family.env_factory.attributes)
-    no_snapshot = not (family and config.certificate.snapshots)
-    rules = [
-        (
-            "policy",
-            "hidden",
-            policy.kind in ("linear", "features"),
-            "this kind of policy has no hidden layer",
-        ),
-        ("policy", "gru_units", policy.history != "gru", 'policy.history is not "gru"'),
-        (
-            "policy",
-            "bounds action_std centre_actions",
-            not model.distribution.log_stds,
-            "the actions are discrete",
-        ),
-        (
-            "policy",
-            "normalise",
-            policy.normalise and (method.sequential or not model.scaled.any()),
-            "nothing is scaled",
-        ),
-        (
-            "policy",
-            "observed",
-            model.encoder.observed != policy.observed,
-            "the observation has fewer entries",
-        ),
-        ("learner", "bound_weight", no_snapshot, "no snapshot is planned"),
-        ("certificate", "rollouts", no_snapshot or method.adapts == "one task", "no snapshot is planned"),
-        ("certificate", "snapshots", method.adapts == "one task", "one task leaves no window"),
-        ("measures", "episodes", not config.measures.probes, "measures.probes is 0"),
-        ("adapt", _SAC_ONLY, config.adapt and config.adapt.method != "sac", "it is for SAC alone"),
-        ("train", "memory", method.sequential, "this method meets one task at a time"),
-        (
-            "train",
-            "tasks memory draws task_steps",
-            method.adapts == "one task",
-            "the adapt section sets the budget",
-        ),
-        (
-            "family",
-            "step_timeout",
-            is_batched or config.train.workers == 0,
-            "no worker process plays the episodes",
-        ),
-        ("family", "cost_key", ours, "the built-in environments report no cost"),
-        ("family", "ignore_columns", not config.family.table, "there is no family.table"),
-        ("family", "search_path", family and not module_of(family.name), "the family names no module"),
-    ]
-    return [
-        f"{section}.{key} has no effect here, since {reason}."
-        for section, keys, is_idle, reason in rules
-        for key in keys.split()
-        if is_idle and f"{section}.{key}" in config.asked
-    ]
+    is_batched = family and ours and ours.name != "lander" and not family.env_factory.attributes
+    no_snapshot, one_task = not (family and config.certificate.snapshots), method.adapts == "one task"
+    unscaled = method.sequential or not model.scaled.any()
+    # A section and its keys, whether they are idle, and why.
+    rules = {
+        "policy hidden": (policy.kind in ("linear", "features"), "this kind of policy has no hidden layer"),
+        "policy gru_units": (policy.history != "gru", 'policy.history is not "gru"'),
+        "policy bounds action_std centre_actions": (not model.distribution.log_stds, "actions are discrete"),
+        "policy normalise": (policy.normalise and unscaled, "nothing is scaled"),
+        "policy observed": (model.encoder.observed != policy.observed, "the observation has fewer entries"),
+        "learner bound_weight": (no_snapshot, "no snapshot is planned"),
+        "certificate rollouts": (no_snapshot or one_task, "no snapshot is planned"),
+        "certificate snapshots": (one_task, "one task leaves no window"),
+        "measures episodes": (not config.measures.probes, "measures.probes is 0"),
+        _SAC_ONLY: (config.adapt and config.adapt.method != "sac", "it is for SAC alone"),
+        "train memory": (method.sequential, "this method meets one task at a time"),
+        "train tasks memory draws task_steps": (one_task, "the adapt section sets the budget"),
+        "family step_timeout": (is_batched or config.train.workers == 0, "no worker plays the episodes"),
+        "family cost_key": (ours, "the built-in environments report no cost"),
+        "family ignore_columns": (not config.family.table, "there is no family.table"),
+        "family search_path": (family and not module_of(family.name), "the family names no module"),
+    }
+    warnings = []
+    for names, (is_idle, reason) in rules.items():
+        section, *keys = names.split()
+        idle = [f"{section}.{key}" for key in keys if is_idle and f"{section}.{key}" in config.asked]
+        warnings += [f"{setting} has no effect here, since {reason}." for setting in idle]
+    return warnings

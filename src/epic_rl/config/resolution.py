@@ -110,10 +110,8 @@ def parsed(layer: Layer) -> Config:
 def adaptation_for(config: Config, steps: int, method: str | None) -> AdaptSettings:
     """The run's own way to adapt, or else that of `epic adapt`."""
     own = config.per_task_adaptation
-    layers = [
-        *default_layers(method_named(ADAPT), config.family.base),
-        discount_layer(config.adapt or config.learner),
-    ]
+    layers = default_layers(method_named(ADAPT), config.family.base)
+    layers.append(discount_layer(config.adapt or config.learner))
     usual = dict(own) if own else merged(layers)["adapt"]
     return parse(AdaptSettings, usual | {"steps": steps} | ({"method": method} if method else {}), "adapt.")
 
@@ -141,12 +139,5 @@ def _base_layer(family: FamilySettings) -> Layer:
     # With a table, a certificate speaks of its rows, so nothing else may vary unasked.
     inherited = {} if family.table else base.parameters
     parameters = {name: written for name, written in inherited.items() if name not in family.attributes}
-    return_range = base.environment.return_range(horizon)
-    return {
-        "family": {
-            "horizon": horizon,
-            "return_range": return_range,
-            "reward": base.reward,
-            "parameters": parameters,
-        }
-    }
+    episode = {"horizon": horizon, "return_range": base.environment.return_range(horizon)}
+    return {"family": episode | {"reward": base.reward, "parameters": parameters}}

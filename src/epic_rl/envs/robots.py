@@ -16,15 +16,7 @@ import numpy as np
 from epic_rl.envs.builtin import BODY_PARTS, PLANAR_ROBOT, STEERED_ROBOT, Parameter
 
 # MuJoCo quietly restarts a simulation that blows up, and only counts one of these warnings.
-DIVERGED = [
-    int(warning)
-    for warning in (
-        mujoco.mjtWarning.mjWARN_BADQPOS,
-        mujoco.mjtWarning.mjWARN_BADQVEL,
-        mujoco.mjtWarning.mjWARN_BADQACC,
-        mujoco.mjtWarning.mjWARN_BADCTRL,
-    )
-]
+DIVERGED = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC", "CTRL")]
 UNSTABLE = "the environment became numerically unstable"
 
 

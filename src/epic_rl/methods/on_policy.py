@@ -73,18 +73,12 @@ class GradientLearner(Learner):
 
     def _padded(self, batch: Trajectory) -> Arrays:
         """A block for JAX. A partial one is filled with empty episodes, so nothing recompiles."""
-        columns = {
-            name: getattr(batch, name)
-            for name in ("observations", "carries", "actions", "lengths", "terminated")
-        }
+        names = ("observations", "carries", "actions", "masks", "lengths", "terminated")
+        columns = {name: getattr(batch, name) for name in names}
         columns |= {"rewards": batch.rewards.astype(np.float32), **batch.extras}
         if missing := self.setup.memory * self.setup.draws - len(batch.lengths):
-            columns["masks"] = batch.masks
-            columns = {
-                name: np.pad(rows, [(0, missing)] + [(0, 0)] * (rows.ndim - 1))
-                for name, rows in columns.items()
-            }
-        return columns | {"masks": columns.get("masks", batch.masks) if batch.masks.size else None}
+            columns = {n: np.pad(c, [(0, missing)] + [(0, 0)] * (c.ndim - 1)) for n, c in columns.items()}
+        return columns if batch.masks.size else columns | {"masks": None}
 
     def _trained(self, *names: str) -> State:
         """The named parameters with their part of Adam's state."""

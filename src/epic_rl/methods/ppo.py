@@ -170,10 +170,8 @@ def _ppo_update(
 ) -> tuple[Arrays, Arrays]:
     settings, carries, lengths = objective.settings, batch["carries"], batch["lengths"]
     played = played_steps(lengths, batch["rewards"].shape[1])
-    observations, tasks = (
-        now.normaliser.apply(jnp, batch["observations"]),
-        now.task_normaliser.apply(jnp, batch["task"]),
-    )
+    observations = now.normaliser.apply(jnp, batch["observations"])
+    tasks = now.task_normaliser.apply(jnp, batch["task"])
 
     old_scale = state["value_scale"]
     values = old_scale[0] + old_scale[1] * objective.values(state["critic"], observations, carries, tasks)

@@ -145,10 +145,8 @@ class Sac(Learner):
         super().__init__(replace(setup, settings=setup.adapt))
         model, settings = self.model, self.settings
         if isinstance(model.codec, BoxActions):
-            ends, squashed = (
-                (model.input_size + model.distribution.width, 1),
-                tuple(model.codec.squashed.tolist()),
-            )
+            ends = (model.input_size + model.distribution.width, 1)
+            squashed = tuple(model.codec.squashed.tolist())
         else:
             ends, squashed = (model.input_size, model.distribution.outputs), ()
         critic = MLP((ends[0], *settings.critic_hidden, ends[1]), relu=True)

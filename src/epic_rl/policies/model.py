@@ -1,6 +1,6 @@
 """A policy without its weights, and its `step`: the one place where an observation becomes an action."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
@@ -72,9 +72,10 @@ class PolicyModel:
 
     def __eq__(self, other: object) -> bool:
         """Equal models share compiled code."""
-        return isinstance(other, PolicyModel) and (self.settings, self.encoder) == (
-            other.settings,
-            other.encoder,
+        return (
+            isinstance(other, PolicyModel)
+            and self.settings == other.settings
+            and self.encoder == other.encoder
         )
 
     def __hash__(self) -> int:
@@ -197,22 +198,15 @@ class NetworkPolicy(PolicyModel):
         if not self.network.gru:
             return PolicyStep(observation, None), inputs, carry
         hidden = self.network.gru.step(xp, params.gru, inputs, carry["hidden"])
-        return (
-            PolicyStep(observation, hidden),
-            xp.concatenate([inputs, hidden], axis=-1),
-            carry | {"hidden": hidden},
-        )
+        both = xp.concatenate([inputs, hidden], axis=-1)
+        return PolicyStep(observation, hidden), both, carry | {"hidden": hidden}
 
     def _act(
         self, xp: Any, params: Any, carry: Carry, inputs: Array, noise: Array, mask: Array
     ) -> tuple[Array, Any]:
-        if params.log_std.ndim == 2:
-            dist_params = self.network.body.apply(xp, params.layers, inputs), params.log_std
-        else:
-            dist_params = (
-                self.network.body.apply(xp, params.layers, inputs[:, None])[:, 0],
-                params.log_std[:, 0],
-            )
+        apply, log_std = partial(self.network.body.apply, xp, params.layers), params.log_std
+        is_shared = log_std.ndim == 2
+        dist_params = (apply(inputs), log_std) if is_shared else (apply(inputs[:, None])[:, 0], log_std[:, 0])
         return self.distribution.sample(xp, *dist_params, noise, mask), dist_params
 
 

@@ -45,10 +45,8 @@ class Policy:
         """
         model = self._posterior.model
         try:
-            flat, rewards = (
-                flattened(model.observation_space, observation),
-                entries(_NUMBER, reward, "reward"),
-            )
+            flat = flattened(model.observation_space, observation)
+            rewards = entries(_NUMBER, reward, "reward")
         except InputError as error:
             raise InputError(f"The {error}.") from None
         if not (np.isfinite(flat).all() and np.isfinite(rewards).all()):

@@ -28,12 +28,8 @@ def _curve(run: Run) -> tuple[np.ndarray, ...]:
     with damage_reported(run.folder / logs.TASKS):
         log = logs.read_log(run.folder / logs.TASKS)
         before, after = numbers(log["return"]), numbers(log["return_after"])
-        columns = (
-            numbers(log["task"]) + 1,
-            numbers(log["env_steps"]),
-            np.where(np.isnan(after), before, after),
-        )
-    return tuple(binned(column, _POINTS) for column in columns)
+        seen, steps = numbers(log["task"]) + 1, numbers(log["env_steps"])
+    return tuple(binned(each, _POINTS) for each in (seen, steps, np.where(np.isnan(after), before, after)))
 
 
 def learning_curves(family: str, variants: Mapping[str, list[Run]], order: Sequence[str]) -> dict[str, bytes]:

@@ -87,10 +87,8 @@ def _settings(run: Run, of_family: bool) -> dict[str, str]:
 
 
 def _labels(runs: list[Run], groups: list[Any], of_family: bool) -> Iterator[tuple[Run, str]]:
-    settings, members = (
-        [_settings(run, of_family) for run in runs],
-        defaultdict[Any, list[dict[str, str]]](list),
-    )
+    settings = [_settings(run, of_family) for run in runs]
+    members = defaultdict[Any, list[dict[str, str]]](list)
     for run, group, own in zip(runs, groups, settings, strict=True):
         members[group] += [own] if run.config else []
     differing = {

@@ -93,12 +93,8 @@ def overall(groups: Groups) -> Iterator[dict[str, Any]]:
         shares = []
         for runs in (variants.get(variant) for variants in groups.values()):
             if runs and runs[0].config and (return_range := runs[0].config.family.return_range):
-                shares.append(
-                    [
-                        (value - return_range[0]) / (return_range[1] - return_range[0])
-                        for value in _values(runs, "heldout_return")
-                    ]
-                )
+                low, high = return_range
+                shares.append([(value - low) / (high - low) for value in _values(runs, "heldout_return")])
         if len(shares) == len(groups):
             yield {"method": variant, "score": interquartile_mean(shares)._asdict()}
 

@@ -72,11 +72,9 @@ class Simulator(Protocol):
 
 
 def rollout(env: VecEnv, policies: PolicyBatch, specs: Sequence[EpisodeSpec], horizon: int) -> Trajectory:
-    model, task, (seeds, noise) = (
-        policies.model,
-        policies.task_values(specs),
-        policies.randomness(specs, horizon),
-    )
+    model = policies.model
+    task = policies.task_values(specs)
+    (seeds, noise) = policies.randomness(specs, horizon)
     params, carry = model.unpack(policies.weights, policies.normaliser), model.initial_carry(np, len(specs))
     record, dist_params, masks = Trajectory.blank(len(specs), horizon, model), [], None
     latest, t = env.reset(seeds), 0
@@ -95,11 +93,9 @@ def rollout(env: VecEnv, policies: PolicyBatch, specs: Sequence[EpisodeSpec], ho
             masks = np.ones((len(specs), horizon, noise.shape[-1]), bool) if masks is None else masks
             masks[:, t] = latest.mask
         latest = env.step(step.action)
-        record.actions[:, t], record.rewards[:, t], record.costs[:, t] = (
-            step.action,
-            latest.reward,
-            latest.cost,
-        )
+        record.actions[:, t] = step.action
+        record.rewards[:, t] = latest.reward
+        record.costs[:, t] = latest.cost
         dist_params.append(step.dist_params)
         t += 1
     record.lengths[:], record.terminated[:], record.faults[:] = env.endings()

@@ -97,32 +97,18 @@ def certify_heldout(
         f"It rests on {eval_set.count} tasks drawn apart from training with seed {eval_set.seeds.seed}, "
         "which gives the same tasks each time."
     )
-    evidence = Evidence(
-        results.returns,
-        family.return_range,
-        scope,
-        results.terminated,
-        results.costs,
-        obstacle=family.stream.not_iid or conditions.obstacle,
-    )
-    return (
-        certificates.certify(evidence, claims)
-        | {
-            "mean_return": eval_set.mean_return(results),
-            "tasks": eval_set.count,
-            "evaluation_steps": results.steps + pilot_steps,
-            "first_fault": results.first_fault,
-            "inert_parameters": list(conditions.inert),
-            "identity": {
-                "weights": identity.weights,
-                "code": family.code_hash,
-                "table": family.stream.table_hash,
-                "seed": eval_set.seeds.seed,
-            },
-        },
-        results,
-        conditions,
-    )
+    evidence = Evidence(results.returns, family.return_range, scope, results.terminated, results.costs)
+    evidence = replace(evidence, obstacle=family.stream.not_iid or conditions.obstacle)
+    hashes = {"weights": identity.weights, "code": family.code_hash, "table": family.stream.table_hash}
+    result = certificates.certify(evidence, claims) | {
+        "mean_return": eval_set.mean_return(results),
+        "tasks": eval_set.count,
+        "evaluation_steps": results.steps + pilot_steps,
+        "first_fault": results.first_fault,
+        "inert_parameters": list(conditions.inert),
+        "identity": hashes | {"seed": eval_set.seeds.seed},
+    }
+    return result, results, conditions
 
 
 def _obstacle(trainer: StreamTrainer) -> str | None:
@@ -150,11 +136,9 @@ def certify_window(
     """The certificate of a world policy, and the environment steps that it took."""
     if reason := conditions.obstacle or _obstacle(trainer):
         return withheld(reason), 0
-    evaluator, family, settings = (
-        PolicyEvaluator(posterior, simulator),
-        trainer.family,
-        trainer.config.certificate,
-    )
+    evaluator = PolicyEvaluator(posterior, simulator)
+    family = trainer.family
+    settings = trainer.config.certificate
     eligible = [s for s in trainer.snapshots if np.array_equal(s.moments, posterior.moments.to_array())]
     if not eligible:
         return withheld("The normaliser changed after every snapshot, so it has seen the window."), 0
@@ -177,10 +161,8 @@ def certify_window(
     for snapshot in eligible:
         returns = results.returns[(snapshot.time - window.start) * settings.rollouts :]
         n, m = trainer.tasks - snapshot.time, len(returns)
-        mean, kl = (
-            float(return_range.scores(returns).mean()),
-            gaussian_kl(*posterior.weights, *snapshot.prior),
-        )
+        mean = float(return_range.scores(returns).mean())
+        kl = gaussian_kl(*posterior.weights, *snapshot.prior)
         scope = (
             f"{identity.words(evaluator, family, results.cut_at)}{conditions.notes} It rests on {m} fresh "
             f"episodes on the last {n} training tasks of seed {trainer.seeds.seed}, and on a KL of {kl:.3g} "
@@ -216,11 +198,8 @@ def conclude(
         heldout_evaluator = AdaptingEvaluator.adapting(evaluator, adaptation)
     elif steps := trainer.config.specialising_steps:
         heldout_evaluator = AdaptingEvaluator.specialising(evaluator, trainer.learner, steps)
-    changed = (
-        f" That code changed after task {trainer.code_changed_at} of training."
-        if trainer.code_changed_at
-        else ""
-    )
+    changed_at = trainer.code_changed_at
+    changed = f" That code changed after task {changed_at} of training." if changed_at else ""
     identity, family = Identity(weights_hash, changed), trainer.family
     heldout, results, conditions = certify_heldout(
         heldout_evaluator, final_eval_set(trainer), Claims(delta=delta), on_progress, identity

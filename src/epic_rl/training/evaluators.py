@@ -109,14 +109,11 @@ class PolicyEvaluator:
 
     @property
     def words(self) -> str:
-        if self.draw is None:
-            weights = "a fresh draw of the world policy's weights for each task"
-        else:
-            weights = (
-                "the world policy's mean weights"
-                if self.draw == "mean"
-                else f"draw {self.draw} of the weights"
-            )
+        named: dict[Draw, str] = {
+            None: "a fresh draw of the world policy's weights for each task",
+            "mean": "the world policy's mean weights",
+        }
+        weights = named.get(self.draw, f"draw {self.draw} of the weights")
         return f"{weights}, with {self.action_words}"
 
     @property

@@ -84,10 +84,8 @@ class StreamTrainer(Trainer):
                 posterior = self.learner.posterior
                 self.snapshots.append(Snapshot(self.tasks, posterior.weights, posterior.moments.to_array()))
             next_stop = min(time for time in (*times, self.settings.tasks) if time > self.tasks)
-            count, progress = (
-                min(self.settings.memory, next_stop - self.tasks, self._affordable_tasks()),
-                self.progress(),
-            )
+            count = min(self.settings.memory, next_stop - self.tasks, self._affordable_tasks())
+            progress = self.progress()
             self.play([stream.task(self.seeds, self.tasks + offset) for offset in range(count)], simulator)
             block = self.end_block(self.learn(simulator, self._target(times), on_update))
             self.evaluation_steps += block.evaluation_steps

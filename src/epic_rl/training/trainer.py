@@ -52,12 +52,10 @@ class Trainer:
         return_range: ReturnRange | None = None,
         adaptation: AdaptSettings | None = None,  # with which each task also gets a policy of its own
     ) -> None:
-        self.learner, self.settings, self.adaptation, self.seeds = (
-            learner,
-            settings,
-            adaptation,
-            learner.setup.seeds,
-        )
+        self.learner = learner
+        self.settings = settings
+        self.adaptation = adaptation
+        self.seeds = learner.setup.seeds
         # Tasks that share their draws are not independent, so together they are one sample.
         self.lifetime = LifetimeCertificate(
             return_range, "block" if learner.redraws == "each update" else "task"
@@ -116,11 +114,9 @@ class Trainer:
     ) -> BlockResult:
         """One update, or with train.task_steps as many visits to the same tasks as that allows."""
         (groups, batches), self.pending = zip(*self.pending, strict=True), []
-        tasks, batch, before = (
-            [task for group in groups for task in group],
-            Trajectory.join(batches),
-            self.learner.posterior,
-        )
+        tasks = [task for group in groups for task in group]
+        batch = Trajectory.join(batches)
+        before = self.learner.posterior
         self.score(self.unscored[:0], block_ends=True)
         task_steps, budget = self.settings.task_steps, (self.settings.steps or _ENDLESS) - self.env_steps
         budget = max(1, budget - len(tasks) * (self.adaptation.steps if self.adaptation else 0))
@@ -134,11 +130,8 @@ class Trainer:
             context = UpdateContext(
                 self.progress(int(spent.sum())), tasks[0].index, visit, not whole.all(), snapshot
             )
-            metrics.append(
-                self.learner.update(
-                    replace(batch, lengths=lengths, terminated=batch.terminated & whole), context
-                )
-            )
+            counted = replace(batch, lengths=lengths, terminated=batch.terminated & whole)
+            metrics.append(self.learner.update(counted, context))
             returns.append(batch.returns.reshape(len(tasks), -1))
             steps.append(lengths.reshape(len(tasks), -1).sum(axis=1))
             spent, played = spent + steps[-1], played + int(batch.lengths.sum())
@@ -173,18 +166,11 @@ class Trainer:
             results.append(result)
             after.append(scored.returns.mean())
             evaluation_steps += result.evaluation_steps + int(scored.lengths.sum())
-        metrics = {
-            f"adapt_{name}": value for name, value in _mean([each.metrics for each in results]).items()
-        }
+        own = _mean([each.metrics for each in results])
+        metrics = block.metrics | {f"adapt_{name}": value for name, value in own.items()}
+        block = replace(block, evaluation_steps=evaluation_steps, metrics=metrics, after=np.array(after))
         during = np.array([result.returns.mean() for result in results])
-        totals = (
-            evaluation_steps,
-            block.metrics | metrics,
-            block.steps + settings.steps,
-            during,
-            np.array(after),
-        )
-        return BlockResult(block.tasks, block.returns, block.visit_steps, *totals)
+        return replace(block, steps=block.steps + settings.steps, during=during)
 
 
 def _within(lengths: np.ndarray, budget: np.ndarray | np.integer) -> np.ndarray:

@@ -111,11 +111,9 @@ class Planner:
         return jax.device_put({"layers": layers, "units": Units.of(parts), "embedding": parts["embedding"]})
 
     def __call__(self, inputs: Array, noise: Array, mask: Array) -> np.ndarray:
-        dynamics, distribution, settings = (
-            self._dynamics,
-            self._dynamics.distribution,
-            self._dynamics.settings,
-        )
+        dynamics = self._dynamics
+        distribution = self._dynamics.distribution
+        settings = self._dynamics.settings
         search = (settings.rounds, settings.lookahead, settings.candidates, distribution.outputs)
         proposals = distribution.noise(self._rng, int(np.prod(search[:-1]))).reshape(search)
         # All candidates meet the same chance events, so that they differ only by their actions.

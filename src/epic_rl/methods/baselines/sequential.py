@@ -90,8 +90,5 @@ class Sequential(Learner):
     def revisit(self, task: int) -> WeightPosterior:
         kept = self.state.get("kept", np.empty(0))
         place = task - int(self.state["tasks"]) + len(kept)
-        return (
-            self.setup.posterior.collapsed(self._recalled(kept[place]))
-            if 0 <= place < len(kept)
-            else self.posterior
-        )
+        is_kept = 0 <= place < len(kept)
+        return self.setup.posterior.collapsed(self._recalled(kept[place])) if is_kept else self.posterior
