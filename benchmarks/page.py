@@ -28,7 +28,7 @@ def cell(rows: list[dict[str, str]], column: str) -> str:
     try:
         value = SUMMARIES[summary or "mean"]([float(text) for text in texts])
     except ValueError:
-        return texts[0]
+        return ", ".join(sorted(set(texts)))
     if abs(value) < 10:
         return f"{value:.3g}"
     return f"{value:,.{0 if value == round(value) or abs(value) >= 1000 else 1}f}"
@@ -47,5 +47,5 @@ def table(match: re.Match[str]) -> str:
 
 
 if __name__ == "__main__":
-    for page in (ROOT / "docs").glob("*.md"):
+    for page in [*(ROOT / "docs").glob("*.md"), ROOT / "benchmarks" / "README.md"]:
         page.write_text(TABLE.sub(table, page.read_text()))

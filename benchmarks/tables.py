@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -20,7 +21,7 @@ def fresh_run(name: str) -> Path:
     return RUNS / name
 
 
-def trained(name: str, arguments: list[str]) -> tuple[dict[str, Any], dict[str, int]]:
+def trained(name: str, arguments: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The result and the cost of `epic train`, in a process of its own."""
     command = [sys.executable, "-m", "epic_rl", "train", *arguments, "--out", str(fresh_run(name)), "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
@@ -28,7 +29,12 @@ def trained(name: str, arguments: list[str]) -> tuple[dict[str, Any], dict[str, 
         result = json.load(process.stdout)
         usage = os.wait4(process.pid, 0)[2]
     cost = {"cpu_seconds": round(usage.ru_utime + usage.ru_stime), "peak_megabytes": usage.ru_maxrss // 1024}
-    return result, cost
+    return result, cost | {"machine": machine()}
+
+
+def machine() -> str:
+    name = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[:1]
+    return " ".join(re.findall(r"EPYC|Xeon|[\d.]+ ?GHz", "".join(name)) or name)
 
 
 def task_column(run: str | Path, column: str) -> list[float]:

@@ -6,6 +6,9 @@ import re
 from graphlib import TopologicalSorter
 from pathlib import Path
 
+import pytest
+from helpers import IN_PROCESS, REPEATABLE, column, contents, interrupted
+
 import epic_rl
 from epic_rl.config.resolution import resolve
 from epic_rl.methods import METHODS
@@ -72,3 +75,30 @@ def test_the_reference_names_every_export_and_setting():
     for method in METHODS:
         for section in resolve("cartpole-uniform", {"train.method": method})[0].sections.values():
             assert not [key for key, _ in section if f"`{key}`" not in settings]
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    for page in [*DOCS.glob("*.md"), DOCS.parent / "README.md", DOCS.parent / "benchmarks" / "README.md"]:
+        for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w-]", "", text.lower().replace(" ", "-")) for text in headings], (
+                page
+            )
+
+
+@pytest.mark.learns
+def test_the_manuals_method_learns_resumes_and_is_certified(toy_family, monkeypatch):
+    code, line = re.findall(r"```python\n(.*?)```", (DOCS / "extending.md").read_text(), re.DOTALL)
+    Path("hill_climb.py").write_text(code)
+    monkeypatch.setattr(epic_rl.methods, "__path__", [*epic_rl.methods.__path__, str(Path.cwd())])
+    monkeypatch.setitem(METHODS, *ast.literal_eval(line.replace(":", ",", 1)))
+    family = toy_family("Aim", "[family.parameters]\ntarget = 1.0", return_range="[-50, 0]")
+    options = {"method": "hill-climb", "tasks": 100, "settings": IN_PROCESS | {"certificate.tasks": 100}}
+    result = epic_rl.train(family, out="whole", **options)
+    interrupted(family, at=20, out="cut", **options)
+    epic_rl.resume("cut")
+    assert contents("cut", REPEATABLE) == contents("whole", REPEATABLE)
+    assert result["certificates"]["pac_bayes"]["lower"] < result["heldout_return"]
+    assert column("whole", "return")[-50:].mean() > column("whole", "return")[:5].mean()
