@@ -67,7 +67,7 @@ def fill_the_disk(run, most_bytes):
 
 def faults(folder, kills):
     unbroken = folder / "unbroken"
-    tasks = max(1500, 2 * TASKS_PER_KILL * kills)
+    tasks = 2 * TASKS_PER_KILL * (kills + 1)
     epic_rl.train("cartpole-uniform", tasks=tasks, settings=EVERY_BLOCK, out=unbroken)
 
     def outcome(run, said=""):

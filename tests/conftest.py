@@ -1,8 +1,10 @@
 import json
+import os
 import signal
 import subprocess
 import sys
 from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,11 @@ from hypothesis import settings
 
 import epic_rl
 from epic_rl.seeding import Seeds
+
+# Most of the tests' time would go to optimising programs that then run for a moment. An unknown flag aborts.
+if version("jaxlib").startswith("0.10."):
+    quick = "cpu_use_fusion_emitters=false backend_optimization_level=1 llvm_disable_expensive_passes=true"
+    os.environ.setdefault("XLA_FLAGS", " ".join(f"--xla_{flag}" for flag in quick.split()))
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -28,6 +35,14 @@ def pytest_configure(config):
 @pytest.fixture(autouse=True)
 def _in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _blank_figures(request, monkeypatch):
+    """Drawing a report takes longer than training on a toy."""
+    if not request.node.get_closest_marker("draws"):
+        monkeypatch.setattr("epic_rl.reports.figures.saved", lambda figure, kind: b"")
+        monkeypatch.setattr("epic_rl.reports.figures.diagnostics", lambda updates: None)
 
 
 @pytest.fixture(scope="session")

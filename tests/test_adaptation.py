@@ -10,18 +10,21 @@ from helpers import EXAMPLES, IN_PROCESS, REPEATABLE, as_flags, column, contents
 from scipy import integrate
 
 import epic_rl
+from epic_rl.files.policy_file import read_posterior
 from epic_rl.methods.sac import CRITICS
 from epic_rl.rl.losses import squashed_log_prob
 from epic_rl.rl.replay import Replay
 from epic_rl.rollouts.simulators import simulator_for
 from epic_rl.rollouts.trajectory import Trajectory
-from epic_rl.storage.policy_file import read_posterior
 
+LIGHT = {"adapt.critic_hidden": [32, 32], "adapt.minibatch": 32}
 FEW = {"certificate.tasks": 20, "train.workers": 0}
 
 
 def source(family, **options):
-    return epic_rl.train(family, tasks=1, settings=IN_PROCESS, **options)["run"]
+    """An all but untrained run."""
+    settings = IN_PROCESS | {"measures.probes": 0, "certificate.tasks": 1}
+    return epic_rl.train(family, method="epicg", tasks=1, settings=settings, **options)["run"]
 
 
 def test_the_squashed_density_integrates_to_one():
@@ -79,7 +82,7 @@ def test_critics_learn_the_known_value_and_the_temperature_moves(toy_family):
 def test_tiny_tasks_are_solved_from_scratch(toy_family, method, actions):
     run = source(toy_family("Echo", f"[family.parameters]\nactions = '{actions}'"))
     result = epic_rl.adapt(
-        run, method=method, steps=2000, from_scratch=True, settings=FEW | {"adapt.episodes": 40}
+        run, method=method, steps=2000, from_scratch=True, settings=FEW | LIGHT | {"adapt.episodes": 40}
     )
     assert epic_rl.evaluate(result["run"], deterministic=True)["mean_return"] > 0.85
 
@@ -87,7 +90,10 @@ def test_tiny_tasks_are_solved_from_scratch(toy_family, method, actions):
 @pytest.mark.learns
 def test_sac_obeys_masks(toy_family):
     run = source(toy_family("Masked", horizon=10, return_range="[0, 10]"))
-    assert epic_rl.adapt(run, method="sac", steps=800, from_scratch=True, settings=FEW)["return_after"] > 9
+    assert (
+        epic_rl.adapt(run, method="sac", steps=800, from_scratch=True, settings=FEW | LIGHT)["return_after"]
+        > 9
+    )
 
 
 @pytest.mark.learns

@@ -19,6 +19,8 @@ from tensorboardX.proto.event_pb2 import Event
 import epic_rl
 from epic_rl.reports.groups import chance_of_beating, interquartile_mean
 
+pytestmark = pytest.mark.draws
+
 MARKUP = "<img src=x onerror=alert(1)>$\\frac$"
 SAMPLES = st.lists(st.integers(0, 5), min_size=1, max_size=6)
 

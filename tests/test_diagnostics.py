@@ -17,6 +17,7 @@ from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator
 from epic_rl.rollouts.simulators import simulator_for
 
 
+@pytest.mark.draws
 def test_metrics_reach_the_log_the_callback_tensorboard_and_the_report(toy_family):
     seen, settings = [], IN_PROCESS | {"train.tensorboard": True, "measures.probes": 0}
     epic_rl.train(toy_family("Echo"), tasks=10, settings=settings, on_progress=seen.append, out="run")

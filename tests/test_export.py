@@ -50,7 +50,7 @@ def assert_same_episode(model, policy, env, steps, task=None, masked=False):
 
 def check_random_policy(env, steps=30, task=None, masked=False, **settings):
     rng, world = np.random.default_rng(0), untrained(env, **({"hidden": [8]} | settings))
-    size = world.model.encoder.size
+    size = len(world.model.scaled)
     world = replace(world, moments=Moments(9, rng.normal(0, 0.2, size), rng.uniform(0.5, 2, size)))
     weights = rng.normal(0, size**-0.5, len(world.weights.mean)).astype(np.float32)
     model = onnx_model(world, weights, masked)

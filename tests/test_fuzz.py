@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 import epic_rl
 from epic_rl.config.layers import parse_pairs
 from epic_rl.config.resolution import resolve
+from epic_rl.files.archive import encode, read_archive
 from epic_rl.methods import METHODS
-from epic_rl.storage.archive import encode, read_archive
 
 RUN = FIXTURES / "format-1" / "run"
 LITERALS = st.sampled_from(

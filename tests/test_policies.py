@@ -16,12 +16,12 @@ from scipy import special, stats
 import epic_rl
 from benchmarks.returns import stock_cartpole_return
 from epic_rl.envs.tasks import EpisodeSpec
+from epic_rl.files.policy_file import read_posterior
 from epic_rl.nn.distributions import Categorical, DiagGaussian
 from epic_rl.nn.normaliser import Moments
 from epic_rl.policies.actions import DiscreteActions
 from epic_rl.policies.encoder import ObservationEncoder, Timestep
 from epic_rl.rollouts.simulators import simulator_for
-from epic_rl.storage.policy_file import read_posterior
 
 QUICK = IN_PROCESS | {"policy.hidden": [16], "learner.learning_rate": 0.01, "certificate.snapshots": []}
 PAIRS = [*zip(toys.OBSERVATIONS, toys.ACTIONS, strict=False), ("discrete", "multi_binary")]

@@ -21,9 +21,9 @@ import epic_rl
 from epic_rl.envs.builtin import BODY_PARTS
 from epic_rl.envs.robots import HalfCheetah
 from epic_rl.envs.tasks import EpisodeSpec, Task
+from epic_rl.files.archive import write_atomically
 from epic_rl.rollouts import workers
 from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator
-from epic_rl.storage.archive import write_atomically
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="processes are watched through /proc")
 
@@ -77,7 +77,7 @@ def python(*arguments):
 )
 def test_a_lost_worker_is_explained_and_leaves_no_child(fault, message, closes):
     with simulator(step_timeout=2 if "hung" in message else 600) as pool:
-        assert play(pool, fault).faults.tolist() == [message]
+        assert play(pool, fault).faults.tolist() == [f"the environment {message}"]
         assert (len(noted("child")), survivors(), len(noted("closed"))) == (3, [], closes)
 
 
@@ -177,7 +177,7 @@ def test_training_in_a_forked_child_is_refused_with_the_remedy():
 
 
 def fail_in_update(epic, monkeypatch, failure):
-    monkeypatch.setattr("epic_rl.lifetime.life.Life.blocks", lambda *_: failure())
+    monkeypatch.setattr("epic_rl.training.stream_trainer.StreamTrainer.blocks", lambda *_: failure())
     return epic("train", "cartpole-uniform")
 
 

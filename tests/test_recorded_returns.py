@@ -239,7 +239,7 @@ def test_a_return_below_the_range_withholds_the_verdict(epic):
     done = epic("certify", "--returns", path, "--range", 0, 100, "--require", 75)
     assert done.returncode == 1
     assert "below the range [0, 100], down to -1000" in done.stderr
-    assert "(C): withheld (clipped mean only: at least" in done.stdout
+    assert "(held-out): withheld (clipped mean only: at least" in done.stdout
     mean = epic_rl.certify_returns(path, (0, 100))["certificates"]["heldout"]
     assert mean["lower"] > 75
     assert "clipped" in mean["statement"].split("at least")[0]

@@ -12,6 +12,8 @@ from helpers import IN_PROCESS, rows
 import epic_rl
 from epic_rl.storage.logs import read_log
 
+pytestmark = pytest.mark.draws
+
 
 def test_the_page_is_self_contained_and_shows_its_figures_and_certificates(cartpole_run):
     page = Path(cartpole_run["run"], "report.html").read_text()

@@ -14,11 +14,11 @@ from epic_rl.api.arguments import checked
 from epic_rl.config.settings import Seed
 from epic_rl.envs.family import Family
 from epic_rl.errors import InputError, require_extra
+from epic_rl.files.archive import write_atomically
+from epic_rl.files.policy_file import read_posterior
 from epic_rl.processes.supervisor import describe_status, start_python
 from epic_rl.schema import Section, parse
-from epic_rl.storage.archive import write_atomically
 from epic_rl.storage.folder import RunFolder
-from epic_rl.storage.policy_file import read_posterior
 
 _VIDEO_KINDS = (".mp4", ".webm", ".gif")
 _RECORD = (

@@ -19,14 +19,14 @@ from epic_rl.config.resolution import parsed, resolve_layers
 from epic_rl.config.settings import Config
 from epic_rl.envs.tasks import Task
 from epic_rl.errors import EpisodeError, InputError
+from epic_rl.files.archive import damage_reported, encode, read_archive, write_atomically
+from epic_rl.files.policy_file import pack_posterior, unpack_posterior
 from epic_rl.methods.base import State, method_named, part_of, prefixed
 from epic_rl.policies.model import PolicyModel
 from epic_rl.policies.policy import Policy, WorldPolicy
 from epic_rl.policies.posterior import WeightPosterior, initial_posterior
 from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator
 from epic_rl.rollouts.trajectory import Trajectory
-from epic_rl.storage.archive import damage_reported, encode, read_archive, write_atomically
-from epic_rl.storage.policy_file import pack_posterior, unpack_posterior
 from epic_rl.training.conditions import episode_limit
 from epic_rl.training.trainer import Trainer, new_learner, require_block_fits
 

@@ -17,6 +17,8 @@ from epic_rl.config.settings import Config, EvaluationTasks, Seed
 from epic_rl.envs.builtin import family_named
 from epic_rl.envs.family import Family, FamilySettings
 from epic_rl.errors import InputError
+from epic_rl.files.archive import damage_reported, read_archive
+from epic_rl.files.policy_file import read_posterior, weights_hash
 from epic_rl.methods.base import part_of
 from epic_rl.methods.sac import require_replay_fits
 from epic_rl.policies.model import network_of
@@ -26,10 +28,8 @@ from epic_rl.progress import OnProgress
 from epic_rl.rollouts.simulators import local_simulator, simulator_for
 from epic_rl.schema import Section, Whole, parse
 from epic_rl.seeding import Purpose, Seeds
-from epic_rl.storage.archive import damage_reported, read_archive
 from epic_rl.storage.checkpoints import verified_history
 from epic_rl.storage.folder import CHECKPOINT, CONFIG, RunFolder
-from epic_rl.storage.policy_file import read_posterior, weights_hash
 from epic_rl.training.certification import EvalSet, Identity, certify_heldout
 from epic_rl.training.evaluators import (
     AdaptingEvaluator,

@@ -18,6 +18,8 @@ from epic_rl.config.resolution import resolve, resolve_layers
 from epic_rl.config.settings import Config, TrainSettings
 from epic_rl.envs.family import Family
 from epic_rl.errors import DivergenceError, EpisodeError, InputError
+from epic_rl.files.archive import write_atomically
+from epic_rl.files.policy_file import read_posterior, weights_hash
 from epic_rl.methods.adapt import FROM_SCRATCH, discount_layer
 from epic_rl.methods.base import Metrics
 from epic_rl.policies.model import network_of
@@ -27,10 +29,8 @@ from epic_rl.rollouts.rollout import Simulator
 from epic_rl.rollouts.simulators import simulator_for
 from epic_rl.schema import parse
 from epic_rl.storage import logs
-from epic_rl.storage.archive import write_atomically
 from epic_rl.storage.checkpoints import Checkpointer
 from epic_rl.storage.folder import REPORT, RESULT, VERSIONS, RunFolder, library_versions
-from epic_rl.storage.policy_file import read_posterior, weights_hash
 from epic_rl.storage.result_file import RunResult
 from epic_rl.storage.tensorboard import tensorboard_writer
 from epic_rl.training.certification import conclude, final_eval_set

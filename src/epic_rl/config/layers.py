@@ -7,19 +7,12 @@ from typing import Any
 
 from epic_rl import limits
 from epic_rl.errors import InputError, unknown
+from epic_rl.files.archive import require_known_format
 from epic_rl.schema import Layer
 
-FORMAT = 1  # of all that a run or a study stores
 _SECTIONS = ("family", "train", "policy", "learner", "adapt", "certificate", "measures")
 _NAMED_TABLES = ("parameters", "attributes")
 _PATHS = (("family", "table"), ("family", "search_path"), ("train", "init"))
-
-
-def require_known_format(version: Any, path: Path) -> None:
-    if type(version) is not int or not 1 <= version <= FORMAT:
-        raise InputError(
-            f"{path} has format {version!r}, but this release reads up to {FORMAT}. Upgrade epic-rl."
-        )
 
 
 def read_toml(path: Path) -> dict[str, Any]:

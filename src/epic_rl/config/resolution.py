@@ -12,13 +12,13 @@ from epic_rl.config.settings import CertificateSettings, Config, MeasureSettings
 from epic_rl.envs.builtin import FAMILIES, family_named
 from epic_rl.envs.family import FamilySettings
 from epic_rl.errors import InputError, require_extra
+from epic_rl.files.policy_file import read_posterior
 from epic_rl.methods import ADAPT, METHODS
 from epic_rl.methods.adapt import discount_layer
 from epic_rl.methods.base import AdaptSettings, method_named
 from epic_rl.policies.model import network_of
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.schema import Layer, Section, parse
-from epic_rl.storage.policy_file import read_posterior
 
 
 def resolve(source: str | Path, overrides: Mapping[str, Any]) -> tuple[Config, WeightPosterior | None]:

@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -32,7 +32,6 @@ class Findings:
     repeatable: bool = True  # two new instances with one seed gave one episode
     carries_state: bool = False  # from one episode of an instance to its next
     fixed_generator: str | None = None  # one that episodes draw from, and that ignores their seed
-    inert: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,6 @@ class Audit:
     env_factory: EnvFactory
     cost_key: str
     recordings: Sequence[Recording]
-    alternatives: Mapping[str, Sequence[Any]]  # for each parameter to be tried
 
     def findings(self, on_step: OnStep) -> Findings:
         first = self.recordings[0]
@@ -51,29 +49,20 @@ class Audit:
             self._traces(first, on_step, len(traces) if varies else 1) for _ in range(_CONFIRMATIONS - 1)
         )
         repeatable = all(all(map(_same, traces, other)) for other in again)
-        found = Findings(repeatable, varies and repeatable, self._fixed_generator(first, on_step))
-        # Where episodes differ anyway, a difference says nothing about a parameter.
-        return replace(found, inert=tuple(self._inert(traces[0], on_step)) if repeatable else ())
+        return Findings(repeatable, varies and repeatable, self._fixed_generator(first, on_step))
 
     def new_instances(self, on_step: OnStep) -> list[bytes]:
         """One episode on each of many. Two new processes agree on these unless the noise is truly random."""
         return [self._traces(self.recordings[0], on_step)[0].tobytes() for _ in range(_MOST_REUSES // 2)]
 
-    def _inert(self, first_trace: Trace, on_step: OnStep) -> Iterator[str]:
-        traces = [first_trace]
-
-        def changes(index: int, name: str, value: Any) -> bool:
-            recording = self.recordings[index]
-            if index == len(traces):
-                traces.extend(self._traces(recording, on_step))
-            changed = recording._replace(parameters=recording.parameters | {name: value})
-            return not np.array_equal(self._traces(changed, on_step)[0], traces[index], equal_nan=True)
-
-        for name, values in self.alternatives.items():
-            if not any(
-                changes(index, name, value) for index in range(len(self.recordings)) for value in values
-            ):
-                yield name
+    def is_inert(self, name: str, values: Sequence[Any], on_step: OnStep) -> bool:
+        for recording in self.recordings:
+            original = self._traces(recording, on_step)[0]
+            for value in values:
+                changed = recording._replace(parameters=recording.parameters | {name: value})
+                if not np.array_equal(self._traces(changed, on_step)[0], original, equal_nan=True):
+                    return False
+        return True
 
     @contextmanager
     def _instance(self, parameters: dict[str, Any], on_step: OnStep) -> Iterator[CheckedEnv]:

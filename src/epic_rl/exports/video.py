@@ -16,10 +16,10 @@ import numpy as np
 from epic_rl.envs.family import Family
 from epic_rl.envs.tasks import EpisodeSpec, Task
 from epic_rl.errors import EpicError, EpisodeError, InputError, describe
+from epic_rl.files.policy_file import read_posterior
 from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator
 from epic_rl.seeding import Purpose, Seeds
 from epic_rl.storage.folder import RunFolder
-from epic_rl.storage.policy_file import read_posterior
 from epic_rl.training.evaluators import PolicyEvaluator
 
 _CODECS = {".mp4": ("h264", "yuv420p"), ".webm": ("libvpx-vp9", "yuv420p"), ".gif": ("gif", "rgb8")}

@@ -10,13 +10,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from epic_rl.certificates.wording import CAUTION
+from epic_rl.files.archive import damage_reported, write_atomically
 from epic_rl.reports import groups
 from epic_rl.reports.figures import PALETTE, binned, numbers, saved, style
 from epic_rl.reports.gathering import Run
 from epic_rl.reports.groups import interquartile_mean
 from epic_rl.reports.page import rendered
 from epic_rl.storage import logs
-from epic_rl.storage.archive import damage_reported, write_atomically
 from epic_rl.training.measures import FORMULAS
 
 _POINTS = 60

@@ -10,7 +10,7 @@ from typing import Any
 
 from epic_rl.config.settings import Config
 from epic_rl.errors import InputError
-from epic_rl.storage.archive import write_atomically
+from epic_rl.files.archive import write_atomically
 from epic_rl.storage.checkpoints import FREE_SETTINGS
 from epic_rl.storage.folder import CONFIG, RESULT, RunFolder
 from epic_rl.storage.logs import csv_bytes

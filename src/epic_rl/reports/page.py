@@ -6,9 +6,9 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from epic_rl.certificates.wording import TITLES, at_least, headline
+from epic_rl.files.archive import damage_reported, write_atomically
 from epic_rl.reports import figures
 from epic_rl.storage import logs
-from epic_rl.storage.archive import damage_reported, write_atomically
 from epic_rl.storage.folder import CONFIG, REPORT, RunFolder
 
 _MOST_PARAMETERS = 24

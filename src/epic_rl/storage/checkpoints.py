@@ -14,12 +14,12 @@ import numpy as np
 from epic_rl.config.settings import Config
 from epic_rl.envs.family import Family
 from epic_rl.errors import InputError
+from epic_rl.files.archive import damage_reported, encode, read_archive, write_atomically
+from epic_rl.files.policy_file import POLICY, pack_posterior, read_posterior, weights_hash
 from epic_rl.methods.base import State
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.storage import logs
-from epic_rl.storage.archive import damage_reported, encode, read_archive, write_atomically
 from epic_rl.storage.folder import CHECKPOINT, CONFIG, PREVIOUS_CHECKPOINT, RESULT, RunFolder
-from epic_rl.storage.policy_file import POLICY, pack_posterior, read_posterior, weights_hash
 from epic_rl.training.stream_trainer import StreamTrainer
 from epic_rl.training.trainer import BlockResult
 

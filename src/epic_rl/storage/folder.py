@@ -15,18 +15,18 @@ import tomli_w
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
-from epic_rl.config.layers import FORMAT, read_layer
+from epic_rl.config.layers import read_layer
 from epic_rl.config.resolution import parsed
 from epic_rl.config.settings import Config
 from epic_rl.envs.factory import module_of
 from epic_rl.envs.source import holds
 from epic_rl.envs.table import STORED_TABLE
 from epic_rl.errors import InputError
+from epic_rl.files.archive import FORMAT, damage_reported, encode, write_atomically
+from epic_rl.files.policy_file import POLICY, pack_posterior
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.schema import Layer
 from epic_rl.storage import logs
-from epic_rl.storage.archive import damage_reported, encode, write_atomically
-from epic_rl.storage.policy_file import POLICY, pack_posterior
 
 CONFIG, RESULT, REPORT, VERSIONS = "config.toml", "result.json", "report.html", "versions.json"
 CHECKPOINT, PREVIOUS_CHECKPOINT = "checkpoint.safetensors", "checkpoint.previous.safetensors"

@@ -6,8 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, FiniteFloat, model_validator
 
-from epic_rl.config.layers import FORMAT, require_known_format
-from epic_rl.storage.archive import damage_reported, write_atomically
+from epic_rl.files.archive import FORMAT, damage_reported, require_known_format, write_atomically
 
 
 class _Stored(BaseModel):

@@ -7,7 +7,7 @@ from pathlib import Path
 from epic_rl import limits
 from epic_rl.envs.family import FamilySettings
 from epic_rl.errors import InputError
-from epic_rl.storage.archive import write_atomically
+from epic_rl.files.archive import write_atomically
 from epic_rl.storage.folder import CONFIG, REPORT, RESULT, VERSIONS
 from epic_rl.storage.result_file import ADAPTED, STUDY
 

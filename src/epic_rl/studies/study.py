@@ -14,11 +14,11 @@ from pydantic import Field
 from epic_rl import limits
 from epic_rl.api.arguments import checked
 from epic_rl.errors import InputError, require_extra
+from epic_rl.files.archive import rename_durably
 from epic_rl.progress import OnProgress, counter
 from epic_rl.reports.comparison import write_comparison
 from epic_rl.reports.gathering import RESULTS, gather, write_results
 from epic_rl.schema import Section, Whole, parse
-from epic_rl.storage.archive import rename_durably
 from epic_rl.storage.folder import REPORT, RESULT, RunFolder
 from epic_rl.storage.result_file import ADAPTED, FAILURE, STUDY, read_cells, write_cells
 from epic_rl.studies import local

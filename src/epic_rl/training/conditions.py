@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pickle import PicklingError
 
 import numpy as np
@@ -57,14 +58,17 @@ def check_conditions(family: Family, simulator: Simulator, recordings: Sequence[
     alternatives = {name: found for name, found in values.items() if found}
     if not recordings or family.is_stock:
         return Conditions(tried=tuple(alternatives) if recordings else ())
-    audit = Audit(family.env_factory, family.settings.cost_key, recordings, alternatives)
+    audit = Audit(family.env_factory, family.settings.cost_key, recordings)
     found = simulator.call(audit.findings)
     if isinstance(found, str):
         return Conditions(f"When an episode was replayed to check it, {found}. Mend that and try again.")
-    obstacle = _obstacle(found) or (None if found.repeatable else _shared_state(family, audit))
-    return Conditions(
-        obstacle, found.repeatable, tuple(alternatives) if found.repeatable else (), found.inert
+    if not found.repeatable:  # where episodes differ anyway, a difference says nothing about a parameter
+        return Conditions(_obstacle(found) or _shared_state(family, audit), repeatable=False)
+    # A value that hangs or kills the worker has changed something, and its own episodes count as broken.
+    inert = (
+        name for name, v in alternatives.items() if simulator.call(partial(audit.is_inert, name, v)) is True
     )
+    return Conditions(_obstacle(found), True, tuple(alternatives), tuple(inert))
 
 
 def _obstacle(found: Findings) -> str | None:

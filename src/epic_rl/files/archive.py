@@ -14,9 +14,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from epic_rl import limits
-from epic_rl.config.layers import FORMAT, require_known_format
 from epic_rl.errors import InputError, describe
 
+FORMAT = 1  # of all that a run or a study stores
 # One key, because safetensors writes several in an order that changes from run to run.
 _KEY = "epic_rl"
 _SIGNS_OF_DAMAGE = (
@@ -28,6 +28,13 @@ _SIGNS_OF_DAMAGE = (
     RecursionError,
     AttributeError,  # from safetensors, for a type of number that NumPy lacks
 )
+
+
+def require_known_format(version: Any, path: Path) -> None:
+    if type(version) is not int or not 1 <= version <= FORMAT:
+        raise InputError(
+            f"{path} has format {version!r}, but this release reads up to {FORMAT}. Upgrade epic-rl."
+        )
 
 
 def rename_durably(source: Path, target: Path) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from epic_rl.envs.source import digest
 from epic_rl.errors import InputError
+from epic_rl.files.archive import damage_reported, read_archive
 from epic_rl.methods import METHODS
 from epic_rl.methods.base import method_named
 from epic_rl.nn.normaliser import Moments
@@ -16,7 +17,6 @@ from epic_rl.policies import spaces
 from epic_rl.policies.model import PolicySettings
 from epic_rl.policies.posterior import Gaussian, WeightPosterior
 from epic_rl.schema import parse
-from epic_rl.storage.archive import damage_reported, read_archive
 
 POLICY = "policy.safetensors"
 

@@ -1,0 +1,1 @@
+"""Checksummed files of arrays, and the policy file. Private."""
