@@ -74,7 +74,7 @@ class Simulator(Protocol):
 def rollout(env: VecEnv, policies: PolicyBatch, specs: Sequence[EpisodeSpec], horizon: int) -> Trajectory:
     model = policies.model
     task = policies.task_values(specs)
-    (seeds, noise) = policies.randomness(specs, horizon)
+    seeds, noise = policies.randomness(specs, horizon)
     params, carry = model.unpack(policies.weights, policies.normaliser), model.initial_carry(np, len(specs))
     record, dist_params, masks = Trajectory.blank(len(specs), horizon, model), [], None
     latest, t = env.reset(seeds), 0
