@@ -84,7 +84,7 @@ def wait_for_tasks(process, run, count):
 
 def interrupted(family, at, **options):
     def stop(progress):
-        if progress.done >= at:
+        if progress.stage == "Training" and progress.done >= at:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

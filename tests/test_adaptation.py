@@ -60,6 +60,7 @@ def test_replay_bootstraps_past_a_time_limit_only(terminated, discounts):
 
 
 @pytest.mark.learns
+@pytest.mark.slow
 def test_critics_learn_the_known_value_and_the_temperature_moves(toy_family):
     """One action pays 1 and the other 0, and the episode ends."""
     settings = {"train.method": "adapt", "adapt.method": "sac", "adapt.steps": 600, "adapt.episodes": 20}
@@ -79,6 +80,7 @@ def test_critics_learn_the_known_value_and_the_temperature_moves(toy_family):
 @pytest.mark.parametrize("method", ["sac", "fine-tune"])
 @pytest.mark.parametrize("actions", ["box", "unbounded_box", "multi_discrete"])
 @pytest.mark.learns
+@pytest.mark.slow
 def test_tiny_tasks_are_solved_from_scratch(toy_family, method, actions):
     run = source(toy_family("Echo", f"[family.parameters]\nactions = '{actions}'"))
     result = epic_rl.adapt(
@@ -88,6 +90,7 @@ def test_tiny_tasks_are_solved_from_scratch(toy_family, method, actions):
 
 
 @pytest.mark.learns
+@pytest.mark.slow
 def test_sac_obeys_masks(toy_family):
     run = source(toy_family("Masked", horizon=10, return_range="[0, 10]"))
     assert (
@@ -97,6 +100,7 @@ def test_sac_obeys_masks(toy_family):
 
 
 @pytest.mark.learns
+@pytest.mark.slow
 def test_sac_solves_pendulum_from_scratch():
     result = epic_rl.adapt(
         source(EXAMPLES / "pendulum.toml"), method="sac", steps=12_000, from_scratch=True, settings=FEW
@@ -106,6 +110,7 @@ def test_sac_solves_pendulum_from_scratch():
 
 
 @pytest.mark.parametrize("method", ["sac", "fine-tune"])
+@pytest.mark.slow
 def test_the_policy_is_the_draw_until_the_critic_is_warm(cartpole_run, method):
     result = epic_rl.adapt(cartpole_run["run"], method=method, steps=150, seed=7, settings=FEW)
     before, after = (read_posterior(Path(each["run"])) for each in (cartpole_run, result))
@@ -115,6 +120,7 @@ def test_the_policy_is_the_draw_until_the_critic_is_warm(cartpole_run, method):
 
 
 @pytest.mark.learns
+@pytest.mark.slow
 def test_adapting_gives_a_run_of_its_own_and_leaves_the_source_alone(epic):
     run = epic_rl.train("cartpole-uniform", tasks=50, settings=IN_PROCESS)["run"]
     before = contents(run)
@@ -128,6 +134,7 @@ def test_adapting_gives_a_run_of_its_own_and_leaves_the_source_alone(epic):
 
 
 @pytest.mark.learns
+@pytest.mark.slow
 def test_the_trial_undoes_harm_and_without_it_the_output_says_so(epic, toy_family):
     """The start is the best policy, so every step of any size does harm."""
     family = toy_family("Aim", return_range="[-1e6, 0]")
@@ -159,6 +166,7 @@ def test_the_trial_undoes_harm_and_without_it_the_output_says_so(epic, toy_famil
         (["--set", "policy.hidden=[4]"], "only adapt and certificate"),
     ],
 )
+@pytest.mark.slow
 def test_bad_input_exits_2_before_any_work(epic, cartpole_run, flags, message):
     done = epic("adapt", cartpole_run["run"], *flags, "--out", "new")
     assert (done.returncode, Path("new").exists()) == (2, False)
@@ -172,6 +180,7 @@ def test_a_task_with_other_spaces_is_refused(toy_family):
 
 
 @pytest.mark.learns
+@pytest.mark.slow
 def test_epicg_sac_learns_each_task_and_is_certified_after_adapting(toy_family):
     family = toy_family("HiddenArm", "[family.parameters]\narm = { choice = [0, 1] }", 20, "[0, 20]")
     settings = IN_PROCESS | {"adapt.steps": 200, "adapt.learning_rate": 0.01, "measures.probes": 0}
@@ -187,6 +196,7 @@ def test_epicg_sac_learns_each_task_and_is_certified_after_adapting(toy_family):
     )
 
 
+@pytest.mark.slow
 def test_epicg_sacs_world_policy_learns_as_epicgs_does(toy_family):
     family, settings = toy_family("Echo"), IN_PROCESS | {"certificate.snapshots": []}
     plain = epic_rl.train(family, method="epicg", tasks=10, settings=settings)["run"]
@@ -197,6 +207,7 @@ def test_epicg_sacs_world_policy_learns_as_epicgs_does(toy_family):
 
 
 @pytest.mark.parametrize(("trained", "kept"), [(0.9, 0.9), (1.0, 0.999)])
+@pytest.mark.slow
 def test_adapting_keeps_the_source_runs_discount(toy_family, trained, kept):
     run = epic_rl.train(toy_family("Echo"), tasks=1, settings=IN_PROCESS | {"learner.discount": trained})
     adapted = epic_rl.adapt(run["run"], steps=2, settings=FEW)["run"]

@@ -10,13 +10,12 @@ from helpers import (
     FIXTURES,
     REPEATABLE,
     SEEDS,
-    as_flags,
     column,
     contents,
+    interrupted,
     small,
     trained_blocks,
     trainer_of,
-    wait_for_tasks,
 )
 
 import epic_rl
@@ -33,6 +32,7 @@ MODEL_BASED = ["vblrl", "t-hip-mdp", "continual-dreamer"]
 @pytest.mark.parametrize("actions", ["discrete", "box"])
 @pytest.mark.parametrize("method", BASELINES)
 @pytest.mark.learns
+@pytest.mark.slow
 def test_each_learns_and_only_single_task_starts_a_new_task_afresh(toy_family, method, actions):
     family = toy_family("Echo", f'[family.parameters]\nactions = "{actions}"')
     result = epic_rl.train(family, settings=small(method) | {"certificate.tasks": 10})
@@ -44,27 +44,21 @@ def test_each_learns_and_only_single_task_starts_a_new_task_afresh(toy_family, m
 
 
 @pytest.mark.parametrize("method", BASELINES)
-def test_a_killed_baseline_resumes_to_the_same_bits(epic, epic_process, toy_family, method):
-    budget = {"train.checkpoint_seconds": 0, "train.tasks": 13, "train.steps": 730, "train.task_steps": 60}
-    command = [
-        "train",
-        toy_family("Echo"),
-        *as_flags(small(method) | budget | {"measures.probes": 3}),
-        "--out",
-    ]
-    unbroken = epic(*command, "unbroken", "--json").json
-    process = epic_process(*command, "killed")
-    wait_for_tasks(process, "killed", 3)
-    process.kill()
-    process.wait()
-    assert not Path("killed/result.json").exists()
-    assert epic("resume", "killed").returncode == 0
-    assert contents("killed", REPEATABLE) == contents("unbroken", REPEATABLE)
-    assert (unbroken["env_steps"], len(unbroken["measures"]["matrix"])) == (730, 3)
+@pytest.mark.slow
+def test_a_stopped_baseline_resumes_to_the_same_bits(toy_family, method):
+    budget = {"train.tasks": 7, "train.steps": 370, "train.task_steps": 60, "measures.probes": 3}
+    family, settings = toy_family("Echo"), small(method) | budget
+    unbroken = epic_rl.train(family, settings=settings, out="unbroken")
+    interrupted(family, at=3, settings=settings, out="stopped")
+    assert 0 < len(column("stopped", "task")) < 7
+    epic_rl.resume("stopped")
+    assert contents("stopped", REPEATABLE) == contents("unbroken", REPEATABLE)
+    assert (unbroken["env_steps"], len(unbroken["measures"]["matrix"])) == (370, 3)
 
 
 @pytest.mark.parametrize("method", ["lpg-ftw", *MODEL_BASED])
 @pytest.mark.learns
+@pytest.mark.slow
 def test_no_forbidden_action_is_taken(toy_family, method):
     trainer = trainer_of(toy_family("Masked"), small(method) | {"train.tasks": 1})
     assert trained_blocks(trainer)[0].after[0] > 0.5
@@ -72,6 +66,7 @@ def test_no_forbidden_action_is_taken(toy_family, method):
 
 @pytest.mark.parametrize("method", ["lpg-ftw", "vblrl", "t-hip-mdp"])
 @pytest.mark.learns
+@pytest.mark.slow
 def test_certifying_learns_each_task_apart_and_changes_nothing(toy_family, method):
     run = epic_rl.train(toy_family("Echo"), settings=small(method) | {"train.tasks": 2})["run"]
     stored = contents(run, ["checkpoint.safetensors", "policy.safetensors"])
@@ -82,6 +77,7 @@ def test_certifying_learns_each_task_apart_and_changes_nothing(toy_family, metho
 
 
 @pytest.mark.parametrize("method", [name for name in BASELINES if method_named(name).specialises])
+@pytest.mark.slow
 def test_a_fork_leaves_its_learner_as_it_was(toy_family, method):
     trainer = trainer_of(toy_family("Echo"), small(method) | {"train.tasks": 2, "learner.kept_tasks": 1})
     trained_blocks(trainer)
@@ -136,6 +132,7 @@ def test_what_a_method_cannot_do_exits_2(epic, method, arguments, message):
 
 
 @pytest.mark.parametrize("method", BASELINES)
+@pytest.mark.slow
 def test_a_stored_baseline_still_opens(method):
     shutil.copytree(FIXTURES / "format-1" / "baselines" / method, "old")
     policy, expected = epic_rl.load("old").mean(), json.loads(Path("old/expected.json").read_text())

@@ -110,6 +110,7 @@ def test_bound_m():
 
 
 @given(st.lists(unit | st.just("broken"), min_size=1, max_size=60), st.data(), st.sampled_from([None, 0.7]))
+@pytest.mark.slow
 def test_the_order_of_recorded_returns_never_matters(returns, data, threshold):
     claims = {"cvar": 0.9, "cvar_threshold": threshold, "quantile": 0.5, "fail_below": 0.3}
     first, second = (

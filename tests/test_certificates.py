@@ -23,6 +23,7 @@ def train(family, settings=None, **options):
 
 
 @pytest.mark.learns
+@pytest.mark.slow
 def test_the_default_cartpole_run_is_certified_three_ways(cartpole_run):
     certificates, life_mean = cartpole_run["certificates"], column(cartpole_run["run"], "return").mean()
     measured = cartpole_run["heldout_return"]
@@ -50,6 +51,7 @@ def test_anyone_can_recompute_b(toy_family):
 
 
 @pytest.mark.parametrize(("method", "units"), [("epic", 23), ("epicg", 5), ("epicg-sac", 5)])
+@pytest.mark.slow
 def test_the_unit_of_a_follows_the_draws(toy_family, method, units):
     settings = {"adapt.steps": 2} if method == "epicg-sac" else {}
     assert (
@@ -59,6 +61,7 @@ def test_the_unit_of_a_follows_the_draws(toy_family, method, units):
 
 
 @pytest.mark.learns
+@pytest.mark.slow
 def test_a_scores_only_the_first_visit_to_a_task(toy_family):
     result = train(toy_family("Toy"), {"train.task_steps": 200, "learner.learning_rate": 0.01}, tasks=1)
     assert column(result["run"], "return_after")[0] > column(result["run"], "return")[0]
@@ -95,6 +98,7 @@ def test_b_is_withheld_once_a_life_is_extended(toy_family):
     assert "extended" in epic_rl.resume(result["run"], tasks=60)["certificates"]["pac_bayes"]["reason"]
 
 
+@pytest.mark.slow
 def test_b_is_withheld_if_any_ancestor_met_the_same_tasks(toy_family):
     family = toy_family("Constant", UNIFORM)
     child = train(family, seed=1, init=train(family, seed=0)["run"])
@@ -102,6 +106,7 @@ def test_b_is_withheld_if_any_ancestor_met_the_same_tasks(toy_family):
     assert "same tasks" in train(family, seed=0, init=child["run"])["certificates"]["pac_bayes"]["reason"]
 
 
+@pytest.mark.slow
 def test_the_normaliser_freezes_at_the_snapshot_and_b_checks_that_it_did(toy_family):
     trainer = trainer_of(toy_family("Echo", "[family.parameters]\nobservations = 'box'"), {"train.tasks": 50})
     simulator = simulator_for(trainer.family, 0)
@@ -113,6 +118,7 @@ def test_the_normaliser_freezes_at_the_snapshot_and_b_checks_that_it_did(toy_fam
 
 
 @pytest.mark.learns
+@pytest.mark.slow
 def test_the_statement_names_the_controller_and_the_family(epic, cartpole_run):
     def certified(*flags):
         return epic("certify", cartpole_run["run"], "--tasks", 50, "--json", *flags).json["certificates"][
@@ -133,6 +139,7 @@ def test_the_statement_names_the_controller_and_the_family(epic, cartpole_run):
 
 
 @pytest.mark.learns
+@pytest.mark.slow
 def test_draw_s_is_the_policy_that_sample_gives():
     run = epic_rl.train("cartpole-goal-0.5", tasks=1, settings=IN_PROCESS | {"policy.sigma": 1.0})["run"]
     policy = epic_rl.load(run).sample(seed=4)

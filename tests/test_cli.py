@@ -34,6 +34,7 @@ def test_json_is_one_object_with_the_promised_keys(epic):
     assert epic("families", "--json").json["families"][0].keys() >= {"name", "horizon", "parameters"}
 
 
+@pytest.mark.slow
 def test_summaries_are_in_words(epic, cartpole_run):
     assert "hopper-gravity" in epic("families").stdout
     assert "Mean return on 5 new tasks" in epic("evaluate", cartpole_run["run"], "--tasks", 5).stdout
@@ -43,6 +44,7 @@ def test_summaries_are_in_words(epic, cartpole_run):
 
 
 @pytest.mark.learns
+@pytest.mark.slow
 def test_evaluate_holds_a_parameter_fixed(epic, cartpole_run):
     heavy = epic("evaluate", cartpole_run["run"], "--task", "cart_mass=500", "--tasks", 20, "--json")
     assert heavy.json["mean_return"] < 100
@@ -94,6 +96,7 @@ def test_a_mistake_exits_2_with_one_message_and_changes_nothing(epic, arguments,
     assert done.stderr.count("\n") == 1
 
 
+@pytest.mark.slow
 def test_out_never_overwrites(epic, cartpole_run):
     before = contents(cartpole_run["run"])
     done = epic("train", "cartpole-gmm", "--out", cartpole_run["run"])
@@ -128,6 +131,7 @@ def test_help_imports_no_heavy_library():
     | st.text()
     | st.lists(st.integers(), max_size=3)
 )
+@pytest.mark.slow
 def test_set_reads_any_toml_value(value):
     assert parse_pairs([tomli_w.dumps({"name": value})], "--set") == {"name": value}
 

@@ -59,6 +59,7 @@ def runs(toy_family):
     return Path("runs")
 
 
+@pytest.mark.slow
 def test_runs_are_grouped_by_what_differs_and_weak_evidence_is_flagged(epic, runs):
     shutil.copytree(runs / "i5-0", runs / "z-copy")
     shutil.copytree(runs / "i5-1", runs / "z-unfinished", ignore=lambda *_: ["result.json"])
@@ -82,6 +83,7 @@ def test_runs_are_grouped_by_what_differs_and_weak_evidence_is_flagged(epic, run
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+@pytest.mark.slow
 def test_a_browser_with_no_network_shows_the_figures_and_markup_as_text(runs, tmp_path):
     epic_rl.report(runs, out="page.html")
     probe = (
@@ -109,6 +111,7 @@ def test_a_browser_with_no_network_shows_the_figures_and_markup_as_text(runs, tm
         assert "CONSOLE" not in done.stderr
 
 
+@pytest.mark.slow
 def test_tensorboard_gets_each_block(epic, toy_family):
     epic(
         "train",

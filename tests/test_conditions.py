@@ -31,6 +31,7 @@ def stock(env, extra="", horizon=30):
         ("[family.attributes]\noutages = { choice = [[6], [3, 3]] }", 0),
     ],
 )
+@pytest.mark.slow
 def test_each_episode_gets_its_own_copy_of_a_parameter(toy_family, extra, workers):
     family = toy_family("accidents:Consumer", extra, 10, "[0, 10]")
     result = epic_rl.train(family, tasks=5, settings=IN_PROCESS | {"train.workers": workers})
@@ -61,6 +62,7 @@ def test_noise_that_repeats_or_state_that_is_shared_withholds(toy_family, source
 
 @pytest.mark.parametrize("source", ["own", "entropy"])
 @pytest.mark.learns
+@pytest.mark.slow
 def test_true_chance_is_certified(toy_family, source):
     family = toy_family("accidents:Gusty", f"[family.parameters]\nsource = '{source}'")
     certificate = epic_rl.certify(idle, family=family, tasks=50)["certificates"]["heldout"]
@@ -73,6 +75,7 @@ def test_a_wrapper_that_learns_across_episodes_withholds(toy_family):
     assert "later episodes differ" in result["certificates"]["heldout"]["reason"]
 
 
+@pytest.mark.slow
 def test_a_doubt_warns_early_keeps_the_run_and_withholds_all_three(epic, toy_family):
     family = toy_family("accidents:Gusty", "[family.parameters]\nsource = 'generator'")
     done = epic("train", family, "--tasks", 50, "--set", "train.workers=1", "--out", "run", "--json")
@@ -84,6 +87,7 @@ def test_a_doubt_warns_early_keeps_the_run_and_withholds_all_three(epic, toy_fam
 
 
 @pytest.mark.parametrize("written", ["{ uniform = [1.0, 50.0] }", "50.0"])
+@pytest.mark.slow
 def test_a_statement_names_each_parameter_that_changed_nothing(written):
     family = stock("CartPole-v1", f"[family.attributes]\nmasscart = {written}\ngravity = {written}")
     result = epic_rl.train(family, tasks=50, settings=IN_PROCESS)
@@ -139,6 +143,7 @@ def test_a_mujoco_field_that_would_give_other_physics_is_refused(line, message):
         epic_rl.check(stock("Hopper-v5", f"[family.attributes]\n{line}"))
 
 
+@pytest.mark.slow
 def test_a_statement_gives_the_time_limit_that_applied(toy_family):
     family = toy_family("accidents:pendulum", horizon=400, return_range="[-7000, 0]")
     settings = IN_PROCESS | {"certificate.tasks": 2, "measures.probes": 0}
@@ -172,6 +177,7 @@ STOCK = [
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("env", [*STOCK, *(name for name in gymnasium.registry if name.startswith("epic/"))])
+@pytest.mark.slow
 def test_sound_environments_raise_no_alarm(env):
     name = env.removeprefix("epic/").removesuffix("-v0")
     varied = {family["name"]: family["parameters"] for family in epic_rl.families()["families"]}.get(name, {})

@@ -38,6 +38,7 @@ def test_the_test_has_its_power_and_needs_no_luck():
 
 
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
+@pytest.mark.slow
 def test_certificates_hold_and_misuses_fail(experiment):
     misses, decided = Counter(), set()
     smaller = {"tasks": 60} if experiment is held_out else {}

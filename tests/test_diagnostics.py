@@ -86,6 +86,7 @@ def test_a_trajectory_has_the_cost_of_each_step(toy_family):
         ({"tasks": 2, "settings": {"learner.final_learning_share": 0.5}}, False),
     ],
 )
+@pytest.mark.slow
 def test_lifelong_follows_its_learning_rate_schedule_also_after_loading(options, stops):
     env = gymnasium.make("Pendulum-v1", max_episode_steps=5)
     agent = epic_rl.Lifelong(env.observation_space, env.action_space, **options)

@@ -1,8 +1,11 @@
 """A quick run of the endurance benchmark's faults."""
 
+import pytest
+
 from benchmarks.endurance import faults
 
 
+@pytest.mark.slow
 def test_a_run_survives_each_fault_and_says_what_happened(tmp_path):
     killed, full, torn = (found for _, found in faults(tmp_path, kills=2))
     assert [found["same_bits"] for found in (killed, full, torn)] == [True] * 3

@@ -76,6 +76,7 @@ def test_every_kind_of_space(kinds, history):
         {"history": "gru", "task_inputs": ["g"]},
     ],
 )
+@pytest.mark.slow
 def test_every_kind_of_policy_over_a_whole_episode(settings):
     env = gymnasium.make("epic_rl:epic/halfcheetah-gravity-v0")
     check_random_policy(env, 1000, {"g": 0.7} if "task_inputs" in settings else None, **settings)
@@ -106,6 +107,7 @@ def test_features_and_masks():
 
 
 @pytest.mark.parametrize("draw", ["mean", 3])
+@pytest.mark.slow
 def test_the_printed_command_certifies_the_exported_controller(epic, cartpole_run, draw):
     done = epic("export", cartpole_run["run"], "--onnx", "new/cart.onnx", "--draw", draw)
     world = epic_rl.load(cartpole_run["run"])
@@ -156,12 +158,14 @@ def frames(video):
 
 
 @pytest.mark.parametrize("video", ["a.mp4", "a.webm", "A.GIF"])
+@pytest.mark.slow
 def test_the_video_shows_every_step_of_the_chosen_task(epic, toy_family, video):
     run = epic_rl.train(toy_family("Picture", horizon=4), tasks=1, settings=IN_PROCESS)["run"]
     assert epic("play", run, "--task", "glow=50", "--video", video, "--json").json["steps"] == 4
     assert [frame.mean() for frame in frames(video)] == pytest.approx([0, 50, 100, 150, 200], abs=15)
 
 
+@pytest.mark.slow
 def test_a_robot_is_filmed_with_no_display_or_the_remedy_is_named(epic, monkeypatch):
     run = epic_rl.train("hopper-gravity", tasks=1, horizon=10, settings=IN_PROCESS)["run"]
     monkeypatch.delenv("DISPLAY", raising=False)
@@ -176,6 +180,7 @@ def test_a_robot_is_filmed_with_no_display_or_the_remedy_is_named(epic, monkeypa
     assert [frame.std() > 5 for frame in frames("hop.mp4")] == [True] * 3
 
 
+@pytest.mark.slow
 def test_an_environment_that_cannot_render_exits_2(epic, toy_family):
     run = epic_rl.train(toy_family("Echo"), tasks=1, settings=IN_PROCESS)["run"]
     done = epic("play", run, "--video", "a.mp4")

@@ -95,6 +95,7 @@ def test_nominal_task_is_the_stock_environment(name):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.slow
 def test_batched_simulator_agrees_with_the_environment(name):
     task = trainer_of(name).family.stream.task(SEEDS, 1).parameters
     assert_simulator_matches(name, task, ours(name, **task))

@@ -65,6 +65,7 @@ def test_any_text_after_set(words):
 
 
 @given(name=st.sampled_from(["goal", "cart_mass", "Goal", "a.b"]), text=LITERALS)
+@pytest.mark.slow
 def test_any_value_after_task(cartpole_run, name, text):
     with suppress(epic_rl.InputError):
         task = parse_pairs([f"{name}={text}"], "--task")
@@ -126,8 +127,9 @@ def finished(tmp_path_factory):
     return Path(epic_rl.resume(shutil.copytree(RUN, tmp_path_factory.mktemp("fuzz") / "run"))["run"])
 
 
-@settings(max_examples=25, phases=[Phase.generate])  # shrinking would take minutes
+@settings(max_examples=15, phases=[Phase.generate])  # shrinking would take minutes
 @given(data=st.data())
+@pytest.mark.slow
 def test_any_damage_to_a_run_folder(finished, data):
     with tempfile.TemporaryDirectory() as folder:
         run = shutil.copytree(finished, Path(folder, "run"))

@@ -36,6 +36,7 @@ def test_a_replay_gives_the_states_that_were_played_even_across_the_episodes_end
 
 @pytest.mark.parametrize("method", ["epic", "epicg"])
 @pytest.mark.learns
+@pytest.mark.slow
 def test_the_world_policy_trains_its_gru(method):
     settings = {"train.method": method, "train.tasks": 4, "train.memory": 2, "learner.prior_weight": 0}
     trainer = trainer_of("cartpole-uniform", SMALL | settings | {"measures.probes": 0})
@@ -45,6 +46,7 @@ def test_the_world_policy_trains_its_gru(method):
     assert np.mean(trainer.learner.posterior.weights.mean[own] != before.weights.mean[own]) > 0.9
 
 
+@pytest.mark.slow
 def test_sac_adapts_the_network_and_leaves_the_gru():
     epic_rl.train(
         "cartpole-uniform",

@@ -70,6 +70,7 @@ def test_a_copied_project_uses_its_own_code_and_a_run_moved_alone_finds_the_old(
 
 
 @pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.slow
 def test_an_edit_runs_at_once_and_the_statement_says_so(family, workers):
     trained = epic_rl.train(family, tasks=5, settings=QUIET | {"train.workers": workers})
     pay(0.5)
@@ -89,6 +90,7 @@ def test_a_file_that_a_parameter_names_is_part_of_the_code(toy_family):
 
 
 @pytest.mark.parametrize(("stop", "holds"), [(40, True), (45, False)])
+@pytest.mark.slow
 def test_pac_bayes_needs_a_window_under_one_code(family, stop, holds):
     interrupted(family, stop, tasks=50, settings=QUIET, out="run")
     pay(0.5)

@@ -64,7 +64,7 @@ def test_every_public_function_documents_its_arguments():
     methods = [getattr(each, name) for each in classes for name in vars(each) if not name.startswith("_")]
     for function in [epic_rl.Lifelong, *filter(inspect.isroutine, exported + methods)]:
         for name in inspect.signature(function).parameters.keys() - {"self"}:
-            assert re.search(rf"^ +\**{name}: \w", function.__doc__, re.MULTILINE), (function, name)
+            assert re.search(rf"^ +\**{name}: \S", function.__doc__, re.MULTILINE), (function, name)
 
 
 def test_the_reference_names_every_export_and_setting():

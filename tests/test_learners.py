@@ -69,6 +69,7 @@ def test_epicg_steps_along_the_closed_form_gradient(toy_family, noise):
 
 
 @pytest.mark.parametrize("noise", ["additive", "multiplicative"])
+@pytest.mark.slow
 def test_epics_gradient_points_the_closed_form_way(toy_family, noise):
     """Steps too small to move anything leave the mean gradient in Adam's first moment."""
     settings = {"learner.learning_rate": 1e-9, "learner.minibatch": 16384, "learner.max_updates": 40}
@@ -149,6 +150,7 @@ def test_a_time_limit_keeps_the_bootstrap_and_an_ending_drops_it():
 
 
 @pytest.mark.parametrize("method", ["epic", "epicg"])
+@pytest.mark.slow
 def test_nothing_after_an_episodes_end_is_learned_from(method):
     def learned(garbage):
         trainer = trainer_of("cartpole-uniform", {"train.method": method})
@@ -161,6 +163,7 @@ def test_nothing_after_an_episodes_end_is_learned_from(method):
 
 
 @pytest.mark.learns
+@pytest.mark.slow
 def test_cartpole_is_learned_early_and_well(cartpole_run):
     assert cartpole_run["heldout_return"] >= 198
     assert column(cartpole_run["run"], "return")[250:300].mean() >= 190
@@ -172,12 +175,14 @@ def test_cartpole_is_learned_early_and_well(cartpole_run):
     ids=str,
 )
 @pytest.mark.learns
+@pytest.mark.slow
 def test_other_learners_and_policies_learn_cartpole(settings):
     result = epic_rl.train("cartpole-uniform", tasks=1000, settings=settings | {"certificate.tasks": 100})
     assert result["heldout_return"] >= 150
 
 
 @pytest.mark.learns
+@pytest.mark.slow
 def test_a_gibbs_policy_learns_from_features(toy_family):
     settings = IN_PROCESS | {
         "policy.kind": "features",

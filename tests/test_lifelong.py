@@ -25,6 +25,7 @@ def agent_for(env, **options):
 
 
 @pytest.mark.learns
+@pytest.mark.slow
 def test_it_learns_cartpole_across_a_save_and_another_process():
     agent = agent_for(gymnasium.make("CartPole-v1"), return_range=(0, 200))
     assert agent.act(np.zeros(4)) in (0, 1)
@@ -41,6 +42,7 @@ def test_it_learns_cartpole_across_a_save_and_another_process():
 
 
 @pytest.mark.parametrize("method", ["epic", "epicg"])
+@pytest.mark.slow
 def test_saving_in_the_middle_of_a_block_changes_nothing(method):
     unbroken, saved = (
         agent_for(toys.Masked(), method=method, memory=3, horizon=2, return_range=(0, 2)) for _ in range(2)
@@ -54,6 +56,7 @@ def test_saving_in_the_middle_of_a_block_changes_nothing(method):
     assert Path("saved").read_bytes() == Path("unbroken").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_task_that_breaks_still_counts_against_the_certificate():
     agent = agent_for(toys.Toy(), horizon=1, draws=1, return_range=(0, 1))
     for _ in range(30):
@@ -63,6 +66,7 @@ def test_a_task_that_breaks_still_counts_against_the_certificate():
     assert 0.2 < agent.certificates["lifetime"]["lower"] < 0.5
 
 
+@pytest.mark.slow
 def test_bad_input_changes_nothing(cartpole_run):
     agent = agent_for(toys.Toy())
     with pytest.raises(epic_rl.InputError, match="action_space"):

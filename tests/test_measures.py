@@ -22,6 +22,7 @@ def test_three_probes_with_negative_returns():
     assert Probe.from_array(probes[2].to_array()) == probes[2]
 
 
+@pytest.mark.slow
 def test_where_actions_do_not_matter_nothing_transfers_and_the_steps_are_evaluation(toy_family):
     family = toy_family("Constant", "[family.parameters]\npays = { cycle = [0.25, 0.5, 0.75] }")
     result = epic_rl.train(family, tasks=3, memory=1, draws=2, settings=IN_PROCESS)
@@ -34,6 +35,7 @@ def test_where_actions_do_not_matter_nothing_transfers_and_the_steps_are_evaluat
 
 @pytest.mark.parametrize(("second_arm", "forgetting", "jump_start"), [(0, 0, 2.5), (1, 10, -2.5)])
 @pytest.mark.learns
+@pytest.mark.slow
 def test_an_opposite_task_overwrites_the_first(toy_family, second_arm, forgetting, jump_start):
     """An untrained policy earns 5, and a trained one 10 on its own arm and 0 on the other."""
     family = toy_family(
@@ -55,6 +57,7 @@ def test_an_opposite_task_overwrites_the_first(toy_family, second_arm, forgettin
     assert measures["forward_transfer"] * jump_start > 0
 
 
+@pytest.mark.slow
 def test_measuring_does_not_change_what_is_learned(toy_family):
     for probes in (0, 4):
         epic_rl.train(

@@ -57,6 +57,7 @@ def test_backward_transfer_takes_each_output_from_the_surer_model():
     assert chosen.ending.tolist() == [0, 0]
 
 
+@pytest.mark.slow
 def test_a_task_model_starts_as_the_world_model_and_changes_no_other(opposite_sliders):
     trainer = trainer_of(opposite_sliders, small("vblrl") | {"train.tasks": 2})
     trained_blocks(trainer)
@@ -72,6 +73,7 @@ def test_a_task_model_starts_as_the_world_model_and_changes_no_other(opposite_sl
 
 
 @pytest.mark.learns
+@pytest.mark.slow
 def test_an_embedding_alone_identifies_a_system(opposite_sliders):
     roomy = {"policy.hidden": [32, 32], "learner.learning_rate": 0.003, "policy.action_std": 1.0}
     trainer = trainer_of(opposite_sliders, small("t-hip-mdp") | roomy | {"train.task_steps": 400})
@@ -145,6 +147,7 @@ def test_lambda_returns_on_two_steps():
 
 
 @pytest.mark.learns
+@pytest.mark.slow
 def test_plan2explore_gathers_with_its_own_actor_and_doubts_what_it_has_not_seen(toy_family):
     trainer = trainer_of(
         toy_family("Echo"), small("continual-dreamer") | {"learner.explorers": 3, "train.tasks": 2}

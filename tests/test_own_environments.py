@@ -13,6 +13,7 @@ LOADS = "[family.parameters]\nload = {{ {} }}\nfault = '{}'\nrepaired = 'repaire
 
 
 @pytest.mark.learns
+@pytest.mark.slow
 def test_the_example_goes_from_an_environment_to_a_certified_policy(epic):
     assert epic("check", EXAMPLES / "tank.toml", "--json").json["warnings"] == []
     trained = epic("train", EXAMPLES / "tank.toml", "--out", "tank", "--json")
@@ -25,6 +26,7 @@ def test_the_example_goes_from_an_environment_to_a_certified_policy(epic):
 @pytest.mark.parametrize(
     "family", [EXAMPLES / "pendulum.toml", "lunarlander-gmm", "hopper-bodyparts"], ids=lambda f: Path(f).name
 )
+@pytest.mark.slow
 def test_any_number_of_workers_gives_the_same_bits(family):
     for workers in (0, 3):
         epic_rl.train(
@@ -34,12 +36,14 @@ def test_any_number_of_workers_gives_the_same_bits(family):
 
 
 @pytest.mark.parametrize("section", ["parameters", "attributes"])
+@pytest.mark.slow
 def test_a_parameter_reaches_the_simulator_through_wrappers_and_workers(toy_family, section):
     family = toy_family("wrapped", f"[family.{section}]\npays = {{ uniform = [0, 1] }}")
     run = epic_rl.train(family, tasks=5, settings=IN_PROCESS | {"train.workers": 2})["run"]
     assert column(run, "return") == pytest.approx(column(run, "pays") / 2)
 
 
+@pytest.mark.slow
 def test_an_environment_registered_in_this_process_reaches_the_workers():
     gymnasium.register("Local-v0", lambda: toys.Constant(0.25), max_episode_steps=2)
     Path("local.toml").write_text("[family]\nenv = 'Local-v0'")
@@ -106,6 +110,7 @@ def test_an_environment_that_cannot_be_found(epic, line, message):
         ("die", "killed its worker process (exit status 7)"),
     ],
 )
+@pytest.mark.slow
 def test_a_fault_names_its_task_and_the_run_resumes(epic, toy_family, fault, message):
     family = toy_family("Faulty", "step_timeout = 1\n" + LOADS.format("switch = [0, 0.9], at = [4]", fault))
     flags = [
@@ -129,6 +134,7 @@ def test_a_fault_names_its_task_and_the_run_resumes(epic, toy_family, fault, mes
 
 @pytest.mark.parametrize("fault", ["raise", "reward", "die"])
 @pytest.mark.learns
+@pytest.mark.slow
 def test_a_broken_episode_scores_the_bottom_and_is_never_dropped(toy_family, fault):
     run = epic_rl.train(toy_family("Faulty"), tasks=1, settings=IN_PROCESS | {"train.workers": 2})["run"]
     risky = toy_family("Faulty", LOADS.format("choice = [0, 0, 1]", fault), return_range="[-1, 1]")
@@ -159,5 +165,6 @@ def test_check_sees_that_stock_cartpole_ignores_a_new_cart_mass():
     assert epic_rl.check("family.toml")["inert_parameters"] == ["masscart"]
 
 
+@pytest.mark.slow
 def test_check_reports_an_ignored_seed(epic, toy_family):
     assert "ignores its seed" in epic("check", toy_family("Unseeded")).stdout

@@ -29,6 +29,7 @@ PAIRS = [*zip(toys.OBSERVATIONS, toys.ACTIONS, strict=False), ("discrete", "mult
 
 @pytest.mark.parametrize(("observations", "actions"), PAIRS)
 @pytest.mark.learns
+@pytest.mark.slow
 def test_every_kind_of_space_is_solved(toy_family, observations, actions):
     family = toy_family(
         "Echo", f"[family.parameters]\nobservations = '{observations}'\nactions = '{actions}'"
@@ -44,6 +45,7 @@ def test_every_kind_of_space_is_solved(toy_family, observations, actions):
 
 @pytest.mark.parametrize("source", ["info", "observation", "method"])
 @pytest.mark.learns
+@pytest.mark.slow
 def test_masks_are_obeyed_and_learned_under(toy_family, source):
     family = toy_family("Masked", f"[family.parameters]\nsource = '{source}'")
     result = epic_rl.train(family, tasks=100, draws=10, settings=QUICK | {"certificate.tasks": 50})
@@ -93,12 +95,14 @@ def test_running_moments_equal_those_of_all_the_data(batches):
 
 
 @pytest.mark.learns
+@pytest.mark.slow
 def test_the_policy_file_alone_acts_in_stock_gymnasium(cartpole_run):
     shutil.copy(Path(cartpole_run["run"]) / "policy.safetensors", "alone.safetensors")
     assert stock_cartpole_return("alone.safetensors", episodes=40) >= 195
 
 
 @pytest.mark.learns
+@pytest.mark.slow
 def test_acting_is_seeded_and_leaves_the_normaliser_alone(cartpole_run):
     world, observations = epic_rl.load(cartpole_run["run"]), np.random.default_rng(0).normal(0, 0.01, (60, 4))
     first, again, other = ([policy.act(o) for o in observations] for policy in map(world.sample, (1, 1, 2)))
@@ -173,6 +177,7 @@ def test_act_with_history_and_task_repeats_the_simulators_episode(name, seen, hi
     ],
 )
 @pytest.mark.learns
+@pytest.mark.slow
 def test_a_hidden_goal_needs_history_or_the_tasks_parameters(toy_family, settings, least, most):
     family = toy_family("HiddenArm", "[family.parameters]\narm = { choice = [0, 1] }", 10, "[0, 10]")
     result = epic_rl.train(

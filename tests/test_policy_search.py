@@ -65,6 +65,7 @@ def test_the_step_is_the_natural_gradient_at_the_set_length():
 
 
 @pytest.mark.parametrize("head", [DiagGaussian(2), Categorical((3, 2))])
+@pytest.mark.slow
 def test_a_small_step_has_a_kl_of_half_its_size(head):
     network, weights, batch = played(head)
     settings = NaturalSettings(step_size=0.002, solver_steps=30)
@@ -121,6 +122,7 @@ def test_the_ewc_pull_is_the_gradient_of_its_penalty(toy_family, monkeypatch):
     assert trainer.learner._pull() == approx(np.array(jax.grad(penalty)(jnp.array(point))), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_ewc_with_no_penalty_is_a_warm_start(toy_family, monkeypatch):
     family = aiming(toy_family, 1.0, -1.0, 0.5)
     free = trainer_of(family, small("ewc") | {"learner.penalty": 0})
@@ -133,6 +135,7 @@ def test_ewc_with_no_penalty_is_a_warm_start(toy_family, monkeypatch):
 
 
 @pytest.mark.learns
+@pytest.mark.slow
 def test_the_ewc_penalty_lessens_forgetting(toy_family):
     family, settings = aiming(toy_family, 1.0, -1.0), small("ewc") | {"measures.probes": 2, "train.tasks": 2}
     free, held = (

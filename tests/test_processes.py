@@ -75,12 +75,14 @@ def python(*arguments):
     ],
     ids=["hang", "freeze", "exit", "killed"],
 )
+@pytest.mark.slow
 def test_a_lost_worker_is_explained_and_leaves_no_child(fault, message, closes):
     with simulator(step_timeout=2 if "hung" in message else 600) as pool:
         assert play(pool, fault).faults.tolist() == [f"the environment {message}"]
         assert (len(noted("child")), survivors(), len(noted("closed"))) == (3, [], closes)
 
 
+@pytest.mark.slow
 def test_an_environment_cannot_read_the_requests_and_its_children_end_with_the_simulator():
     with simulator() as pool:
         assert play(pool, "read", "exit", "read").returns.tolist() == [1, 0, 1]
@@ -99,6 +101,7 @@ def test_a_stop_cuts_short_neither_building_nor_closing(fault):
 
 
 @pytest.mark.parametrize(("fault", "message"), [("hang", "hung"), ("exit", "status 7"), ("raise", "belt")])
+@pytest.mark.slow
 def test_fail_fast_stops_at_the_first_and_the_simulator_can_go_on(fault, message):
     with simulator(step_timeout=2 if fault == "hang" else 600) as pool:
         with pytest.raises(epic_rl.EpisodeError, match=f"On task 1 .*{message}"):
@@ -108,6 +111,7 @@ def test_fail_fast_stops_at_the_first_and_the_simulator_can_go_on(fault, message
         assert play(pool, "", "", fail_fast=True).returns.tolist() == [1, 1]
 
 
+@pytest.mark.slow
 def test_fail_fast_does_not_wait_out_an_earlier_hang(monkeypatch):
     monkeypatch.setattr(workers, "_STRAGGLER_SECONDS", 0)
     with simulator(2) as pool, pytest.raises(epic_rl.EpisodeError, match="On task 1 "):
@@ -129,6 +133,7 @@ def test_fail_fast_blames_the_earliest_task_and_not_the_quickest(monkeypatch):
         (signal.SIGTERM, 0, 143, "Stopped by SIGTERM. The run is saved"),
     ],
 )
+@pytest.mark.slow
 def test_a_stopped_run_closes_its_environment(epic_process, stop, count, status, message):
     process = epic_process("train", family("hang"), *as_flags({"train.workers": count}))
     until(lambda: noted("waiting") or process.poll())
@@ -141,6 +146,7 @@ def test_a_stopped_run_closes_its_environment(epic_process, stop, count, status,
 
 
 @pytest.mark.parametrize(("victim", "count"), [("study", 0), ("cell", 1)])
+@pytest.mark.slow
 def test_a_killed_study_or_cell_closes_its_environment_and_leaves_no_child(epic_process, victim, count):
     Path("study.toml").write_text(
         f'[study]\nfamilies = ["{family("hang")}"]\nseeds = [0]\n[train]\nworkers = {count}'
@@ -171,6 +177,7 @@ os.wait()
 """
 
 
+@pytest.mark.slow
 def test_training_in_a_forked_child_is_refused_with_the_remedy():
     done = python("-c", FORK.format(settings=IN_PROCESS | {"measures.probes": 0}))
     assert 'get_context("spawn")' in done.stdout, done.stderr

@@ -28,6 +28,7 @@ def lost(pinned, present, path=""):
 
 
 @pytest.mark.parametrize("part", surface.PARTS)
+@pytest.mark.slow
 def test_the_public_surface_only_grows(part):
     assert lost(SURFACE[part.__name__], part()) == []
 
@@ -72,6 +73,7 @@ def test_an_exported_state_keeps_its_order(name):
 
 
 @pytest.mark.parametrize("name", RUNS)
+@pytest.mark.slow
 def test_a_run_that_the_release_left_unfinished_resumes(name):
     shutil.copytree(KINDS / name, "old")
     stored, config = Path("old/tasks.csv").read_bytes(), tomllib.loads(Path("old/config.toml").read_text())
@@ -83,6 +85,7 @@ def test_a_run_that_the_release_left_unfinished_resumes(name):
     assert result["certificates"]["heldout"]["lower"] is not None
 
 
+@pytest.mark.slow
 def test_an_agent_saved_in_mid_block_goes_on_as_it_did():
     agent, expected = epic_rl.Lifelong.load(KINDS / "agent.safetensors"), EXPECTED["agent.safetensors"]
     returns = [agent.learn(gymnasium.make("Pendulum-v1"))["return"] for _ in range(2)]

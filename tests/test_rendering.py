@@ -27,6 +27,7 @@ ROBOTS = [
 
 
 @pytest.mark.parametrize("names", [["cartpole-uniform", "lunarlander-gmm"], ROBOTS])
+@pytest.mark.slow
 def test_frames_show_something(names):
     environment = os.environ | {"SDL_VIDEODRIVER": "dummy"}
     if names is ROBOTS:

@@ -15,6 +15,7 @@ from epic_rl.storage.logs import read_log
 pytestmark = pytest.mark.draws
 
 
+@pytest.mark.slow
 def test_the_page_is_self_contained_and_shows_its_figures_and_certificates(cartpole_run):
     page = Path(cartpole_run["run"], "report.html").read_text()
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)"', page))

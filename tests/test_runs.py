@@ -36,6 +36,7 @@ EVERY_BLOCK = BRIEF | {"train.checkpoint_seconds": 0}
     ],
     ids=["cartpole", "mujoco", "epicg-sac"],
 )
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_bits(epic, epic_process, arguments, kill_at):
     command = ["train", *arguments, *as_flags(EVERY_BLOCK), "--out"]
     assert epic(*command, "unbroken").returncode == 0
@@ -48,6 +49,7 @@ def test_a_killed_run_resumes_to_the_same_bits(epic, epic_process, arguments, ki
     assert contents("killed", REPEATABLE) == contents("unbroken", REPEATABLE)
 
 
+@pytest.mark.slow
 def test_ctrl_c_says_how_to_resume_and_a_second_process_is_refused(epic, epic_process):
     process = epic_process("train", "cartpole-uniform", "--tasks", 100_000, "--out", "run")
     wait_for_tasks(process, "run", 50)
@@ -60,6 +62,7 @@ def test_ctrl_c_says_how_to_resume_and_a_second_process_is_refused(epic, epic_pr
     assert epic_rl.evaluate("run", tasks=5)["tasks"] == 5
 
 
+@pytest.mark.slow
 def test_config_toml_repeats_the_run(toy_family):
     first = epic_rl.train(toy_family("Echo"), tasks=10, settings=IN_PROCESS)["run"]
     epic_rl.train(toy_family("Echo"), tasks=12, seed=3, init=first, out="second", settings=IN_PROCESS)
@@ -69,6 +72,7 @@ def test_config_toml_repeats_the_run(toy_family):
 
 
 @pytest.mark.learns
+@pytest.mark.slow
 def test_init_starts_from_the_earlier_policy(cartpole_run):
     run = epic_rl.train("cartpole-gmm", tasks=25, init=cartpole_run["run"], settings=BRIEF)["run"]
     assert column(run, "return").mean() > 195
@@ -80,6 +84,7 @@ def test_init_starts_from_the_earlier_policy(cartpole_run):
             epic_rl.train(family, init=cartpole_run["run"], settings=settings)
 
 
+@pytest.mark.slow
 def test_steps_are_counted_and_the_last_block_may_be_partial(toy_family):
     family = toy_family("Constant", horizon=3)
     result = epic_rl.train(family, tasks=7, memory=5, draws=2, settings=IN_PROCESS | {"measures.probes": 0})
@@ -98,6 +103,7 @@ def test_steps_are_counted_and_the_last_block_may_be_partial(toy_family):
         ({"train.method": "epicg-sac", "adapt.steps": 4, "train.steps": 27}, [10, 20, 27]),
     ],
 )
+@pytest.mark.slow
 def test_budgets_are_met_exactly(toy_family, settings, steps):
     result = epic_rl.train(
         toy_family("Constant", horizon=3), tasks=5, draws=2, settings=IN_PROCESS | settings
@@ -118,6 +124,7 @@ def test_resume_extends_a_life_and_leaves_a_finished_one_alone(toy_family):
     assert column("run", "task").tolist() == list(range(13))
 
 
+@pytest.mark.slow
 def test_a_torn_checkpoint_falls_back_on_the_one_before(toy_family, caplog):
     options = {"tasks": 30, "settings": IN_PROCESS | EVERY_BLOCK}
     family = toy_family("Echo")
@@ -162,6 +169,7 @@ def test_a_damaged_run_exits_2_and_stays_as_it_is(epic, toy_family, pattern, dam
     assert message in done.stderr
 
 
+@pytest.mark.slow
 def test_a_non_finite_update_stops_and_keeps_the_last_good_checkpoint(epic, toy_family):
     family = toy_family("Constant", "[family.parameters]\npays = { switch = [1, 1e38], at = [5] }", horizon=9)
     done = epic("train", family, "--tasks", 10, *as_flags(IN_PROCESS), "--out", "run")
@@ -182,6 +190,7 @@ def test_a_run_holds_only_text_and_safetensors(cartpole_run):
     assert RunFolder(Path(cartpole_run["run"])).read_json("versions.json")["jax"]
 
 
+@pytest.mark.slow
 def test_format_1_still_opens():
     shutil.copytree(FIXTURES / "format-1", "old")
     expected = json.loads(Path("old/expected.json").read_text())

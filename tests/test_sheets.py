@@ -50,6 +50,7 @@ def test_windows_encodings(encoding):
     assert table_of("Flottenübersicht\n" + SAVED["semicolons"], encoding) == table_of(CLEAN)
 
 
+@pytest.mark.slow
 def test_a_saved_table_gives_the_clean_tables_run():
     for name, text in (("clean", CLEAN), ("saved", "Fleet\n" + SAVED["semicolons"])):
         result = epic_rl.train(
@@ -82,6 +83,7 @@ def test_a_bad_table_names_its_cause(text, message):
         table_of(text)
 
 
+@pytest.mark.slow
 def test_columns_become_arguments_or_attributes_and_can_be_taken_in_order(toy_family):
     saved("Serial,PAYS,unused,lasts\nA7,0.25,1,1\nB2,0.75,2,1\n")
     family = toy_family(

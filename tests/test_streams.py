@@ -100,6 +100,7 @@ def test_anything_written_is_refused_or_repeats_with_its_seed(written):
     assert repr(first) == repr(draws(written, 5))
 
 
+@pytest.mark.slow
 def test_every_method_meets_the_same_tasks_and_evaluation_meets_others(toy_family):
     family = toy_family("Constant", "[family.parameters]\npays = { uniform = [0, 1] }")
     epic = epic_rl.train(family, tasks=12, settings=IN_PROCESS)["run"]

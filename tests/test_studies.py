@@ -92,6 +92,7 @@ def assert_same_as_unbroken(folder, rig):
         assert contents(Path(folder, cell), REPEATABLE) == contents(rig / "unbroken" / cell, REPEATABLE)
 
 
+@pytest.mark.slow
 def test_a_cell_is_the_run_that_train_gives(rig, gate):
     run = epic_rl.train(rig / "unbroken" / "rig-epic-seed1" / "config.toml")
     row = rows(rig / "unbroken", "results.csv")[1]
@@ -99,6 +100,7 @@ def test_a_cell_is_the_run_that_train_gives(rig, gate):
     assert float(row["heldout_return"]) == run["heldout_return"]
 
 
+@pytest.mark.slow
 def test_a_killed_study_goes_on_with_two_jobs_to_the_same_bits(epic, epic_process, rig, gate):
     gate.touch()
     process = epic_process("study", rig / "study.toml", "--out", "killed")
@@ -153,6 +155,7 @@ def cluster(tmp_path, gate, monkeypatch):
             head.communicate()
 
 
+@pytest.mark.slow
 def test_on_ray_the_files_travel_and_a_lost_workers_cell_is_run_again(epic_process, rig, gate, cluster):
     shutil.copytree(rig / "unbroken", "far")
     for seed, address in enumerate(cluster):
@@ -171,6 +174,7 @@ def test_on_ray_the_files_travel_and_a_lost_workers_cell_is_run_again(epic_proce
 
 
 @pytest.mark.parametrize(("fault", "tries"), [("memory", 4), ("worker", 4), ("signal", 4), ("release", 1)])
+@pytest.mark.slow
 def test_on_ray_a_lost_cell_is_retried_three_times_and_never_by_ray(rig, gate, monkeypatch, fault, tries):
     from ray import exceptions
 
@@ -201,12 +205,14 @@ def test_on_ray_a_lost_cell_is_retried_three_times_and_never_by_ray(rig, gate, m
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1:{}", "ray://127.0.0.1:{}", "{}"])
+@pytest.mark.slow
 def test_an_unreachable_cluster_exits_2(epic, rig, gate, address):
     done = epic("study", rig / "study.toml", "--out", "far", "--ray", address.format(free_port()))
     assert (done.returncode, Path("far").exists()) == (2, False)
     assert "ray start --head" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_failed_cell_is_recorded_and_the_rest_go_on(epic, toy_family):
     names = [toy_family("Faulty", "[family.parameters]\nload = 1", 9).name, toy_family("Echo").name]
     Path(names[0]).rename("=<b>.toml")
@@ -221,6 +227,7 @@ def test_a_failed_cell_is_recorded_and_the_rest_go_on(epic, toy_family):
     assert "gearbox" in Path("out/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_another_study_or_another_table_is_refused(epic, rig, gate):
     shutil.copytree(rig, "moved")
     before = contents("moved/unbroken")
@@ -282,6 +289,7 @@ def test_the_papers_figures_are_sound_studies(figure, size):
     assert len({cell.name for cell in cells}) == len(cells)
 
 
+@pytest.mark.slow
 def test_a_stored_study_still_opens():
     shutil.copytree(FIXTURES / "format-1" / "study", "old")
     done = epic_rl.study("old/study.toml", out="old/out")

@@ -63,6 +63,7 @@ def test_a_mask_in_another_convention_is_refused(space, mask):
 
 @pytest.mark.parametrize("side", [1, -1])
 @pytest.mark.learns
+@pytest.mark.slow
 def test_an_action_with_one_bound_is_learned(toy_family, side):
     family = toy_family("accidents:Floor", f"[family.parameters]\nside = {side}")
     settings = IN_PROCESS | {"policy.hidden": [], "learner.learning_rate": 0.02, "measures.probes": 0}
@@ -77,6 +78,7 @@ def test_an_action_with_one_bound_is_learned(toy_family, side):
         ("Aim", "target = { uniform = [0, 1] }", {"policy.history": "gru", "policy.task_inputs": ["target"]}),
     ],
 )
+@pytest.mark.slow
 def test_a_policy_scores_the_same_as_a_folder_and_as_an_object(toy_family, factory, extra, settings):
     family = toy_family(factory, f"[family.parameters]\n{extra}", 5, "[-50, 5]")
     run = epic_rl.train(family, tasks=1, settings=IN_PROCESS | settings | {"measures.probes": 0})["run"]

@@ -162,6 +162,16 @@ class Slider(Toy):
         return -float(self.position[0] ** 2)
 
 
+class Noisy(Toy):
+    """Pays `mean` plus standard normal noise, whatever the action."""
+
+    def __init__(self, mean=0.0):
+        self.mean = mean
+
+    def pay(self, action):
+        return self.mean + self.np_random.normal()
+
+
 class Constant(Toy):
     """Pays `pays` at every step whatever the action, and may report a cost or end early."""
 

@@ -23,6 +23,7 @@ class Purpose(IntEnum):
     PILOT = 7
     ADAPT = 8
     MEASURE = 9
+    INFERENCE = 10
 
 
 class Use(IntEnum):

@@ -45,7 +45,7 @@ class Lifelong:
     Args:
         observation_space: That of every environment to come.
         action_space: Likewise.
-        method: A method that learns from blocks of tasks, such as "epic", "epicg" or "multitask".
+        method: A method that learns from blocks of tasks, such as "epic" or "epic-adaptive".
         memory: How many tasks to play before each update.
         draws: How many episodes to play on each task.
         horizon: The most steps in an episode. By default, the first environment's time limit.
@@ -99,7 +99,7 @@ class Lifelong:
 
     def _begin(self, config: Config, posterior: WeightPosterior) -> None:
         require_block_fits(posterior.model, config.train, config.family.horizon or 1)
-        learner = new_learner(posterior, config, len(config.policy.task_inputs))
+        learner = new_learner(posterior, config, None)
         ends = config.family.return_range
         self._config = config
         self._trainer = Trainer(learner, config.train, ends and ReturnRange.checked(ends))
@@ -151,10 +151,14 @@ class Lifelong:
         self._actor = self._actor or self.world.mean()
         return self._actor.act(observation, reward=reward, task=task, mask=mask, deterministic=deterministic)
 
-    def reset(self) -> None:
-        """Begin an episode of `act`, as `Policy.reset` does."""
+    def reset(self, *, same_task: bool = False) -> None:
+        """Begin an episode of `act`, as `Policy.reset` does.
+
+        Args:
+            same_task: Keep what was inferred about the task since the last update.
+        """
         if self._actor:
-            self._actor.reset()
+            self._actor.reset(same_task=same_task)
 
     @checked
     def learn(self, env: gymnasium.Env, *, task: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -212,6 +216,8 @@ class Lifelong:
             "unscored": trainer.unscored,
             "cut_at": np.array(self._cut_at, np.int64),
         }
+        if replay := trainer.learner.replay:
+            arrays |= prefixed("replay", replay.since(0)) | {"replay_end": np.array(replay.end)}
         for index, (_, batch) in enumerate(trainer.pending):
             stored = {key: getattr(batch, name) for key, name in _STORED.items()} | {"inputs": batch.inputs}
             stored |= {key: batch.extras[name] for key, name in _STORED_EXTRAS.items()}
@@ -242,6 +248,8 @@ class Lifelong:
             agent._begin(parsed(description["agent"]), unpack_posterior(arrays, description))
             trainer, (tasks, steps, remembered) = agent._trainer, arrays["counts"].tolist()
             trainer.learner.restore(part_of("learner", arrays))
+            if trainer.learner.replay:
+                trainer.learner.replay.restore(part_of("replay", arrays), int(arrays["replay_end"]))
             trainer.lifetime = trainer.lifetime.restored(arrays["ledger"])
             trainer.unscored = arrays["unscored"]
             for index in range(remembered):

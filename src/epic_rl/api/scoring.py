@@ -20,7 +20,7 @@ from epic_rl.errors import InputError
 from epic_rl.files.archive import damage_reported, read_archive
 from epic_rl.files.policy_file import read_posterior, weights_hash
 from epic_rl.methods.base import part_of
-from epic_rl.methods.sac import require_replay_fits
+from epic_rl.methods.sac import require_can_adapt
 from epic_rl.policies.model import network_of
 from epic_rl.policies.policy import Policy, WorldPolicy
 from epic_rl.policies.posterior import WeightPosterior
@@ -50,6 +50,7 @@ class _Request(Section):
     deterministic: bool
     adapt_steps: Annotated[Whole, Field(ge=0)] | None
     adapt_method: str | None
+    warm_episodes: Annotated[Whole, Field(ge=0, le=1000)]
 
 
 def _request(*values: Any) -> _Request:
@@ -77,6 +78,7 @@ def evaluate(
     deterministic: bool = False,
     adapt_steps: int | None = None,
     adapt_method: str | None = None,
+    warm_episodes: int = 0,
     family: str | Path | None = None,
     on_progress: OnProgress = None,
 ) -> dict[str, Any]:
@@ -91,10 +93,11 @@ def evaluate(
         deterministic: Take the likeliest actions, not sampled ones.
         adapt_steps: First learn each task for this many steps, apart from the others.
         adapt_method: How to learn it: "sac" or "fine-tune".
+        warm_episodes: First play this many unscored episodes on each task, and keep what was inferred.
         family: A built-in name or a TOML file, to play in place of the run's own family.
         on_progress: Called with a `Progress` as the work goes on.
     """
-    request = _request(tasks, seed, draw, deterministic, adapt_steps, adapt_method)
+    request = _request(tasks, seed, draw, deterministic, adapt_steps, adapt_method, warm_episodes)
     config = _config(policy, family)
     chosen = Family(config.family).with_fixed(task or {})
     with _evaluation(policy, chosen, config, request, Purpose.EVALUATE) as (evaluator, eval_set, _):
@@ -122,6 +125,7 @@ def certify(
     deterministic: bool = False,
     adapt_steps: int | None = None,
     adapt_method: str | None = None,
+    warm_episodes: int = 0,
     fail_below: float | None = None,
     fail_on_termination: bool = False,
     fail_cost_above: float | None = None,
@@ -145,6 +149,7 @@ def certify(
         deterministic: Take the likeliest actions, not sampled ones.
         adapt_steps: First learn each task for this many steps, apart from the others.
         adapt_method: How to learn it: "sac" or "fine-tune".
+        warm_episodes: First play this many unscored episodes on each task, and keep what was inferred.
         fail_below: A return below this is a failure.
         fail_on_termination: A termination is a failure.
         fail_cost_above: An episode whose costs add up to more than this is a failure.
@@ -155,7 +160,7 @@ def certify(
         require_failure: "passed" is false unless this failure rate is certified.
         on_progress: Called with a `Progress` as the work goes on.
     """
-    request = _request(tasks, seed, draw, deterministic, adapt_steps, adapt_method)
+    request = _request(tasks, seed, draw, deterministic, adapt_steps, adapt_method, warm_episodes)
     config = _config(policy, family)
     asked = {"fail_below": fail_below, "fail_on_termination": fail_on_termination, "quantile": quantile}
     asked |= {"fail_cost_above": fail_cost_above, "cvar": cvar, "cvar_threshold": cvar_threshold}
@@ -212,15 +217,19 @@ def _evaluation(
         # An object may come with an environment that exists only in this process.
         workers = config.train.workers if path or family.environment else 0
         with closing(simulator_for(family, workers)) as simulator:
-            evaluator = PolicyEvaluator(posterior, simulator, draw, request.deterministic)
+            evaluator = PolicyEvaluator(
+                posterior, simulator, draw, request.deterministic, request.warm_episodes
+            )
             adapting = _with_adaptation(evaluator, path, config, request)
             yield adapting, eval_set(len(posterior.lineage) - 1), weights_hash(posterior)
     elif not callable(getattr(policy, "act", policy)):
         raise InputError(
             f"A {type(policy).__name__} cannot act. Give a run folder, a function or a drawn policy."
         )
-    elif request.draw is not None or request.deterministic or request.adapt_steps or request.adapt_method:
-        raise InputError("draw, deterministic and adapt_steps apply to our policies, not to a controller.")
+    elif request.draw is not None or any(request.model_dump(exclude={"tasks", "seed"}).values()):
+        raise InputError(
+            "draw, deterministic, warm_episodes and adapt_steps apply to our policies, not to a controller."
+        )
     else:
         yield ControllerEvaluator(policy, local_simulator(family)), eval_set(0), None
 
@@ -255,12 +264,14 @@ def _with_adaptation(
         raise InputError("--adapt-method needs --adapt-steps.")
     if not steps:
         return evaluator
+    if request.warm_episodes:
+        raise InputError("--warm-episodes is for a policy that takes no gradient step. Add --adapt-steps 0.")
     if path and specialising_steps and not request.adapt_method:
-        learner = new_learner(evaluator.posterior, config, 0)
+        learner = new_learner(evaluator.posterior, config, None)
         with damage_reported(path / CHECKPOINT):
             learner.restore(part_of("learner", read_archive(path / CHECKPOINT)[0]))
         return AdaptingEvaluator.specialising(evaluator, learner, steps)
     network_of(evaluator.posterior.model)
-    adaptation = adaptation_for(config, steps, request.adapt_method)
-    require_replay_fits(evaluator.posterior.model, adaptation)
+    adaptation = adaptation_for(config, evaluator.posterior, steps, request.adapt_method)
+    require_can_adapt(evaluator.posterior.model, adaptation)
     return AdaptingEvaluator.adapting(evaluator, adaptation)

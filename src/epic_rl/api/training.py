@@ -10,7 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+
 from epic_rl.api.arguments import checked
+from epic_rl.api.live import adapt_live
 from epic_rl.compiling import require_unforked
 from epic_rl.config.ignored import ignored_settings
 from epic_rl.config.layers import dotted_layer, merged
@@ -20,7 +23,7 @@ from epic_rl.envs.family import Family
 from epic_rl.errors import DivergenceError, EpisodeError, InputError
 from epic_rl.files.archive import write_atomically
 from epic_rl.files.policy_file import read_posterior, weights_hash
-from epic_rl.methods.adapt import FROM_SCRATCH, discount_layer
+from epic_rl.methods.adapt import FROM_SCRATCH, scratch_policy, source_layer
 from epic_rl.methods.base import Metrics
 from epic_rl.policies.model import network_of
 from epic_rl.policies.posterior import WeightPosterior
@@ -133,6 +136,7 @@ def continued(folder: RunFolder, changes: dict[str, Any], on_progress: OnProgres
         else:
             if folder.read_json(VERSIONS) not in (None, library_versions()):
                 _log.warning("The libraries differ from those in %s, so the bits may differ too.", VERSIONS)
+            checkpointer.restore_replay()
             checkpointer.save()
             for stale in (RESULT, REPORT, logs.HELDOUT):
                 (folder.path / stale).unlink(missing_ok=True)
@@ -231,6 +235,7 @@ def adapt(
     run: str | Path,
     *,
     task: Mapping[str, Any] | None = None,
+    env: gymnasium.Env | None = None,
     steps: int | None = None,
     method: str | None = None,
     from_scratch: bool = False,
@@ -244,6 +249,8 @@ def adapt(
     Args:
         run: The run to start from, which never changes.
         task: Parameters by name. Those that vary and are left out take their nominal values.
+        env: A live environment to learn on, in place of a simulated task. It takes exactly `steps` steps,
+            and is left open. `task` then only gives the policy its `policy.task_inputs`.
         steps: How many environment steps to learn from.
         method: "sac" or "fine-tune".
         from_scratch: Start from new weights, as a control.
@@ -254,24 +261,26 @@ def adapt(
     """
     started, source = time.perf_counter(), RunFolder(Path(run))
     trained = source.read_config()
-    model = read_posterior(source.path).model
-    network_of(model)
+    posterior = read_posterior(source.path)
+    network_of(posterior.model)
     for key in settings or {}:
         if not key.startswith(("adapt.", "certificate.", "train.workers")):
             raise InputError(f"Adapting takes only adapt and certificate settings, not {key!r}.")
     if out is not None and Path(out).resolve().is_relative_to(source.path.resolve()):
         raise InputError(f"{out} lies in the source run, which adapting never changes. Choose another --out.")
-    family = Family(trained.family).single_task(task or {}).model_dump(exclude_none=True)
+    one_task = Family(trained.family).single_task(task or {}) if env is None else trained.family
+    family = one_task.model_dump(exclude_none=True)
     train = {"method": "adapt", "seed": seed, "workers": trained.train.workers}
+    start = {"train": {"init": str(source.path.resolve())}}
+    kept = source_layer(trained.adapt or trained.learner, posterior)
     if from_scratch:
-        start = merged([{"policy": model.settings.model_dump()}, FROM_SCRATCH])
-    else:
-        start = {"train": {"init": str(source.path.resolve())}}
+        start = merged([{"policy": scratch_policy(posterior.model.settings)}, FROM_SCRATCH])
+        kept = {"adapt": {"discount": kept["adapt"]["discount"]}}
     asked = dict(settings or {}) | _given("adapt", steps=steps, method=method)
-    layer = merged(
-        [{"family": family, "train": train}, discount_layer(trained.adapt or trained.learner), start]
-    )
+    layer = merged([{"family": family, "train": train}, kept, start])
     config, inherited = resolve_layers(layer, dotted_layer(asked))
     config = replace(config, asked=frozenset(asked))
     folder = RunFolder.unused(out, f"{source.path.resolve().name}-adapted")
+    if env is not None:
+        return adapt_live(folder, env, config, inherited, task or {}, on_progress)
     return train_into(folder, config, inherited, on_progress, started)

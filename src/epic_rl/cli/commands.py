@@ -43,6 +43,7 @@ Deterministic = Annotated[
 OtherFamily = Annotated[str | None, Option(metavar="FILE.toml", help="Other tasks of the same environment.")]
 AdaptSteps = Annotated[int | None, Option(help="First adapt to each task for this many steps.")]
 AdaptMethod = Annotated[str | None, Option(metavar="sac|fine-tune", help="How to adapt.")]
+WarmEpisodes = Annotated[int | None, Option(help="First play this many unscored episodes on each task.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder. By default, a new one in runs/.")]
 Delta = Annotated[float | None, Option(help="The chance that a statement is false. Usually 0.05.")]
 
@@ -175,6 +176,7 @@ def evaluate(
     family: OtherFamily = None,
     adapt_steps: AdaptSteps = None,
     adapt_method: AdaptMethod = None,
+    warm_episodes: WarmEpisodes = None,
 ) -> None:
     """Measure the mean return on new tasks."""
 
@@ -190,6 +192,7 @@ def certify(
     family: OtherFamily = None,
     adapt_steps: AdaptSteps = None,
     adapt_method: AdaptMethod = None,
+    warm_episodes: WarmEpisodes = None,
     fail_below: Annotated[float | None, Option(help="A return below this is a failure.")] = None,
     fail_on_termination: Annotated[
         bool, Option("--fail-on-termination", help="So is a termination.")

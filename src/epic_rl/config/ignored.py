@@ -3,6 +3,7 @@
 from epic_rl.config.settings import Config
 from epic_rl.envs.factory import module_of
 from epic_rl.envs.family import Family
+from epic_rl.policies.belief import BeliefPolicy
 from epic_rl.policies.model import PolicyModel
 
 _SAC_ONLY = "adapt pull minibatch updates_per_step return_steps target_rate temperature"
@@ -26,6 +27,8 @@ def ignored_settings(config: Config, model: PolicyModel, family: Family | None) 
         "certificate snapshots": (one_task, "one task leaves no window"),
         "measures episodes": (not config.measures.probes, "measures.probes is 0"),
         _SAC_ONLY: (config.adapt and config.adapt.method != "sac", "it is for SAC alone"),
+        "policy encoder_hidden": (not model.remembers, "policy.infer is false"),
+        "adapt temperature": (isinstance(model, BeliefPolicy), "the stored critic has its own"),
         "train memory": (method.sequential, "this method meets one task at a time"),
         "train tasks memory draws task_steps": (one_task, "the adapt section sets the budget"),
         "family step_timeout": (is_batched or config.train.workers == 0, "no worker plays the episodes"),

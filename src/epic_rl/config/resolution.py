@@ -14,8 +14,8 @@ from epic_rl.envs.family import FamilySettings
 from epic_rl.errors import InputError, require_extra
 from epic_rl.files.policy_file import read_posterior
 from epic_rl.methods import ADAPT, METHODS
-from epic_rl.methods.adapt import discount_layer
-from epic_rl.methods.base import AdaptSettings, method_named
+from epic_rl.methods.adapt import source_layer
+from epic_rl.methods.base import AdaptSettings, method_named, policy_settings_of
 from epic_rl.policies.model import network_of
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.schema import Layer, Section, parse
@@ -50,7 +50,7 @@ def resolve_layers(
     presets = [] if preset is None else preset_layers(str(preset), method, family.base)
     inherited = read_posterior(Path(train.init)) if train.init else None
     if inherited:
-        network_of(inherited.model)
+        _require_can_inherit(train, inherited)
     inherited_layer = {"policy": inherited.model.settings.model_dump()} if inherited else {}
     if complete:
         # A run's own file takes no tuned defaults, which may have changed since it was written.
@@ -66,6 +66,16 @@ def resolve_layers(
     return replace(
         config, asked=frozenset(f"{name}.{key}" for name in asked for key in asked[name])
     ), inherited
+
+
+def _require_can_inherit(train: TrainSettings, inherited: WeightPosterior) -> None:
+    network_of(inherited.model)
+    method, kind = method_named(train.method), inherited.model.settings.kind
+    if method.adapts != "one task" and policy_settings_of(kind) is not method.policy:
+        raise InputError(
+            f"{train.init} has a policy of the kind {kind!r}, which {train.method} cannot train. "
+            "Use that run's method, or remove --init."
+        )
 
 
 def _require_method_can(train: TrainSettings, preset: Any, asked: Layer) -> None:
@@ -107,11 +117,13 @@ def parsed(layer: Layer) -> Config:
     )
 
 
-def adaptation_for(config: Config, steps: int, method: str | None) -> AdaptSettings:
+def adaptation_for(
+    config: Config, posterior: WeightPosterior, steps: int, method: str | None
+) -> AdaptSettings:
     """The run's own way to adapt, or else that of `epic adapt`."""
     own = config.per_task_adaptation
     layers = default_layers(method_named(ADAPT), config.family.base)
-    layers.append(discount_layer(config.adapt or config.learner))
+    layers.append(source_layer(config.adapt or config.learner, posterior))
     usual = dict(own) if own else merged(layers)["adapt"]
     return parse(AdaptSettings, usual | {"steps": steps} | ({"method": method} if method else {}), "adapt.")
 
@@ -123,6 +135,8 @@ def _own_settings(method: str, name: str, layer: Layer) -> Any:
         return method_named(method).policy if name == "policy" else method_named(method).settings
 
     values = layer.get(name, {})
+    if name == "policy" and method_named(method).adapts == "one task":
+        return parse(policy_settings_of(values.get("kind")), values, "policy.")
     for key in values.keys() - section_of(method).model_fields.keys():
         if owners := [other for other in METHODS if key in section_of(other).model_fields]:
             raise InputError(

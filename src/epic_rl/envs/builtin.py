@@ -13,6 +13,7 @@ from epic_rl.errors import InputError, unknown
 class Parameter(NamedTuple):
     nominal: float
     least: float = -math.inf
+    is_angle: bool = False
 
 
 _POSITIVE = 1e-6
@@ -26,7 +27,7 @@ CARTPOLE = {
 LANDER = {"main_engine_power": Parameter(13.0, 0.0), "side_engine_power": Parameter(0.6, 0.0)}
 BODY_PARTS = ("torso_scale", "thigh_scale", "leg_scale", "foot_scale")
 PLANAR_ROBOT = {"gravity_scale": Parameter(1.0, 0.0)} | dict.fromkeys(BODY_PARTS, Parameter(1.0, 0.01))
-STEERED_ROBOT = {"gravity_scale": Parameter(1.0, 0.0), "direction": Parameter(0.0)}
+STEERED_ROBOT = {"gravity_scale": Parameter(1.0, 0.0), "direction": Parameter(0.0, is_angle=True)}
 
 
 def complete(known: Mapping[str, Parameter], given: Mapping[str, Any]) -> dict[str, float]:

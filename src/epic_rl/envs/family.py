@@ -188,7 +188,9 @@ class Family:
             raise InputError(
                 f"{twice[0]!r} is given twice among the parameters, attributes and table. Keep one."
             )
-        return TaskStream(distributions, table, in_order)
+        known = self.environment.parameters if self.environment else {}
+        angles = frozenset(name for name, parameter in known.items() if parameter.is_angle)
+        return TaskStream(distributions, table, in_order, angles)
 
     def _table(self, others: TaskStream) -> Table:
         path, ignored = Path(str(self.settings.table)), self.settings.ignore_columns

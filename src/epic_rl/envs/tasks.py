@@ -50,6 +50,7 @@ class TaskStream:
     distributions: Mapping[str, Distribution]
     table: Table | None = None
     in_order: bool = False
+    angles: frozenset[str] = frozenset()  # the parameters that wrap round at 2π
 
     @property
     def names(self) -> list[str]:

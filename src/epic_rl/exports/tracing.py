@@ -58,7 +58,7 @@ class Tensor:
     name: str
 
     __add__, __sub__, __mul__ = _binary("Add"), _binary("Sub"), _binary("Mul")
-    __truediv__, __matmul__ = _binary("Div"), _binary("MatMul")
+    __truediv__, __matmul__, __gt__ = _binary("Div"), _binary("MatMul"), _binary("Greater")
 
     # As Reshape reads it: the batch's axis, whatever its size, and the rest as one.
     shape = (0, -1)

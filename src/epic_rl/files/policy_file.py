@@ -1,20 +1,17 @@
 """policy.safetensors: a world policy with all that it needs to act."""
 
-from collections.abc import Iterable, Mapping
-from itertools import chain
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
 from epic_rl.envs.source import digest
 from epic_rl.errors import InputError
 from epic_rl.files.archive import damage_reported, read_archive
-from epic_rl.methods import METHODS
-from epic_rl.methods.base import method_named
+from epic_rl.methods.base import part_of, policy_settings_of, prefixed
 from epic_rl.nn.normaliser import Moments
 from epic_rl.policies import spaces
-from epic_rl.policies.model import PolicySettings
 from epic_rl.policies.posterior import Gaussian, WeightPosterior
 from epic_rl.schema import parse
 
@@ -27,7 +24,7 @@ def pack_posterior(posterior: WeightPosterior) -> tuple[dict[str, np.ndarray], d
         "mean": posterior.weights.mean,
         "std": posterior.weights.std,
         "moments": posterior.moments.to_array(),
-    }, {
+    } | prefixed("critic", dict(sorted(posterior.critic.items()))), {
         "policy": model.settings.model_dump(mode="json"),
         "observation_space": spaces.to_json(model.observation_space),
         "action_space": spaces.to_json(model.action_space),
@@ -35,35 +32,24 @@ def pack_posterior(posterior: WeightPosterior) -> tuple[dict[str, np.ndarray], d
     }
 
 
-def _settings_of(kind: Any) -> type[PolicySettings]:
-    """Lazily, so that loading a plain network imports no method, and so no JAX."""
-    sections: Iterable[type[PolicySettings]] = chain(
-        [PolicySettings], (method_named(name).policy for name in METHODS)
-    )
-    return next(
-        (each for each in sections if kind in get_args(each.model_fields["kind"].annotation)), PolicySettings
-    )
-
-
 def unpack_posterior(arrays: Mapping[str, np.ndarray], description: Mapping[str, Any]) -> WeightPosterior:
-    settings = parse(_settings_of(description["policy"]["kind"]), description["policy"], "policy.")
+    settings = parse(policy_settings_of(description["policy"]["kind"]), description["policy"], "policy.")
     model = settings.build(
         *(spaces.from_json(description[key]) for key in ("observation_space", "action_space"))
     )
-    sizes = {"mean": model.size, "std": model.size, "moments": 1 + 2 * model.input_size}
+    sizes = {"mean": model.size, "std": model.size, "moments": 1 + 2 * len(model.scaled)}
     for name, size in sizes.items():
         if arrays[name].shape != (size,) or not np.isfinite(arrays[name]).all():
             raise ValueError(f"{name} should be {size} finite numbers, and has shape {arrays[name].shape}")
         if arrays[name].dtype.kind != "f":  # the checksum covers bytes, and not how they are read
             raise ValueError(f"{name} should be real numbers, not {arrays[name].dtype}")
     weights = Gaussian(arrays["mean"], arrays["std"])
-    return WeightPosterior(
-        model, weights, Moments.from_array(arrays["moments"]), tuple(description["lineage"])
-    )
+    moments, lineage = Moments.from_array(arrays["moments"]), tuple(description["lineage"])
+    return WeightPosterior(model, weights, moments, lineage, part_of("critic", arrays))
 
 
 def weights_hash(posterior: WeightPosterior) -> str:
-    """Of the weights and the normaliser, and not of the file, which a later release may write otherwise."""
+    """Of the arrays, and not of the file, which a later release may write otherwise."""
     return digest(array.tobytes() for array in pack_posterior(posterior)[0].values())
 
 

@@ -2,12 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from epic_rl.methods.base import Learner, MethodSpec, Metrics, Setup, State, Tuned, UpdateContext
+from epic_rl.methods.from_critic import FromCritic
 from epic_rl.methods.ppo import Ppo, PpoSettings
-from epic_rl.methods.sac import Sac, require_replay_fits
+from epic_rl.methods.sac import Sac, require_can_adapt
+from epic_rl.policies.belief import BeliefPolicy, BeliefSettings
+from epic_rl.policies.model import PolicySettings
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.rollouts.trajectory import Trajectory
 from epic_rl.schema import Layer, Section
@@ -82,15 +86,35 @@ ADAPTERS: dict[str, type[Learner]] = {"sac": Sac, "fine-tune": FineTune}
 
 def adapter(setup: Setup, weights: np.ndarray) -> Learner:
     assert setup.adapt is not None
-    require_replay_fits(setup.posterior.model, setup.adapt)
+    require_can_adapt(setup.posterior.model, setup.adapt)
     start = setup.posterior.collapsed(weights)
-    learner = ADAPTERS[setup.adapt.method](replace(setup, posterior=start, task_parameters=0))
+    kind = FromCritic if isinstance(start.model, BeliefPolicy) else ADAPTERS[setup.adapt.method]
+    learner = kind(replace(setup, posterior=start, task_parameters=0))
     return RollbackIfWorse(learner, setup.adapt.trial_share) if setup.adapt.trial_share else learner
 
 
-def discount_layer(trained: Section) -> Layer:
+def source_layer(trained: Section, posterior: WeightPosterior) -> Layer:
     """Adapting keeps the run's discount: with a smaller one, it would unlearn a policy's caution."""
-    return {"adapt": {"discount": min(dict(trained).get("discount", 1), _LARGEST_DISCOUNT)}}
+    discount = dict(trained).get("discount")
+    own: dict[str, Any] = {"discount": min(1 if discount is None else discount, _LARGEST_DISCOUNT)}
+    if critic := posterior.critic:
+        own = {"discount": float(critic["discount"]), "critic_hidden": critic["widths"][1:-1].tolist()}
+    return {"adapt": (_FROM_CRITIC if isinstance(posterior.model, BeliefPolicy) else {}) | own}
+
+
+_FROM_CRITIC = {
+    "method": "sac",
+    "return_steps": 3,
+    "critic_learning_rate": 3e-4,
+    "warm_share": 0.1,
+    "trial_share": 0,
+}
+
+
+def scratch_policy(settings: PolicySettings) -> dict[str, Any]:
+    """A network of the same shape. On one task there is nothing to infer."""
+    plain = {"kind": "mlp"} if isinstance(settings, BeliefSettings) else {}
+    return settings.model_dump(include=set(PolicySettings.model_fields)) | plain
 
 
 # With nothing to protect, the control may explore widely and learn at once.

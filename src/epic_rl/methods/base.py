@@ -1,17 +1,21 @@
 """What a method is: a learner that only updates, and one specification of the rest."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pkgutil import resolve_name
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from pydantic import Field
 
+from epic_rl.envs.tasks import Task, TaskStream
 from epic_rl.errors import DivergenceError, unknown
 from epic_rl.methods import METHODS, method_names
+from epic_rl.policies.belief import BeliefSettings
 from epic_rl.policies.model import PolicySettings
 from epic_rl.policies.posterior import Gaussian, WeightPosterior
+from epic_rl.rl.episode_replay import EpisodeReplay
 from epic_rl.rollouts.trajectory import Trajectory
 from epic_rl.schema import Layer, NonNegative, OpenShare, Positive, Section, Share, Steps, Whole, Widths
 from epic_rl.seeding import Seeds
@@ -52,6 +56,7 @@ class Setup:
     draws: int  # episodes on each task
     task_parameters: int = 0  # the width of a batch's extras["task"]
     adapt: AdaptSettings | None = None
+    stream: TaskStream | None = None  # if the tasks' parameters are known
 
 
 class SnapshotTarget(NamedTuple):
@@ -77,6 +82,7 @@ class Learner:
     redraws: Literal["each episode", "each update", "never"] = "never"
     metrics: tuple[str, ...] = ()  # the keys that `update` and `end_block` may return
     step_setting = "learner.learning_rate"  # what to lower if an update diverges
+    replay: EpisodeReplay | None = None  # it outlasts a block, and is stored apart from the state
 
     def __init__(self, setup: Setup) -> None:
         self.setup, self.settings, self.model = setup, setup.settings, setup.posterior.model
@@ -90,6 +96,10 @@ class Learner:
     def behaviour(self, task: int, visit: int) -> WeightPosterior:
         """What gathers the next episodes. It is told only a task's index."""
         return self.posterior
+
+    def task_numbers(self, task: Task) -> Sequence[float] | np.ndarray:
+        """The task as its batch's extras["task"] will hold it."""
+        return task.numbers() if self.setup.task_parameters else []
 
     def update(self, batch: Trajectory, context: UpdateContext) -> Metrics:
         """`batch` has `draws` episodes of each task in turn."""
@@ -152,6 +162,13 @@ def method_named(name: str) -> MethodSpec:
         raise unknown("method", name, method_names())
     spec: MethodSpec = resolve_name(METHODS[name])
     return spec
+
+
+def policy_settings_of(kind: Any) -> type[PolicySettings]:
+    """Lazily, so that loading a network imports no method, and so no JAX."""
+    own = (method_named(name).policy for name in METHODS)
+    sections: Iterable[type[PolicySettings]] = chain([PolicySettings, BeliefSettings], own)
+    return next((s for s in sections if kind in get_args(s.model_fields["kind"].annotation)), PolicySettings)
 
 
 def prefixed(prefix: str, state: Mapping[str, np.ndarray]) -> State:

@@ -57,10 +57,13 @@ class GradientLearner(Learner):
     def update(self, batch: Trajectory, context: UpdateContext) -> Metrics:
         moments = self.posterior.moments
         if context.snapshot is None and self._normaliser_moves():
-            moments = moments.including(batch.inputs[:, :-1][batch.played])
+            moments = moments.including(self._normalised_rows(batch))
         changes, metrics = self._learn(batch, moments.normaliser(self.model.scaled), context)
         self.commit(changes | {"moments": moments.to_array(), "updates": self.state["updates"] + 1}, batch)
         return {name: float(value) for name, value in metrics.items()}
+
+    def _normalised_rows(self, batch: Trajectory) -> np.ndarray:
+        return batch.inputs[:, :-1][batch.played]
 
     def _normaliser_moves(self) -> bool:
         return bool(self.model.scaled.any())

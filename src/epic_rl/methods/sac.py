@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from epic_rl import limits
 from epic_rl.compiling import compiled
 from epic_rl.errors import InputError
 from epic_rl.methods.base import AdaptSettings, Learner, Metrics, Setup, State, UpdateContext
@@ -17,8 +16,10 @@ from epic_rl.nn.distributions import Array, Categorical
 from epic_rl.nn.network import MLP, Network, require_weights_fit
 from epic_rl.nn.normaliser import Moments, Normaliser
 from epic_rl.policies.actions import BoxActions
+from epic_rl.policies.belief import BeliefPolicy
 from epic_rl.policies.model import PolicyModel, network_of
 from epic_rl.policies.posterior import WeightPosterior
+from epic_rl.rl.episode_replay import require_memory_for
 from epic_rl.rl.losses import squared_error, squashed_log_prob
 from epic_rl.rl.optimisers import Arrays, adam_step, global_norm, in_calls, update_loop, with_adam
 from epic_rl.rl.replay import Replay
@@ -59,14 +60,12 @@ class SacObjective(NamedTuple):
         both = jnp.concatenate([inputs, bounded], axis=-1)
         return jnp.asarray(self.critic.apply(jnp, self.critic.unpack(critic), both)[:, 0])
 
+    def critic_loss(self, params: Arrays, inputs: Array, actions: Array, targets: Array) -> Array:
+        taken = actions if self.squashed else self.network.distribution.code(jnp, actions)
+        return sum(squared_error(self.q_value(params[name], inputs, taken), targets) for name in CRITICS)
+
     def soft_value(
-        self,
-        now: _UpdateInputs,
-        dist_params: Any,
-        critics: Sequence[Array],
-        inputs: Array,
-        masks: Array,
-        noise: Array,
+        self, dist_params: Any, critics: Sequence[Array], inputs: Array, masks: Array, noise: Array
     ) -> tuple[jax.Array, jax.Array]:
         """The smaller critic's value of the actor's action, and the actor's entropy."""
         distribution, (outputs, log_std) = self.network.distribution, dist_params
@@ -77,7 +76,7 @@ class SacObjective(NamedTuple):
             actions = outputs + jnp.exp(log_std) * noise
             entropy = -squashed_log_prob(jnp, actions, log_std, noise, np.array(self.squashed))
         values = (self.q_value(critic, inputs, actions) for critic in critics)
-        return now.value_offset + now.value_scale * jnp.minimum(*values), entropy
+        return jnp.minimum(*values), entropy
 
     def loss(
         self, params: Arrays, state: Arrays, batch: Arrays, now: _UpdateInputs
@@ -87,25 +86,45 @@ class SacObjective(NamedTuple):
         inputs, later = (now.normaliser.apply(jnp, batch[name]) for name in ("inputs", "next_inputs"))
         slow, frozen = ([state[name + ending] for name in CRITICS] for ending in ("_target", ""))
         next_params = network.dist_params(jnp, state["actor"], later)
-        value, entropy = self.soft_value(
-            now, next_params, slow, later, batch["next_masks"], batch["next_noise"]
-        )
+        value, entropy = self.soft_value(next_params, slow, later, batch["next_masks"], batch["next_noise"])
+        value = now.value_offset + now.value_scale * value
         targets = batch["rewards"] / now.reward_scale + batch["discounts"] * (value + temperature * entropy)
         targets = (targets - now.value_offset) / now.value_scale
-        taken = batch["actions"] if self.squashed else network.distribution.code(jnp, batch["actions"])
-        critic_loss = sum(
-            squared_error(self.q_value(params[name], inputs, taken), targets) for name in CRITICS
-        )
+        critic_loss = self.critic_loss(params, inputs, batch["actions"], targets)
 
         own, start = (network.dist_params(jnp, weights, inputs) for weights in (params["actor"], now.start))
-        value, entropy = self.soft_value(now, own, frozen, inputs, batch["masks"], batch["noise"])
-        drift = squared_error(own[0], start[0]) + jnp.sum((own[1] - start[1]) ** 2) / own[0].shape[-1]
-        actor_loss = now.pull * drift - jnp.mean(value + temperature * entropy)
+        value, entropy = self.soft_value(own, frozen, inputs, batch["masks"], batch["noise"])
+        value = now.value_offset + now.value_scale * value
+        actor_loss = now.pull * drift(own, start) - jnp.mean(value + temperature * entropy)
         surplus = jax.lax.stop_gradient(jnp.mean(entropy) - now.target_entropy)
         found = (critic_loss, actor_loss, jnp.mean(entropy), temperature, jnp.mean(value) * now.reward_scale)
         return critic_loss + actor_loss + params["log_temperature"] * surplus, dict(
             zip(Sac.metrics, found, strict=False)
         )
+
+
+def drift(own: tuple[Array, Array], anchor: tuple[Array, Array]) -> jax.Array:
+    """How far one action distribution's parameters are from another's."""
+    return squared_error(own[0], anchor[0]) + jnp.sum((own[1] - anchor[1]) ** 2) / own[0].shape[-1]
+
+
+def sac_objective(
+    model: PolicyModel, inputs: int, hidden: Sequence[int], rms_norm: bool = False
+) -> SacObjective:
+    squashed = tuple(model.codec.squashed.tolist()) if isinstance(model.codec, BoxActions) else ()
+    outputs = 1 if squashed else model.distribution.outputs
+    critic = MLP((inputs + len(squashed), *hidden, outputs), relu=True, rms_norm=rms_norm)
+    require_weights_fit(critic.size, "critic_hidden")
+    return SacObjective(network_of(model), critic, squashed)
+
+
+def settled(state: Arrays, target_rate: Array) -> Arrays:
+    """After a step: the target networks follow the critics."""
+    moved = {
+        f"{n}_target": state[f"{n}_target"] + target_rate * (state[n] - state[f"{n}_target"]) for n in CRITICS
+    }
+    # The temperature would grow without end where masks put the entropy target out of reach.
+    return state | moved | {"log_temperature": jnp.minimum(state["log_temperature"], 2.0)}
 
 
 @compiled("objective")
@@ -115,24 +134,18 @@ def _run_updates(
     def update(state: Arrays, batch: Arrays) -> tuple[Arrays, Arrays]:
         params = {name: state[name] for name in now.rates}
         gradients, metrics = jax.grad(objective.loss, has_aux=True)(params, state, batch, now)
-        state = adam_step(state, gradients, now.rates)
-        for name in CRITICS:
-            state[f"{name}_target"] += now.target_rate * (state[name] - state[f"{name}_target"])
-        # The temperature would grow without end where masks put the entropy target out of reach.
-        state["log_temperature"] = jnp.minimum(state["log_temperature"], 2.0)
+        state = settled(adam_step(state, gradients, now.rates), now.target_rate)
         return state, metrics | {"grad_norm": global_norm(gradients, ["actor"])}
 
     return update_loop(update, state, batches, count, Sac.metrics)
 
 
-def require_replay_fits(model: PolicyModel, settings: AdaptSettings) -> None:
-    distribution = model.distribution
-    most = limits.REPLAY_BYTES // (4 * (2 * model.input_size + distribution.width + distribution.outputs + 2))
-    if settings.method == "sac" and settings.steps > most:
-        raise InputError(
-            f"A replay buffer of {settings.steps:,} steps is too large: {most:,} fit the limit of "
-            f"{limits.REPLAY_BYTES // 2**30} GiB. Adapt for fewer steps, or by fine-tuning."
-        )
+def require_can_adapt(model: PolicyModel, settings: AdaptSettings) -> None:
+    numbers = 2 * model.input_size + model.distribution.width + model.distribution.outputs + 2
+    if settings.method == "sac":
+        require_memory_for(settings.steps, 4 * numbers, "adapt.steps, or adapt by fine-tuning")
+    elif isinstance(model, BeliefPolicy):
+        raise InputError("A policy that infers its task adapts by SAC, and not by fine-tuning. Use sac.")
 
 
 class Sac(Learner):
@@ -144,16 +157,9 @@ class Sac(Learner):
     def __init__(self, setup: Setup) -> None:
         super().__init__(replace(setup, settings=setup.adapt))
         model, settings = self.model, self.settings
-        if isinstance(model.codec, BoxActions):
-            ends = (model.input_size + model.distribution.width, 1)
-            squashed = tuple(model.codec.squashed.tolist())
-        else:
-            ends, squashed = (model.input_size, model.distribution.outputs), ()
-        critic = MLP((ends[0], *settings.critic_hidden, ends[1]), relu=True)
-        require_weights_fit(critic.size, "critic_hidden")
-        self.objective = SacObjective(network_of(model), critic, squashed)
+        self.objective = sac_objective(model, model.input_size, settings.critic_hidden)
         rng = setup.seeds.rng(Use.INITIAL, episode=1)
-        critics = {name: critic.initial(rng, output_gain=0.1) for name in CRITICS}
+        critics = {name: self.objective.critic.initial(rng, output_gain=0.1) for name in CRITICS}
         log_temperature = np.array(math.log(settings.temperature), np.float32)
         self.state = with_adam(
             critics | {"actor": setup.posterior.weights.mean, "log_temperature": log_temperature}

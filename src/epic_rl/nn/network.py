@@ -50,6 +50,7 @@ class MLP:
 
     widths: tuple[int, ...]
     relu: bool = False
+    rms_norm: bool = False  # before each activation, which keeps a critic's values bounded
 
     @property
     def size(self) -> int:
@@ -76,6 +77,8 @@ class MLP:
     def apply(self, xp: Any, layers: Layers, inputs: Array) -> Array:
         for matrix, bias in layers[:-1]:
             sums = inputs @ matrix + bias
+            if self.rms_norm:
+                sums *= (xp.mean(sums**2, axis=-1, keepdims=True) + 1e-6) ** -0.5
             inputs = xp.where(sums > 0, sums, 0.0) if self.relu else xp.tanh(sums)
         matrix, bias = layers[-1]
         return inputs @ matrix + bias
@@ -97,6 +100,13 @@ class FeatureScores:
     def apply(self, xp: Any, layers: Layers, inputs: Array) -> Array:
         features = inputs.reshape(*inputs.shape[:-1], self.actions, self.size)
         return xp.sum(features * layers[0][0], axis=-1)
+
+
+def apply_to_rows(
+    xp: Any, body: MLP | FeatureScores, layers: Layers, inputs: Array, is_shared: bool
+) -> Array:
+    """With one set of weights for all the rows, or else one for each."""
+    return body.apply(xp, layers, inputs) if is_shared else body.apply(xp, layers, inputs[:, None])[:, 0]
 
 
 @dataclass(frozen=True)

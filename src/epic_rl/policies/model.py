@@ -1,6 +1,6 @@
 """A policy without its weights, and its `step`: the one place where an observation becomes an action."""
 
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 from epic_rl.errors import InputError
 from epic_rl.nn.distributions import Array
 from epic_rl.nn.gru import GRUCell, GRUParams
-from epic_rl.nn.network import MLP, FeatureScores, Layers, Network, require_weights_fit
+from epic_rl.nn.network import MLP, FeatureScores, Layers, Network, apply_to_rows, require_weights_fit
 from epic_rl.nn.normaliser import Normaliser
 from epic_rl.policies.actions import BoxActions, DiscreteActions
 from epic_rl.policies.encoder import Carry, ObservationEncoder, Timestep
@@ -55,7 +55,9 @@ class PolicyModel:
     """Every array has a row for each episode. `xp` is NumPy, JAX's NumPy or the ONNX tracer."""
 
     size: int  # of the weight vector
+    network: Network
     hidden_size = 0
+    remembers = False  # its hidden state is about the task, and so may outlast an episode
     is_traceable = True  # or else it runs only in NumPy, an episode at a time
 
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, settings: PolicySettings):
@@ -98,8 +100,10 @@ class PolicyModel:
     def carry_sizes(self) -> dict[str, int]:
         return self.encoder.carry_sizes
 
-    def initial_carry(self, xp: Any, episodes: int) -> Carry:
-        return {name: xp.zeros((episodes, size), np.float32) for name, size in self.carry_sizes.items()}
+    def initial_carry(self, xp: Any, episodes: int, memory: Array = None) -> Carry:
+        """`memory` is the hidden state from an earlier episode on the same task."""
+        carry = {name: xp.zeros((episodes, size), np.float32) for name, size in self.carry_sizes.items()}
+        return carry | {"hidden": memory} if self.remembers and memory is not None else carry
 
     def initial_weights(self, rng: np.random.Generator) -> np.ndarray:
         raise NotImplementedError
@@ -114,7 +118,10 @@ class PolicyModel:
         """With `noise` zero or None, the action is the likeliest."""
         seen, inputs, carry = self.observe(xp, params, carry, timestep)
         action, dist_params = self._act(xp, params, carry, inputs, noise, timestep.mask)
-        return PolicyStep(*seen[:2], action, dist_params), self.encoder.after_action(xp, carry, action)
+        return PolicyStep(*seen[:2], action, dist_params), self._after_action(xp, carry, action)
+
+    def _after_action(self, xp: Any, carry: Carry, action: Array) -> Carry:
+        return self.encoder.after_action(xp, carry, action)
 
     def observe(
         self, xp: Any, params: Any, carry: Carry, timestep: Timestep
@@ -126,7 +133,10 @@ class PolicyModel:
     def _act(
         self, xp: Any, params: Any, carry: Carry, inputs: Array, noise: Array, mask: Array
     ) -> tuple[Array, Any]:
-        raise NotImplementedError
+        is_shared = params.log_std.ndim == 2
+        outputs = apply_to_rows(xp, self.network.body, params.layers, inputs, is_shared)
+        dist_params = outputs, params.log_std if is_shared else params.log_std[:, 0]
+        return self.distribution.sample(xp, *dist_params, noise, mask), dist_params
 
     def require_spaces(self, observations: spaces.Space, actions: spaces.Space, whose: str) -> None:
         require_supported(observations, actions)
@@ -201,17 +211,9 @@ class NetworkPolicy(PolicyModel):
         both = xp.concatenate([inputs, hidden], axis=-1)
         return PolicyStep(observation, hidden), both, carry | {"hidden": hidden}
 
-    def _act(
-        self, xp: Any, params: Any, carry: Carry, inputs: Array, noise: Array, mask: Array
-    ) -> tuple[Array, Any]:
-        apply, log_std = partial(self.network.body.apply, xp, params.layers), params.log_std
-        is_shared = log_std.ndim == 2
-        dist_params = (apply(inputs), log_std) if is_shared else (apply(inputs[:, None])[:, 0], log_std[:, 0])
-        return self.distribution.sample(xp, *dist_params, noise, mask), dist_params
-
 
 def network_of(model: PolicyModel) -> Network:
-    if not isinstance(model, NetworkPolicy):
+    if not model.is_traceable:
         raise InputError(
             "That run's policy is a model-based controller, and only a policy network can be adapted or "
             "trained further by another method. `epic evaluate --task` shows how it does on a task."

@@ -60,9 +60,15 @@ class Policy:
         step, self._carry = model.step(np, self._params, self._carry, timestep, noise)
         return model.codec.decode(step.action[0])
 
-    def reset(self) -> None:
-        """Begin an episode: clear the history, and any plan."""
-        self._carry = self._posterior.model.initial_carry(np, 1)
+    def reset(self, *, same_task: bool = False) -> None:
+        """Begin an episode: clear the history, and any plan.
+
+        Args:
+            same_task: Keep what was inferred about the task. Only an `epic-adaptive` policy infers any.
+        """
+        self._carry = self._posterior.model.initial_carry(
+            np, 1, self._carry.get("hidden") if same_task else None
+        )
 
 
 class WorldPolicy:

@@ -1,6 +1,7 @@
 """The world policy's numbers: a Gaussian over a policy model's weights, and a normaliser."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -37,6 +38,8 @@ class WeightPosterior:
     moments: Moments
     # The training seeds of every run that shaped it, oldest first.
     lineage: tuple[int, ...]
+    # For a method that stores one. Only adaptation reads it.
+    critic: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @cached_property
     def normaliser(self) -> Normaliser:
@@ -66,4 +69,4 @@ def initial_posterior(
     mean = model.initial_weights(Seeds(seed, Purpose.TRAIN).rng(Use.INITIAL))
     scale = np.abs(mean) if model.settings.noise == "multiplicative" else np.ones_like(mean)
     weights = Gaussian(mean, np.maximum(model.settings.sigma * scale, LEAST_STD))
-    return WeightPosterior(model, weights, Moments.empty(model.input_size), (seed,))
+    return WeightPosterior(model, weights, Moments.empty(len(model.scaled)), (seed,))

@@ -132,3 +132,19 @@ def return_by_parameter(name: str, heldout: Log) -> bytes:
                     binned(values[order], 8), binned(returns[order], 8), "o-", color=_ORANGE, markersize=4
                 )
     return svg.getvalue()
+
+
+def belief_against_truth(name: str, true: Sequence[float], inferred: Sequence[float]) -> bytes:
+    svg = io.BytesIO()
+    with _drawing(svg, f"True {name}", "Inferred", (4, 3)) as axes:
+        axes.plot(*[(min(true), max(true))] * 2, color=_GREY, linestyle=":")
+        axes.plot(true, inferred, "o", color=_BLUE, alpha=0.6, markeredgewidth=0)
+    return svg.getvalue()
+
+
+def return_by_episode(returns: Sequence[float]) -> bytes:
+    svg = io.BytesIO()
+    with _drawing(svg, "Episode on a new task", "Mean return", (4, 3)) as axes:
+        axes.plot(range(1, len(returns) + 1), returns, color=_BLUE, marker=_marker(returns))
+        axes.locator_params(axis="x", integer=True)
+    return svg.getvalue()

@@ -44,6 +44,10 @@ def write_report(folder: RunFolder, result: dict[str, Any]) -> None:
                 name: figures.return_by_parameter(name, heldout) for name in varying[:_MOST_PARAMETERS]
             },
         }
+        if inference := result.get("inference"):
+            shown = list(inference["parameters"].items())[:_MOST_PARAMETERS]
+            pictures["by_episode"] = figures.return_by_episode(inference["returns"])
+            pictures["beliefs"] = {name: figures.belief_against_truth(name, **pair) for name, pair in shown}
     page = rendered(
         "run.html",
         result=result,

@@ -32,6 +32,7 @@ def _scan(
     noise: jax.Array,
     tasks: jax.Array,
     task_values: jax.Array,
+    memory: jax.Array | None,
 ) -> dict[str, jax.Array]:
     params, task = model.unpack(weights, normaliser), dict(zip(CARTPOLE, tasks.T, strict=True))
 
@@ -42,7 +43,7 @@ def _scan(
         paid, ended = cartpole.outcome(jnp, state, task, reward)
         return (state, paid, alive & ~ended, carry), (step, paid, alive)
 
-    start = (starts, jnp.zeros(_LANES), jnp.ones(_LANES, bool), model.initial_carry(jnp, _LANES))
+    start = (starts, jnp.zeros(_LANES), jnp.ones(_LANES, bool), model.initial_carry(jnp, _LANES, memory))
     (state, paid, survived, carry), columns = jax.lax.scan(advance, start, noise)
     steps, rewards, alive = jax.tree.map(lambda column: column.swapaxes(0, 1), columns)
     last = model.observe(jnp, params, carry, Timestep(state, paid, task_values))[0]
@@ -76,7 +77,8 @@ def play_cartpole(
         )
         weights, starts, *rest = (np.asarray(rows, np.float32)[lanes] for rows in columns)
         noise = noise if len(specs) == _LANES else noise[:, lanes]
-        return dict(_scan(policies.model, reward, policies.normaliser, weights, starts, noise, *rest))
+        memory = None if policies.memory is None else policies.memory[lanes]
+        return dict(_scan(policies.model, reward, policies.normaliser, weights, starts, noise, *rest, memory))
 
     # JAX plays one group on its own thread while the next group's randomness is drawn.
     groups = [slice(first, first + _LANES) for first in range(0, len(specs), _LANES)]

@@ -41,7 +41,7 @@ class _SingleEnv:
         running = not (env.terminated or env.truncated or env.steps == self._horizon)
         mask = env.mask() if running and self._maskable else None
         allowed = None if mask is None else env.read(model.codec.allowed, mask)
-        return EnvStep(observation[None], env.reward, running, env.cost, allowed)
+        return EnvStep(observation[None], np.full(1, env.reward), running, env.cost, allowed)
 
     def endings(self) -> tuple[int, bool, str]:
         return self._env.steps, self._env.terminated, ""

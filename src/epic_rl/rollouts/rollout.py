@@ -23,9 +23,11 @@ class PolicyBatch:
     normaliser: Normaliser
     weights: np.ndarray
     deterministic: bool = False
+    memory: np.ndarray | None = None  # a row for each episode, from `Trajectory.memory`
 
     def rows(self, index: int | slice) -> "PolicyBatch":
-        return replace(self, weights=self.weights[index])
+        memory = None if self.memory is None else np.atleast_2d(self.memory[index])
+        return replace(self, weights=self.weights[index], memory=memory)
 
     def randomness(self, specs: Sequence[EpisodeSpec], horizon: int) -> tuple[Sequence[int], np.ndarray]:
         """Each episode's reset seed, and the action noise as (step, episode, output)."""
@@ -75,7 +77,8 @@ def rollout(env: VecEnv, policies: PolicyBatch, specs: Sequence[EpisodeSpec], ho
     model = policies.model
     task = policies.task_values(specs)
     seeds, noise = policies.randomness(specs, horizon)
-    params, carry = model.unpack(policies.weights, policies.normaliser), model.initial_carry(np, len(specs))
+    params = model.unpack(policies.weights, policies.normaliser)
+    carry = model.initial_carry(np, len(specs), policies.memory)
     record, dist_params, masks = Trajectory.blank(len(specs), horizon, model), [], None
     latest, t = env.reset(seeds), 0
     while True:

@@ -26,6 +26,7 @@ class Trajectory:
     terminated: np.ndarray  # ended by the task itself, not by a time limit
     faults: np.ndarray  # what broke the episode, or ""
     # The trainer adds "weight_noise", the ε of θ = μ + σ⊙ε, and "task", the parameters as numbers.
+    # A simulator with a budget of its own adds "cut", for an episode that the budget ended.
     extras: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
@@ -66,6 +67,11 @@ class Trajectory:
             if self.carries.size
             else self.observations
         )
+
+    @property
+    def memory(self) -> np.ndarray:
+        """The hidden state at each episode's last action. `Policy.act` never sees what follows that."""
+        return self.carries[np.arange(len(self.lengths)), np.maximum(self.lengths - 1, 0)]
 
     @property
     def played(self) -> np.ndarray:

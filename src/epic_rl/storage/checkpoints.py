@@ -20,6 +20,7 @@ from epic_rl.methods.base import State
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.storage import logs
 from epic_rl.storage.folder import CHECKPOINT, CONFIG, PREVIOUS_CHECKPOINT, RESULT, RunFolder
+from epic_rl.storage.replay_files import ReplayFiles, Segment
 from epic_rl.training.stream_trainer import StreamTrainer
 from epic_rl.training.trainer import BlockResult
 
@@ -43,6 +44,7 @@ class _Checkpoint(NamedTuple):
     state: State
     posterior: WeightPosterior
     log_sizes: dict[str, int]
+    unwritten: tuple[Segment, ...]  # of the replay
 
 
 class Checkpointer:
@@ -50,6 +52,7 @@ class Checkpointer:
         self._path, self._trainer = folder.path, trainer
         self._settings = _binding_settings(trainer.config, trainer.family)
         self._headers = {name: logs.header(name, trainer) for name in logs.TRAINING_LOGS}
+        self._replay = ReplayFiles(folder.path, replay) if (replay := trainer.learner.replay) else None
         self._latest = self._now(dict.fromkeys(logs.TRAINING_LOGS, 0))
         self._saved: _Checkpoint | None = None
         self._saved_at = 0.0
@@ -78,6 +81,8 @@ class Checkpointer:
             if description.get("code", self._trainer.family.code_hash) != self._trainer.family.code_hash:
                 _log.warning("The environment's code has changed since task %d.", self._trainer.tasks)
                 self._trainer.code_changed_at = self._trainer.tasks
+            if self._replay:
+                self._replay.go_back_to(int(arrays["replay_end"]))
             sizes = {logs.UPDATES: 0} | description["log_sizes"]  # the first release had no such log
             self._latest = self._now({name: sizes[name] for name in logs.TRAINING_LOGS})
         for name, size in self._latest.log_sizes.items():
@@ -86,9 +91,16 @@ class Checkpointer:
                     f"{self._path / name} is missing, cut short or edited. Restore it from a copy."
                 )
 
+    def restore_replay(self) -> None:
+        """Only a run with more to learn needs it."""
+        if self._replay and not self._trainer.is_over:
+            self._replay.load()
+
     def begin(self) -> None:
         """Drop rows that were written after the checkpoint; they will be written again."""
         self.save()
+        if self._replay:
+            self._replay.drop_later()
         for name, size in self._latest.log_sizes.items():
             with (self._path / name).open("ab") as file:
                 file.truncate(size)
@@ -100,7 +112,7 @@ class Checkpointer:
             with (self._path / name).open("ab") as file:
                 file.write(rows)
                 sizes[name] = file.tell()
-        self._latest = self._now(sizes)
+        self._latest = self._now(sizes, self._latest.unwritten)
         if time.monotonic() - self._saved_at >= self._trainer.config.train.checkpoint_seconds:
             self.save()
 
@@ -111,6 +123,8 @@ class Checkpointer:
         for name in (name for name, size in latest.log_sizes.items() if size):
             with (self._path / name).open("ab") as file:
                 os.fsync(file.fileno())
+        if self._replay:
+            self._replay.write(latest.unwritten)
         identity = {"code": self._trainer.family.code_hash, "weights": weights_hash(latest.posterior)}
         content = encode(latest.state, {"settings": self._settings, "log_sizes": latest.log_sizes} | identity)
         previous = None if self._newest_is_damaged else self._path / PREVIOUS_CHECKPOINT
@@ -126,8 +140,9 @@ class Checkpointer:
         with suppress(OSError):
             self.save()
 
-    def _now(self, log_sizes: dict[str, int]) -> _Checkpoint:
-        return _Checkpoint(self._trainer.checkpoint(), self._trainer.learner.posterior, log_sizes)
+    def _now(self, log_sizes: dict[str, int], unwritten: tuple[Segment, ...] = ()) -> _Checkpoint:
+        unwritten = self._replay.unwritten(unwritten) if self._replay else ()
+        return _Checkpoint(self._trainer.checkpoint(), self._trainer.learner.posterior, log_sizes, unwritten)
 
 
 def _ends_a_row(path: Path, size: int) -> bool:

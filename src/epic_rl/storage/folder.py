@@ -27,12 +27,24 @@ from epic_rl.files.policy_file import POLICY, pack_posterior
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.schema import Layer
 from epic_rl.storage import logs
+from epic_rl.storage.replay_files import REPLAY
 
 CONFIG, RESULT, REPORT, VERSIONS = "config.toml", "result.json", "report.html", "versions.json"
 CHECKPOINT, PREVIOUS_CHECKPOINT = "checkpoint.safetensors", "checkpoint.previous.safetensors"
 _ORIGIN = "origin.json"
 _INIT, _LOCK = "init.safetensors", ".lock"
-_OWN_FILES = (CONFIG, RESULT, REPORT, VERSIONS, CHECKPOINT, PREVIOUS_CHECKPOINT, POLICY, STORED_TABLE, _INIT)
+_OWN_FILES = (
+    CONFIG,
+    RESULT,
+    REPORT,
+    VERSIONS,
+    CHECKPOINT,
+    PREVIOUS_CHECKPOINT,
+    POLICY,
+    STORED_TABLE,
+    _INIT,
+    REPLAY,
+)
 _LIBRARIES = ("epic-rl", "jax", "jaxlib", "optax", "numpy", "scipy", "gymnasium", "mujoco")
 
 

@@ -45,6 +45,17 @@ class _Measures(_Stored):
     formulas: dict[Literal["jump_start", "forward_transfer", "forgetting"], str]
 
 
+class _Inferred(_Stored):
+    true: list[FiniteFloat]
+    inferred: list[FiniteFloat]
+
+
+class _Inference(_Stored):
+    tasks: int
+    returns: list[FiniteFloat]
+    parameters: dict[str, _Inferred]
+
+
 class RunResult(_Certified):
     family: str
     method: str
@@ -55,6 +66,7 @@ class RunResult(_Certified):
     heldout_return: FiniteFloat
     measures: _Measures | None
     iid: bool
+    inference: _Inference | None = None
 
 
 class AdaptedResult(_Certified):

@@ -9,6 +9,7 @@ from epic_rl.envs.family import FamilySettings
 from epic_rl.errors import InputError
 from epic_rl.files.archive import write_atomically
 from epic_rl.storage.folder import CONFIG, REPORT, RESULT, VERSIONS
+from epic_rl.storage.replay_files import REPLAY
 from epic_rl.storage.result_file import ADAPTED, STUDY
 
 Bundle = dict[str, bytes]
@@ -43,10 +44,12 @@ def pack_code(family: FamilySettings) -> Bundle:
 
 
 def unpack(bundle: Bundle, folder: Path) -> None:
-    """Logs go before the checkpoint that counts on them, and the marks of a finished run go last."""
-    for name in sorted(
-        bundle, key=lambda name: (name in (RESULT, REPORT, ADAPTED), not name.endswith(".csv"))
-    ):
+    """Logs and replay go before the checkpoint that counts on them, and a finished run's marks go last."""
+
+    def turn(name: str) -> tuple[bool, bool]:
+        return name in (RESULT, REPORT, ADAPTED), not (name.endswith(".csv") or name.startswith(f"{REPLAY}/"))
+
+    for name in sorted(bundle, key=turn):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(folder / name, bundle[name])
 

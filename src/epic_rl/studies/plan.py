@@ -19,7 +19,7 @@ from epic_rl.config.settings import Config, EvaluationTasks, Seed
 from epic_rl.errors import InputError, unknown
 from epic_rl.methods import method_names
 from epic_rl.methods.base import method_named
-from epic_rl.methods.sac import require_replay_fits
+from epic_rl.methods.sac import require_can_adapt
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.schema import Layer, Section, Whole, parse
 from epic_rl.training.stream_trainer import StreamTrainer
@@ -158,7 +158,9 @@ def _seeded(
     trainer = StreamTrainer(config, inherited)
     config, adaptation = trainer.config, None
     if study.adapt_steps and not config.method.sequential:
-        require_replay_fits(trainer.learner.model, adaptation_for(config, study.adapt_steps, None))
+        require_can_adapt(
+            trainer.learner.model, adaptation_for(config, trainer.learner.posterior, study.adapt_steps, None)
+        )
         adaptation = (study.adapt_steps, study.adapt_tasks)
     label, method = family.removesuffix(".toml"), config.train.method
     words = "-".join([label, method, *(f"{key.rpartition('.')[2]}-{value}" for key, value in swept.items())])

@@ -19,6 +19,7 @@ from epic_rl.rollouts.rollout import Simulator
 from epic_rl.seeding import Purpose, Seeds
 from epic_rl.training.conditions import Conditions, check_conditions, episode_limit
 from epic_rl.training.evaluators import AdaptingEvaluator, EvalResults, Evaluator, PolicyEvaluator, play_all
+from epic_rl.training.inference import measure_inference
 from epic_rl.training.measures import lifelong_measures
 from epic_rl.training.stream_trainer import StreamTrainer
 
@@ -226,6 +227,9 @@ def conclude(
     } | {key: heldout[key] for key in ("first_fault", "caution", "inert_parameters", "identity")}
     if trainer.config.method.adapts == "one task":
         result |= _before_and_after(trainer, result, simulator, on_progress)
+    elif evaluator.posterior.model.remembers:
+        result["inference"], steps = measure_inference(trainer, simulator)
+        result["evaluation_steps"] += steps
     return result, results
 
 

@@ -1,7 +1,7 @@
 """Frozen procedures that can be scored on tasks: a world policy, or any callable."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -19,7 +19,7 @@ from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.policies.spaces import entries, flattened, is_supported
 from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator
 from epic_rl.rollouts.rollout import PolicyBatch, Simulator
-from epic_rl.rollouts.trajectory import bytes_per_episode
+from epic_rl.rollouts.trajectory import Trajectory, bytes_per_episode
 from epic_rl.training.trainer import BlockResult, adapt_to, specialise
 
 Draw = int | Literal["mean"] | None
@@ -32,7 +32,7 @@ _RECORDINGS = 4
 @dataclass(frozen=True)
 class EvalResults:
     returns: np.ndarray  # NaN for a broken episode
-    lengths: np.ndarray  # with any steps of adaptation
+    lengths: np.ndarray  # with any steps of adaptation or of warm episodes
     terminated: np.ndarray
     costs: np.ndarray
     cut_at: np.ndarray  # the length, if the environment truncated it before the horizon; otherwise 0
@@ -106,6 +106,7 @@ class PolicyEvaluator:
     simulator: Simulator
     draw: Draw = None
     deterministic: bool = False
+    warm_episodes: int = 0  # played first on each task, with the same weights, and not scored
 
     @property
     def words(self) -> str:
@@ -114,7 +115,14 @@ class PolicyEvaluator:
             "mean": "the world policy's mean weights",
         }
         weights = named.get(self.draw, f"draw {self.draw} of the weights")
-        return f"{weights}, with {self.action_words}"
+        words = f"{weights}, with {self.action_words}"
+        if self.warm_episodes:
+            kept = "only what it inferred" if self.posterior.model.remembers else "nothing"
+            words += (
+                f", in episode {self.warm_episodes + 1} on that task, keeping {kept} from the earlier ones"
+            )
+            words += ", whose returns and failures are not counted"
+        return words
 
     @property
     def action_words(self) -> str:
@@ -130,16 +138,27 @@ class PolicyEvaluator:
             return self.posterior.draw_for(spec)
         return self.posterior.weights.mean if self.draw == "mean" else self.posterior.draw(self.draw)
 
+    def episodes(self, specs: Sequence[EpisodeSpec], fail_fast: bool = False) -> Iterator[Trajectory]:
+        """The warm episodes, and then the one that is scored."""
+        posterior, weights = self.posterior, np.stack([self.weights_for(spec) for spec in specs])
+        policies = PolicyBatch(posterior.model, posterior.normaliser, weights, self.deterministic)
+        # The last has the same randomness however many came before, so that their effect is plain to see.
+        for offset in [*range(1, self.warm_episodes + 1), 0]:
+            own = [replace(spec, episode=spec.episode + offset) for spec in specs]
+            yield (played := self.simulator.play(own, policies, fail_fast))
+            policies = replace(policies, memory=played.memory)
+
     def play(self, specs: Sequence[EpisodeSpec], fail_fast: bool = False) -> EvalResults:
-        weights, decode = np.stack([self.weights_for(t) for t in specs]), self.posterior.model.codec.decode
-        policies = PolicyBatch(self.posterior.model, self.posterior.normaliser, weights, self.deterministic)
-        played = self.simulator.play(specs, policies, fail_fast)
-        return EvalResults.of(
+        faults, steps, decode = np.full(len(specs), "", object), 0, self.posterior.model.codec.decode
+        for played in self.episodes(specs, fail_fast):
+            faults, steps = np.where(faults == "", played.faults, faults), steps + played.lengths
+        results = EvalResults.of(
             specs,
             self.simulator.horizon,
-            (played.returns, played.lengths, played.terminated, played.total_costs, played.faults),
+            (played.returns, played.lengths, played.terminated, played.total_costs, faults),
             lambda row: [decode(action) for action in played.actions[row, : played.lengths[row]]],
         )
+        return replace(results, lengths=np.asarray(steps))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from epic_rl.certificates.scores import ReturnRange
 from epic_rl.config.settings import Config
 from epic_rl.envs.tasks import EpisodeSpec, Task
 from epic_rl.methods.base import Learner
-from epic_rl.policies.model import PolicyModel
 from epic_rl.policies.posterior import initial_posterior
 from epic_rl.rollouts.rollout import Simulator
 from epic_rl.seeding import Purpose, Seeds, Use
@@ -74,9 +73,7 @@ def take_probe(
             play_all(PolicyEvaluator(learner.revisit(probed.index), simulator), specs, fail_fast=True)
         )
     row = tuple(float(revisit.returns.mean()) for revisit in revisits)
-    scratch = _from_scratch(
-        learner.model, task, int(block.visit_steps[:, -1].sum()), config, seeds, simulator
-    )
+    scratch = _from_scratch(learner, task, int(block.visit_steps[:, -1].sum()), config, seeds, simulator)
     probe = Probe(task.index, block.first[-1], block.during[-1], scratch.first[0], scratch.during[0], row)
     return probe, sum(revisit.steps for revisit in revisits) + int(
         scratch.steps.sum()
@@ -84,16 +81,16 @@ def take_probe(
 
 
 def _from_scratch(
-    model: PolicyModel, task: Task, steps: int, config: Config, seeds: Seeds, simulator: Simulator
+    learner: Learner, task: Task, steps: int, config: Config, seeds: Seeds, simulator: Simulator
 ) -> BlockResult:
     """The same method with the same budget, on this task alone, from new weights."""
     budget = {"tasks": 1, "steps": None, "task_steps": config.train.task_steps and max(steps, 1)}
     # A pull toward random weights would handicap the control.
     adapt = config.adapt and config.adapt.model_copy(update={"pull": 0.0})
     config = replace(config, train=config.train.model_copy(update=budget), adapt=adapt)
-    posterior = initial_posterior(model, int(seeds.rng(Use.INITIAL, task.index).integers(2**63)))
+    posterior = initial_posterior(learner.model, int(seeds.rng(Use.INITIAL, task.index).integers(2**63)))
     trainer = Trainer(
-        new_learner(posterior, config, len(task.parameters)), config.train, None, config.per_task_adaptation
+        new_learner(posterior, config, learner.setup.stream), config.train, None, config.per_task_adaptation
     )
     trainer.play([task], simulator)
     return trainer.learn(simulator)

@@ -47,9 +47,7 @@ class StreamTrainer(Trainer):
         require_block_fits(model, train, family.horizon)
         if adaptation and train.steps is not None and train.steps <= adaptation.steps:
             raise InputError(f"train.steps must be more than one task's adapt.steps ({adaptation.steps}).")
-        learner = new_learner(
-            initial_posterior(model, train.seed, inherited), config, len(family.stream.names)
-        )
+        learner = new_learner(initial_posterior(model, train.seed, inherited), config, family.stream)
         super().__init__(learner, train, family.return_range, adaptation)
         self.initial_posterior, self.planned_tasks = learner.posterior, train.tasks
         self.probes: list[Probe] = []
@@ -144,6 +142,8 @@ class StreamTrainer(Trainer):
             "code_changed_at": np.array(self.code_changed_at),
             "snapshot_times": np.array([snapshot.time for snapshot in self.snapshots], np.int64),
         }
+        if self.learner.replay:
+            state["replay_end"] = np.array(self.learner.replay.end)
         state |= {f"probe/{index}": probe.to_array() for index, probe in enumerate(self.probes)}
         for each in self.snapshots:
             state |= prefixed(

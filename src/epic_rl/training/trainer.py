@@ -11,11 +11,11 @@ from epic_rl import limits
 from epic_rl.certificates.lifetime import LifetimeCertificate
 from epic_rl.certificates.scores import ReturnRange
 from epic_rl.config.settings import Config, TrainSettings
-from epic_rl.envs.tasks import EpisodeSpec, Task
+from epic_rl.envs.tasks import EpisodeSpec, Task, TaskStream
 from epic_rl.errors import InputError
 from epic_rl.methods.adapt import ADAPTERS, adapter
 from epic_rl.methods.base import AdaptSettings, Learner, Metrics, Setup, SnapshotTarget, UpdateContext
-from epic_rl.methods.sac import require_replay_fits
+from epic_rl.methods.sac import require_can_adapt
 from epic_rl.policies.model import PolicyModel
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.rollouts.rollout import PolicyBatch, Simulator
@@ -102,9 +102,10 @@ class Trainer:
             drawn = {key: posterior.weights.noise(self.seeds.rng(Use.WEIGHTS, *key)) for key in set(keys)}
             noise = np.stack([drawn[key] for key in keys])
         policies = PolicyBatch(posterior.model, posterior.normaliser, posterior.weights.at(noise))
-        numbers = [task.numbers() if learner.setup.task_parameters else [] for task in tasks]
+        numbers = np.array([learner.task_numbers(task) for task in tasks])
         extras = {"weight_noise": noise, "task": np.repeat(numbers, draws, axis=0)}
-        return replace(simulator.play(specs, policies, fail_fast=True), extras=extras)
+        played = simulator.play(specs, policies, fail_fast=True)
+        return replace(played, extras={**played.extras, **extras})
 
     def learn(
         self,
@@ -126,7 +127,7 @@ class Trainer:
                 batch.lengths.reshape(len(tasks), -1), (task_steps or _ENDLESS) - spent[:, None]
             )
             lengths = _within(lengths.ravel(), budget - spent.sum()).astype(np.int32)
-            whole = lengths == batch.lengths
+            whole = (lengths == batch.lengths) & ~batch.extras.get("cut", np.False_)
             context = UpdateContext(
                 self.progress(int(spent.sum())), tasks[0].index, visit, not whole.all(), snapshot
             )
@@ -183,13 +184,13 @@ def _mean(rows: Sequence[Metrics]) -> Metrics:
     return {name: float(np.mean([row[name] for row in rows if name in row])) for name in names}
 
 
-def new_learner(posterior: WeightPosterior, config: Config, task_parameters: int) -> Learner:
+def new_learner(posterior: WeightPosterior, config: Config, stream: TaskStream | None) -> Learner:
     if config.adapt:
-        require_replay_fits(posterior.model, config.adapt)
+        require_can_adapt(posterior.model, config.adapt)
     train, seeds = config.train, posterior.training_seeds
-    return config.method.learner(
-        Setup(posterior, config.learner, seeds, train.memory, train.draws, task_parameters, config.adapt)
-    )
+    known = len(stream.names if stream else config.policy.task_inputs)
+    setup = Setup(posterior, config.learner, seeds, train.memory, train.draws, known, config.adapt, stream)
+    return config.method.learner(setup)
 
 
 def require_block_fits(model: PolicyModel, train: TrainSettings, horizon: int) -> None:

@@ -50,7 +50,7 @@ class ModelPolicy(PolicyModel):
     def unpack(self, weights: Array, normaliser: Normaliser) -> Arrays:
         return split(weights, self.world_model.sizes)
 
-    def initial_carry(self, xp: Any, episodes: int) -> Carry:
+    def initial_carry(self, xp: Any, episodes: int, memory: Array = None) -> Carry:
         return {"controller": []}  # built at the first step, from that step's noise
 
     def _act(

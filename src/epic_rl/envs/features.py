@@ -1,0 +1,54 @@
+"""A task's parameters as standardised numbers, for a learner that may know them."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from epic_rl.envs.tasks import Task, TaskStream
+from epic_rl.seeding import Purpose, Seeds
+
+_SAMPLE = 256
+
+
+class TaskFeatures:
+    """It depends on the family alone, so every run of a family agrees on it. Constants are left out."""
+
+    def __init__(self, stream: TaskStream) -> None:
+        self._angles, seeds = stream.angles, Seeds(0, Purpose.CHECK)
+        tasks = [*stream.example_tasks(), *(stream.task(seeds, index, _SAMPLE) for index in range(_SAMPLE))]
+        rows = [self._entries(task) for task in tasks]
+        names = sorted({name for row in rows for name in row})
+        table = np.array([[row.get(name, 0.0) for name in names] for row in rows])
+        varies = np.ptp(table, axis=0) > 1e-9 * np.abs(table).max(axis=0, initial=0)
+        self.names, table = [name for name, kept in zip(names, varies, strict=True) if kept], table[:, varies]
+        # Scaled by its standard deviation, a rare category would be an outlier.
+        self.shift, self.scale = (
+            table.mean(axis=0),
+            np.where(np.isin(table, (0, 1)).all(axis=0), 0.5, table.std(axis=0)),
+        )
+
+    def _entries(self, task: Task) -> dict[str, float]:
+        entries = dict(entry for name, value in task.parameters.items() for entry in _flat(name, value))
+        for name in self._angles & entries.keys():
+            angle = entries.pop(name)
+            entries |= {f"cos({name})": round(math.cos(angle), 9), f"sin({name})": round(math.sin(angle), 9)}
+        return entries
+
+    def raw(self, task: Task) -> np.ndarray:
+        entries = self._entries(task)
+        return np.array([entries.get(name, 0.0) for name in self.names])
+
+    def of(self, task: Task) -> np.ndarray:
+        return (self.raw(task) - self.shift) / self.scale
+
+
+def _flat(name: str, value: Any) -> Iterator[tuple[str, float]]:
+    if isinstance(value, Mapping | list | tuple | np.ndarray):
+        for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _flat(f"{name}[{key}]", part)
+    elif isinstance(value, int | float | np.number) and math.isfinite(value):
+        yield name, float(value)
+    else:
+        yield f"{name} = {value}", 1.0

@@ -1,0 +1,147 @@
+"""A policy that infers its task: a Gaussian belief over a short code, which each transition sharpens.
+
+The belief starts as N(0, I). An encoder turns each transition into a Gaussian factor, and the belief is their
+product. So all the evidence is two running sums: of precision times mean, and of precision.
+"""
+
+from functools import cached_property
+from typing import Annotated, Any, Literal, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+from pydantic import Field
+
+from epic_rl.nn.distributions import Array
+from epic_rl.nn.network import MLP, Layers, Network, apply_to_rows, joined, require_weights_fit, split
+from epic_rl.nn.normaliser import Normaliser
+from epic_rl.policies.encoder import Carry, Timestep
+from epic_rl.policies.model import PolicyModel, PolicySettings, PolicyStep
+from epic_rl.schema import Whole, Widths
+
+_LOG_PRECISION_LIMIT = 9.0
+# With weaker first evidence, a learned code is drowned by its own noise, and the decoder learns to ignore it.
+_FIRST_LOG_PRECISION = -1.0
+_LARGEST_CODE = 3.0  # in standard deviations of the training tasks, beyond which the actor has seen nothing
+
+
+class BeliefSettings(PolicySettings):
+    kind: Literal["belief"] = "belief"  # type: ignore[assignment]
+    history: Literal[False] = False
+    infer: bool = True
+    code: Annotated[Whole, Field(ge=1, le=256)] = 8
+    encoder_hidden: Widths = (64, 64)
+
+    def build(self, observation_space: spaces.Space, action_space: spaces.Space) -> PolicyModel:
+        return BeliefPolicy(observation_space, action_space, self)
+
+
+class BeliefParams(NamedTuple):
+    normaliser: Normaliser  # of a transition, which begins with its observation
+    layers: Layers
+    log_std: Array
+    encoder: Layers
+    start: Array
+    gate: Array
+
+
+class BeliefPolicy(PolicyModel):
+    """Besides the two networks, its weights hold "start", the evidence that it begins with, and "gate",
+    which is 1 for each entry of the code that is still being inferred.
+    """
+
+    settings: BeliefSettings
+
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, settings: BeliefSettings):
+        super().__init__(observation_space, action_space, settings)
+        seen, outputs = self.encoder.size, self.distribution.outputs
+        self.code = code = settings.code if settings.infer else 0
+        self.hidden_size, self.remembers = 2 * code, settings.infer
+        self.network = Network(
+            MLP((self.input_size, *settings.hidden, outputs), relu=True), self.distribution
+        )
+        self.factors = MLP((2 * seen + 1 + outputs, *settings.encoder_hidden, 2 * code), relu=True)
+        inferring = {"encoder": self.factors.size if code else 0, "start": 2 * code, "gate": code}
+        self.sizes = {"actor": self.network.size} | inferring
+        self.size = sum(self.sizes.values())
+        require_weights_fit(self.size, "policy.hidden")
+
+    @cached_property
+    def scaled(self) -> np.ndarray:
+        seen = super().scaled[: self.encoder.size]
+        return np.concatenate([seen, [self.settings.normalise], seen])
+
+    @property
+    def carry_sizes(self) -> dict[str, int]:
+        """Clearing "steps" alone begins a new episode on the same task."""
+        last = {"steps": 1, "observation": self.encoder.size, "action": self.distribution.outputs}
+        return last | {"hidden": self.hidden_size} if self.code else {}
+
+    def initial_weights(self, rng: np.random.Generator) -> np.ndarray:
+        actor = self.network.initial(rng, self.settings.action_std)
+        encoder = self.factors.initial(rng, output_gain=1.0) if self.code else np.empty(0)
+        parts = {
+            "actor": actor,
+            "encoder": encoder,
+            "start": np.zeros(2 * self.code),
+            "gate": np.ones(self.code),
+        }
+        return joined(parts, self.sizes)
+
+    def edited(self, weights: np.ndarray, **parts: np.ndarray) -> np.ndarray:
+        return joined(split(weights, self.sizes) | parts, self.sizes)
+
+    def unpack(self, weights: Array, normaliser: Normaliser) -> BeliefParams:
+        parts = split(weights, self.sizes)
+        encoder = self.factors.unpack(parts["encoder"]) if self.code else []
+        gate = (parts["gate"] > 0.5).astype(np.float32)
+        return BeliefParams(normaliser, *self.network.unpack(parts["actor"]), encoder, parts["start"], gate)
+
+    @staticmethod
+    def transition(xp: Any, before: Array, reward: Array, after: Array) -> Array:
+        """What the normaliser scales. The change shows the dynamics, and is far smaller than the state."""
+        return xp.concatenate([before, reward[..., None], after - before], axis=-1)
+
+    def evidence(self, xp: Any, params: BeliefParams, transition: Array, action_code: Array) -> Array:
+        """What each transition adds to the two sums."""
+        inputs = xp.concatenate([params.normaliser.apply(xp, transition), action_code], axis=-1)
+        outputs = apply_to_rows(xp, self.factors, params.encoder, inputs, params.log_std.ndim == 2)
+        unbounded = (outputs[..., self.code :] + _FIRST_LOG_PRECISION) / _LOG_PRECISION_LIMIT
+        precision = xp.exp(xp.tanh(unbounded) * _LOG_PRECISION_LIMIT) * params.gate
+        return xp.concatenate([precision * outputs[..., : self.code], precision], axis=-1)
+
+    def belief(self, xp: Any, sums: Array) -> tuple[Array, Array]:
+        """Its mean and precision."""
+        precision = xp.maximum(sums[..., self.code :], 0.0) + 1
+        return sums[..., : self.code] / precision, precision
+
+    def actor_inputs(self, xp: Any, normaliser: Normaliser, observation: Array, sums: Array) -> Array:
+        seen = normaliser.leading(self.encoder.size).apply(xp, observation)
+        if not self.code:
+            return seen
+        mean, precision = self.belief(xp, sums)
+        mean = xp.minimum(xp.maximum(mean, -_LARGEST_CODE), _LARGEST_CODE)
+        return xp.concatenate([seen, mean, xp.sqrt(precision) / precision], axis=-1)
+
+    def observe(
+        self, xp: Any, params: Any, carry: Carry, timestep: Timestep
+    ) -> tuple[PolicyStep, Array, Carry]:
+        observation, _ = self.encoder.encode(xp, carry, timestep)
+        if not self.code:
+            return (
+                PolicyStep(observation, None),
+                self.actor_inputs(xp, params.normaliser, observation, None),
+                carry,
+            )
+        transition = self.transition(
+            xp, carry["observation"], xp.asarray(timestep.reward, np.float32), observation
+        )
+        sums = carry["hidden"] + xp.minimum(carry["steps"], 1) * self.evidence(
+            xp, params, transition, carry["action"]
+        )
+        inputs = self.actor_inputs(xp, params.normaliser, observation, sums + params.start)
+        return PolicyStep(observation, sums), inputs, carry | {"observation": observation, "hidden": sums}
+
+    def _after_action(self, xp: Any, carry: Carry, action: Array) -> Carry:
+        if not self.code:
+            return carry
+        return carry | {"steps": carry["steps"] + 1, "action": self.distribution.code(xp, action)}
