@@ -1,4 +1,4 @@
-"""All ten methods on the same twenty tasks, with the same steps for each task."""
+"""The methods on the same twenty tasks, with the same steps for each task."""
 
 import argparse
 import json

@@ -16,7 +16,9 @@ from helpers import (
     REPEATABLE,
     SEEDS,
     as_flags,
+    column,
     contents,
+    rows,
     trained_blocks,
     trainer_of,
     wait_for_tasks,
@@ -282,3 +284,14 @@ def test_a_run_with_no_stored_critic_also_adapts_live():
 def test_what_it_cannot_do_exits_2(epic, arguments, message):
     done = epic(*[FIXTURES / "format-1" / "adaptive" if each == "RUN" else each for each in arguments])
     assert (done.returncode, message in done.stderr) == (2, True), done.stderr
+
+
+def test_a_stored_run_acts_as_it_did_and_resumes_from_its_replay():
+    shutil.copytree(FIXTURES / "format-1" / "adaptive", "old")
+    policy, expected = epic_rl.load("old").sample(seed=3), json.loads(Path("old/expected.json").read_text())
+    assert [policy.act(np.float32(seen), reward=1.0) for seen in expected["observations"]] == expected[
+        "sampled"
+    ]
+    assert policy._carry["hidden"][0] == approx(expected["evidence"], rel=1e-3, abs=1e-4)
+    assert len(column("old", "task")) < epic_rl.resume("old")["tasks"]
+    assert float(rows("old", "updates.csv")[-1]["q_value"]) == approx(expected["last_q_value"], rel=0.01)

@@ -35,7 +35,7 @@ MODEL_BASED = ["vblrl", "t-hip-mdp", "continual-dreamer"]
 @pytest.mark.slow
 def test_each_learns_and_only_single_task_starts_a_new_task_afresh(toy_family, method, actions):
     family = toy_family("Echo", f'[family.parameters]\nactions = "{actions}"')
-    result = epic_rl.train(family, settings=small(method) | {"certificate.tasks": 10})
+    result = epic_rl.train(family, settings=small(method) | {"certificate.tasks": 40})
     before, after = column(result["run"], "return"), column(result["run"], "return_after")
     assert min(after[-2:].mean(), result["heldout_return"]) > 0.7
     assert (before[-2:].mean() > before[0] + 0.15) == (method != "single-task")

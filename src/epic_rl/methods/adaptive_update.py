@@ -19,6 +19,7 @@ from epic_rl.rl.optimisers import Arrays, adam_step, global_norm, update_loop
 CRITIC_STEPS = 2  # for each step of the actor and the encoder
 METRICS = ("critic_loss", "actor_loss", "belief_loss", "entropy", "temperature", "q_value", "grad_norm")
 _CODE_STD = 0.03  # a code counts as known only this well, which keeps the belief's precision finite
+_LEAST_LOG_TEMPERATURE = -10.0  # with no floor it sinks while entropy is ample, and returns too late
 _KL_WEIGHT = 0.01  # of a learned code, against the decoder's error on standardised outcomes
 
 
@@ -161,6 +162,9 @@ def run_updates(
         params = {name: state[name] for name in now.rates if name not in CRITICS}
         gradients, metrics = jax.grad(objective.actor_loss, has_aux=True)(params, state, batch, step, now)
         metrics |= {"critic_loss": losses.mean(), "grad_norm": global_norm(gradients, ["mean"])}
-        return adam_step(state, gradients, now.rates), metrics
+        state = adam_step(state, gradients, now.rates)
+        return state | {
+            "log_temperature": jnp.maximum(state["log_temperature"], _LEAST_LOG_TEMPERATURE)
+        }, metrics
 
     return update_loop(update, state, steps, count, METRICS)

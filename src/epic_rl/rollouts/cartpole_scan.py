@@ -41,16 +41,18 @@ def _scan(
         step, carry = model.step(jnp, params, carry, Timestep(state, paid, task_values), step_noise)
         state = jnp.where(alive[:, None], cartpole.advance(jnp, state, step.action[:, 0] == 1, task), state)
         paid, ended = cartpole.outcome(jnp, state, task, reward)
-        return (state, paid, alive & ~ended, carry), (step, paid, alive)
+        # With two options, one difference holds the distribution, and costs less than a softmax.
+        margin = step.dist_params[0][:, 1] - step.dist_params[0][:, 0]
+        return (state, paid, alive & ~ended, carry), (step._replace(dist_params=None), margin, paid, alive)
 
     start = (starts, jnp.zeros(_LANES), jnp.ones(_LANES, bool), model.initial_carry(jnp, _LANES, memory))
-    (state, paid, survived, carry), columns = jax.lax.scan(advance, start, noise)
-    steps, rewards, alive = jax.tree.map(lambda column: column.swapaxes(0, 1), columns)
+    (state, paid, survived, carry), columns = jax.lax.scan(advance, start, noise.swapaxes(0, 1))
+    steps, margins, rewards, alive = jax.tree.map(lambda column: column.swapaxes(0, 1), columns)
     last = model.observe(jnp, params, carry, Timestep(state, paid, task_values))[0]
     played = {
         "observations": jnp.concatenate([steps.observation, last.observation[:, None]], axis=1),
         "actions": steps.action,
-        "log_probs": model.distribution.log_prob(jnp, steps.dist_params[0], None, steps.action, None),
+        "log_probs": jax.nn.log_sigmoid(jnp.where(steps.action[..., 0] == 1, margins, -margins)),
         "rewards": rewards,
         "lengths": alive.sum(axis=1),
         "terminated": ~survived,
@@ -76,7 +78,7 @@ def play_cartpole(
             policies.task_values(specs),
         )
         weights, starts, *rest = (np.asarray(rows, np.float32)[lanes] for rows in columns)
-        noise = noise if len(specs) == _LANES else noise[:, lanes]
+        noise = noise if len(specs) == _LANES else noise[lanes]
         memory = None if policies.memory is None else policies.memory[lanes]
         return dict(_scan(policies.model, reward, policies.normaliser, weights, starts, noise, *rest, memory))
 

@@ -30,9 +30,9 @@ class PolicyBatch:
         return replace(self, weights=self.weights[index], memory=memory)
 
     def randomness(self, specs: Sequence[EpisodeSpec], horizon: int) -> tuple[Sequence[int], np.ndarray]:
-        """Each episode's reset seed, and the action noise as (step, episode, output)."""
+        """Each episode's reset seed, and the action noise as (episode, step, output)."""
         seeds, rngs = zip(*(spec.randomness() for spec in specs), strict=True)
-        noise = np.stack([self.model.distribution.noise(rng, horizon) for rng in rngs], axis=1)
+        noise = np.stack([self.model.distribution.noise(rng, horizon) for rng in rngs])
         return seeds, np.zeros_like(noise) if self.deterministic else noise
 
     def task_values(self, specs: Sequence[EpisodeSpec]) -> np.ndarray:
@@ -86,7 +86,7 @@ def rollout(env: VecEnv, policies: PolicyBatch, specs: Sequence[EpisodeSpec], ho
         if is_last := t == horizon or not latest.running:
             step, _, carry = model.observe(np, params, carry, timestep)
         else:
-            step, carry = model.step(np, params, carry, timestep, noise[t])
+            step, carry = model.step(np, params, carry, timestep, noise[:, t])
         record.observations[:, t] = step.observation
         if step.hidden is not None:
             record.carries[:, t] = step.hidden
