@@ -2,14 +2,19 @@
 
 import argparse
 import json
+from functools import partial
+
+import numpy as np
 
 import epic_rl
-from benchmarks.tables import record, trained
+from benchmarks.tables import RUNS, fresh_run, record, task_column, trained
 
 STEPS = dict.fromkeys(("halfcheetah-gravity", "hopper-gravity", "walker-gravity"), 1_000_000)
 STEPS |= dict.fromkeys(("hopper-bodyparts", "walker-bodyparts", "lunarlander-uniform"), 1_000_000)
 STEPS |= dict.fromkeys(("ant-forward-backward", "ant-direction", "humanoid-direction"), 2_000_000)
 CASES = ("adaptive", "no-inference", "told", "multitask", "multitask-gru")
+CURVE_POINTS = 20
+GRAVITIES = {"hopper-gravity": (1.4, 0.3, 2.0), "halfcheetah-gravity": (2.5, 0.25)}
 
 
 def settings_for(family, case):
@@ -33,7 +38,12 @@ def run(family, name, seed, settings):
 
 def report(family, case, seed):
     figures = run(family, f"{family}-{case}-{seed}", seed, settings_for(family, case))
-    record("adaptive", {"family": family, "case": case, "seed": seed}, figures)
+    key, folder = {"family": family, "case": case, "seed": seed}, RUNS / f"{family}-{case}-{seed}"
+    record("adaptive", key, figures)
+    returns, steps = (np.array(task_column(folder, name)) for name in ("return", "env_steps"))
+    parts = np.minimum(np.ceil(CURVE_POINTS * steps / STEPS[family]), CURVE_POINTS)
+    curve = {str(part): float(returns[parts == part].mean()) for part in range(1, CURVE_POINTS + 1)}
+    record("adaptive_curves", key, curve)
 
 
 def tune(family, case, changes):
@@ -43,10 +53,32 @@ def tune(family, case, changes):
     record("adaptive_tuning", key, figures)
 
 
+def adaptation(family, seed):
+    for gravity in GRAVITIES[family]:
+        source, task = RUNS / f"{family}-adaptive-{seed}", {"task": {"gravity_scale": gravity}, "seed": seed}
+        options = task | {"steps": 20_000, "settings": {"certificate.tasks": 20}}
+        adapted = epic_rl.adapt(source, out=fresh_run(f"{source.name}-{gravity}"), **options)
+        scratch = epic_rl.adapt(source, out=fresh_run(f"{source.name}-scratch"), from_scratch=True, **options)
+        figures = {"before": adapted["return_before"], "after": adapted["return_after"]}
+        figures |= {"worst_episode": min(task_column(adapted["run"], "return", "visits.csv"))}
+        key = {"family": family, "gravity_scale": gravity, "seed": seed}
+        record("adaptive_adaptation", key, figures | {"scratch": scratch["return_after"]})
+
+
+def tightness(family, seed):
+    for warm in (0, 1):
+        result = epic_rl.certify(RUNS / f"{family}-adaptive-{seed}", tasks=500, warm_episodes=warm)
+        mean, lower = result["mean_return"], result["certificates"]["heldout"]["lower"]
+        key = {"family": family, "warm_episodes": warm, "seed": seed}
+        record("adaptive_tightness", key, {"return": mean, "certificate": lower, "share": lower / mean})
+
+
+AFTER_TRAINING = {"adaptation": adaptation, "tightness": tightness}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("family", choices=STEPS)
-    parser.add_argument("cases", nargs="+", choices=CASES)
+    parser.add_argument("cases", nargs="+", choices=[*CASES, *AFTER_TRAINING])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--tune", nargs="*", metavar="KEY=VALUE", help="try these settings, on seed 50")
     arguments = parser.parse_args()
@@ -55,4 +87,4 @@ if __name__ == "__main__":
             tune(arguments.family, case, dict(pair.split("=") for pair in arguments.tune))
         else:
             for seed in arguments.seeds:
-                report(arguments.family, case, seed)
+                AFTER_TRAINING.get(case, partial(report, case=case))(arguments.family, seed=seed)

@@ -37,8 +37,8 @@ def machine() -> str:
     return " ".join(re.findall(r"EPYC|Xeon|[\d.]+ ?GHz", "".join(name)) or name)
 
 
-def task_column(run: str | Path, column: str) -> list[float]:
-    with (Path(run) / "tasks.csv").open(newline="") as file:
+def task_column(run: str | Path, column: str, log: str = "tasks.csv") -> list[float]:
+    with (Path(run) / log).open(newline="") as file:
         return [float(row[column]) for row in csv.DictReader(file)]
 
 

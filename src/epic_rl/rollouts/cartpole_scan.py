@@ -41,6 +41,7 @@ def _scan(
         step, carry = model.step(jnp, params, carry, Timestep(state, paid, task_values), step_noise)
         state = jnp.where(alive[:, None], cartpole.advance(jnp, state, step.action[:, 0] == 1, task), state)
         paid, ended = cartpole.outcome(jnp, state, task, reward)
+        assert step.dist_params
         # With two options, one difference holds the distribution, and costs less than a softmax.
         margin = step.dist_params[0][:, 1] - step.dist_params[0][:, 0]
         return (state, paid, alive & ~ended, carry), (step._replace(dist_params=None), margin, paid, alive)
