@@ -20,6 +20,7 @@ CRITIC_STEPS = 2  # for each step of the actor and the encoder
 METRICS = ("critic_loss", "actor_loss", "belief_loss", "entropy", "temperature", "q_value", "grad_norm")
 _CODE_STD = 0.03  # a code counts as known only this well, which keeps the belief's precision finite
 _LEAST_LOG_TEMPERATURE = -10.0  # with no floor it sinks while entropy is ample, and returns too late
+_FACTOR_WEIGHT = 0.03
 _KL_WEIGHT = 0.01  # of a learned code, against the decoder's error on standardised outcomes
 
 
@@ -91,11 +92,12 @@ class AdaptiveObjective(NamedTuple):
             )
             return transition, model.distribution.code(jnp, steps["actions"])
 
-        mean, precision = model.belief(
-            jnp, jnp.cumsum(model.evidence(jnp, params, *coded(batch["seen"])), axis=1)
-        )
+        factor = model.factor(jnp, params, *coded(batch["seen"]))
+        mean, precision = model.belief(jnp, jnp.cumsum(model.evidence(jnp, *factor), axis=1))
         if self.decoder is None:
-            losses = jnp.sum(params.gate * belief_nll(mean, precision, batch["codes"]), axis=-1)
+            # A wrong factor loses its precision, and with it all its gradient. Its own error lets it recover.
+            own_error = _FACTOR_WEIGHT * (factor[0] - batch["codes"]) ** 2
+            losses = jnp.sum(params.gate * (belief_nll(mean, precision, batch["codes"]) + own_error), axis=-1)
             return jnp.mean(losses, where=batch["valid"])
         # A code is good if it explains steps from elsewhere in the episode, which share only the task.
         (transition, actions), seen = coded(batch["others"]), model.encoder.size

@@ -101,13 +101,19 @@ class BeliefPolicy(PolicyModel):
         """What the normaliser scales. The change shows the dynamics, and is far smaller than the state."""
         return xp.concatenate([before, reward[..., None], after - before], axis=-1)
 
-    def evidence(self, xp: Any, params: BeliefParams, transition: Array, action_code: Array) -> Array:
-        """What each transition adds to the two sums."""
+    def factor(
+        self, xp: Any, params: BeliefParams, transition: Array, action_code: Array
+    ) -> tuple[Array, Array]:
+        """The mean and precision of what each transition says about the code."""
         inputs = xp.concatenate([params.normaliser.apply(xp, transition), action_code], axis=-1)
         outputs = apply_to_rows(xp, self.factors, params.encoder, inputs, params.log_std.ndim == 2)
         unbounded = (outputs[..., self.code :] + _FIRST_LOG_PRECISION) / _LOG_PRECISION_LIMIT
-        precision = xp.exp(xp.tanh(unbounded) * _LOG_PRECISION_LIMIT) * params.gate
-        return xp.concatenate([precision * outputs[..., : self.code], precision], axis=-1)
+        return outputs[..., : self.code], xp.exp(xp.tanh(unbounded) * _LOG_PRECISION_LIMIT) * params.gate
+
+    @staticmethod
+    def evidence(xp: Any, mean: Array, precision: Array) -> Array:
+        """What a factor adds to the two sums."""
+        return xp.concatenate([precision * mean, precision], axis=-1)
 
     def belief(self, xp: Any, sums: Array) -> tuple[Array, Array]:
         """Its mean and precision."""
@@ -135,9 +141,8 @@ class BeliefPolicy(PolicyModel):
         transition = self.transition(
             xp, carry["observation"], xp.asarray(timestep.reward, np.float32), observation
         )
-        sums = carry["hidden"] + xp.minimum(carry["steps"], 1) * self.evidence(
-            xp, params, transition, carry["action"]
-        )
+        evidence = self.evidence(xp, *self.factor(xp, params, transition, carry["action"]))
+        sums = carry["hidden"] + xp.minimum(carry["steps"], 1) * evidence
         inputs = self.actor_inputs(xp, params.normaliser, observation, sums + params.start)
         return PolicyStep(observation, sums), inputs, carry | {"observation": observation, "hidden": sums}
 
