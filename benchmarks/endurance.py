@@ -79,8 +79,9 @@ def faults(folder, kills):
     within = kill_often(killed, kills)
     yield f"{kills} kills, {within} of them during a checkpoint", outcome(killed)
     yield "A full disk", outcome(full, fill_the_disk(full, (unbroken / "tasks.csv").stat().st_size * 3 // 4))
-    kill_often(torn, 1)
     checkpoint = torn / "checkpoint.safetensors"
+    while not checkpoint.exists():  # a kill can fall between the two renames that replace it
+        kill_often(torn, 1)
     checkpoint.write_bytes(checkpoint.read_bytes()[:1000])
     yield "A torn checkpoint", outcome(torn)
 
