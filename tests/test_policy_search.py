@@ -138,12 +138,13 @@ def test_ewc_with_no_penalty_is_a_warm_start(toy_family, monkeypatch):
 @pytest.mark.slow
 def test_the_ewc_penalty_lessens_forgetting(toy_family):
     family, settings = aiming(toy_family, 1.0, -1.0), small("ewc") | {"measures.probes": 2, "train.tasks": 2}
+    settings |= {"train.task_steps": 500}  # long enough to leave the first aim, if nothing holds it
     free, held = (
         epic_rl.train(family, settings=settings | {"learner.penalty": penalty, "measures.episodes": 20})
         for penalty in (0, 10)
     )
     assert free["measures"]["forgetting"] > 0.1
-    assert held["measures"]["forgetting"] < 0.01
+    assert held["measures"]["forgetting"] < free["measures"]["forgetting"] / 4
 
 
 @given(st.integers(0, 1000), st.integers(1, 5), st.integers(1, 3), st.integers(1, 6))

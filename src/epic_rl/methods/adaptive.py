@@ -144,7 +144,7 @@ class ReplayLearner(Learner):
         rates = rates | dict.fromkeys(CRITICS, settings.critic_learning_rate * lr_scale)
         now = UpdateInputs(
             normaliser=normaliser,
-            rates=rates | {"log_temperature": _TEMPERATURE_RATE},
+            rates=rates,
             target_rate=settings.target_rate,
             reward_scale=_root_mean_square(Moments.from_array(state["rewards"])),
             value_scale=(1 - discount) ** -0.5,
@@ -234,7 +234,8 @@ class Adaptive(ReplayLearner, PosteriorLearner):
             batch.extras["task"] if self._features else self._inferred_codes(last),
             normaliser,
             lr_scale,
-            dict.fromkeys(("mean", "rho", "decoder"), settings.learning_rate * lr_scale),
+            dict.fromkeys(("mean", "rho", "decoder"), settings.learning_rate * lr_scale)
+            | {"log_temperature": _TEMPERATURE_RATE},
             actor_weight=float(self.state["steps"] >= settings.warm_steps),
             # Its loss is not in units of return, so it cannot be weighed against the bound.
             encoder_weight=float(not priors.kl_coef),

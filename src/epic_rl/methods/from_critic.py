@@ -12,7 +12,6 @@ from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.rl.optimisers import with_adam
 from epic_rl.rollouts.trajectory import Trajectory
 
-_EXPLORATION = 0.1
 _SETBACK = 0.15  # the share of the best return whose loss sends the actor back
 
 
@@ -29,9 +28,7 @@ class FromCritic(ReplayLearner):
         assert setup.adapt is not None
         shared = setup.adapt.model_dump(include=set(AdaptiveSettings.model_fields))
         rows = max(2 * setup.adapt.steps, 100)  # an episode has one more row than steps
-        super().__init__(
-            replace(setup, settings=AdaptiveSettings(replay_steps=rows, exploration=_EXPLORATION, **shared))
-        )
+        super().__init__(replace(setup, settings=AdaptiveSettings(replay_steps=rows, **shared)))
         self._warm_share, self._pull = setup.adapt.warm_share, setup.adapt.pull
         self.state = with_adam({"mean": setup.posterior.weights.mean}) | {
             "best": setup.posterior.weights.mean
@@ -61,7 +58,8 @@ class FromCritic(ReplayLearner):
             self._inferred_codes(sums),
             self.setup.posterior.normaliser,
             1.0,
-            {"mean": self.settings.learning_rate * is_warm},
+            # The critics' values hold at the stored temperature. An anchored actor could not answer a new one.
+            {"mean": self.settings.learning_rate * is_warm, "log_temperature": 0.0},
             actor_weight=float(is_warm),
             encoder_weight=0.0,
             penalties=Anchor(self.state["best"], self._pull * self._caution),
