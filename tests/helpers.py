@@ -69,7 +69,10 @@ def small(method):
         "multitask": {"policy.hidden": [16], "learner.learning_rate": 0.02, "train.memory": 1},
         "vblrl": planner | replay | {"learner.minibatch": 32, "learner.world_visits": 0},
         "t-hip-mdp": planner | replay | {"learner.minibatch": 32},
-        "continual-dreamer": latent | replay | dreams | {"learner.actor_learning_rate": 0.005},
+        "continual-dreamer": latent
+        | replay
+        | dreams
+        | {"learner.actor_learning_rate": 0.005, "learner.entropy_weight": 0.05},
     }
     shared = {"train.method": method, "train.tasks": 4, "train.draws": 20, "train.task_steps": 200}
     return IN_PROCESS | shared | {"certificate.tasks": 2, "measures.probes": 0} | own.get(method, {})

@@ -196,11 +196,11 @@ def test_a_cost_that_is_never_reported_certifies_nothing(toy_family):
 @pytest.mark.learns
 def test_the_tails_of_a_known_law(toy_family):
     family = toy_family("Constant", UNIFORM)
-    tails = epic_rl.certify(lambda observation: 0, family=family, tasks=1500, cvar=0.4, quantile=0.4)[
-        "certificates"
-    ]
-    assert 0.16 < tails["cvar"]["lower"] < 0.2
-    assert 0.35 < tails["quantile"]["lower"] < 0.4
+    tails = epic_rl.certify(
+        lambda observation: 0, family=family, tasks=1500, cvar=0.4, quantile=0.4, delta=0.001
+    )["certificates"]
+    assert 0.13 < tails["cvar"]["lower"] < 0.2
+    assert 0.32 < tails["quantile"]["lower"] < 0.4
     few = epic_rl.certify(lambda observation: 0, family=family, tasks=28, quantile=0.1)["certificates"][
         "quantile"
     ]

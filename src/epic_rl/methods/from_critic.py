@@ -58,7 +58,7 @@ class FromCritic(ReplayLearner):
             self._inferred_codes(sums),
             self.setup.posterior.normaliser,
             1.0,
-            # The critics' values hold at the stored temperature. An anchored actor could not answer a new one.
+            # The critics' values hold at the stored temperature. A learned one runs away from the anchor.
             {"mean": self.settings.learning_rate * is_warm, "log_temperature": 0.0},
             actor_weight=float(is_warm),
             encoder_weight=0.0,
