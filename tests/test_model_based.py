@@ -76,7 +76,12 @@ def test_a_task_model_starts_as_the_world_model_and_changes_no_other(opposite_sl
 @pytest.mark.slow
 def test_an_embedding_alone_identifies_a_system(opposite_sliders):
     roomy = {"policy.hidden": [32, 32], "learner.learning_rate": 0.003, "policy.action_std": 1.0}
-    trainer = trainer_of(opposite_sliders, small("t-hip-mdp") | roomy | {"train.task_steps": 400})
+    trainer = trainer_of(
+        opposite_sliders,
+        small("t-hip-mdp")
+        | roomy
+        | {"train.task_steps": 400, "train.tasks": 4, "learner.updates_per_step": 5},
+    )
     trained_blocks(trainer)
     learner, dynamics = trainer.learner, trainer.learner.posterior.model.world_model
     state, replay = learner.state, part_of("replay", learner.state)
