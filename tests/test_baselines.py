@@ -36,9 +36,9 @@ MODEL_BASED = ["vblrl", "t-hip-mdp", "continual-dreamer"]
 def test_each_learns_and_only_single_task_starts_a_new_task_afresh(toy_family, method, actions):
     family = toy_family("Echo", f'[family.parameters]\nactions = "{actions}"')
     held_out = 10 if method_named(method).specialises else 100  # those learn each held-out task anew
-    # A dictionary is fitted to gradients, which small batches drown in noise.
-    batch = {"train.draws": 60, "train.task_steps": 480} if method == "lpg-ftw" else {}
-    result = epic_rl.train(family, settings=small(method) | batch | {"certificate.tasks": held_out})
+    # It starts each task with its first action noise, which would hide a good start.
+    quiet = {"policy.action_std": 0.2} if method == "lpg-ftw" else {}
+    result = epic_rl.train(family, settings=small(method) | quiet | {"certificate.tasks": held_out})
     before, after = column(result["run"], "return"), column(result["run"], "return_after")
     assert min(after[-2:].mean(), result["heldout_return"]) > 0.7
     assert (before[-2:].mean() > before[0] + 0.15) == (method != "single-task")
