@@ -227,6 +227,7 @@ def test_adapting_keeps_what_it_inferred_and_starts_from_the_stored_critic(arms)
     assert told[0].metrics["q_value"] == approx(
         2, abs=0.4
     )  # a reward of 1, for ever, at a discount of a half
+    assert len({f"{each.metrics['temperature']:.3g}" for each in told if each.metrics}) == 1
     epic_rl.resume("1")
     assert first_pull("1") == 1
 
