@@ -26,6 +26,7 @@ from helpers import (
 from pytest import approx  # noqa: PT013
 
 import epic_rl
+from epic_rl.config.resolution import resolve
 from epic_rl.envs.features import TaskFeatures
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.rollouts.simulators import simulator_for
@@ -296,3 +297,12 @@ def test_a_stored_run_acts_as_it_did_and_resumes_from_its_replay():
     assert policy._carry["hidden"][0] == approx(expected["evidence"], rel=1e-3, abs=1e-4)
     assert len(column("old", "task")) < epic_rl.resume("old")["tasks"]
     assert float(rows("old", "updates.csv")[-1]["q_value"]) == approx(expected["last_q_value"], rel=0.01)
+
+
+def test_its_halfcheetah_range_reaches_above_its_returns_and_follows_the_horizon():
+    def declared(method):
+        return resolve("halfcheetah-gravity", {"train.method": method, "family.horizon": 100})[
+            0
+        ].family.return_range
+
+    assert (declared("epic"), declared("epic-adaptive")) == ((-100, 800), (-100, 1200))

@@ -15,7 +15,7 @@ from epic_rl.errors import InputError, require_extra
 from epic_rl.files.policy_file import read_posterior
 from epic_rl.methods import ADAPT, METHODS
 from epic_rl.methods.adapt import source_layer
-from epic_rl.methods.base import AdaptSettings, method_named, policy_settings_of
+from epic_rl.methods.base import AdaptSettings, MethodSpec, method_named, policy_settings_of
 from epic_rl.policies.model import network_of
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.schema import Layer, Section, parse
@@ -56,7 +56,7 @@ def resolve_layers(
         # A run's own file takes no tuned defaults, which may have changed since it was written.
         layers = [written, *presets, inherited_layer, overrides]
     else:
-        defaults = [_base_layer(family), *default_layers(method, family.base)]
+        defaults = [_base_layer(family, method), *default_layers(method, family.base)]
         long_tasks = LONG_TASKS if train.task_steps and not method.sequential else {}
         layers = [*defaults, long_tasks, *presets, inherited_layer, chosen]
     config = parsed(merged(layers))
@@ -145,7 +145,7 @@ def _own_settings(method: str, name: str, layer: Layer) -> Any:
     return parse(section_of(method), values, f"{name}.")
 
 
-def _base_layer(family: FamilySettings) -> Layer:
+def _base_layer(family: FamilySettings, method: MethodSpec) -> Layer:
     if family.base is None:
         return {}
     base = family_named(family.base)
@@ -153,5 +153,6 @@ def _base_layer(family: FamilySettings) -> Layer:
     # With a table, a certificate speaks of its rows, so nothing else may vary unasked.
     inherited = {} if family.table else base.parameters
     parameters = {name: written for name, written in inherited.items() if name not in family.attributes}
-    episode = {"horizon": horizon, "return_range": base.environment.return_range(horizon)}
+    top_reward = method.top_rewards.get(base.environment.name)
+    episode = {"horizon": horizon, "return_range": base.environment.return_range(horizon, top_reward)}
     return {"family": episode | {"reward": base.reward, "parameters": parameters}}

@@ -54,8 +54,9 @@ class Environment(NamedTuple):
     def is_robot(self) -> bool:
         return self.entry_point == _ROBOT
 
-    def return_range(self, horizon: int) -> list[float]:
-        return [round(self.fixed_range[end] + horizon * self.step_range[end], 6) for end in (0, 1)]
+    def return_range(self, horizon: int, top_reward: float | None = None) -> list[float]:
+        steps = self.step_range[0], top_reward or self.step_range[1]
+        return [round(self.fixed_range[end] + horizon * steps[end], 6) for end in (0, 1)]
 
 
 _ROBOT = "epic_rl.envs.robot_env:RobotTask"

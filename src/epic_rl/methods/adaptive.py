@@ -262,4 +262,11 @@ _DEFAULTS: Tuned = {
     "ant": _robot(10_000, 10, exploration=0.2) | {"policy": {"hidden": [128, 128]}},
     "humanoid": _robot(12_000, 10) | {"policy": {"hidden": [128, 128]}},
 }
-ADAPTIVE = MethodSpec(Adaptive, AdaptiveSettings, BeliefSettings, [_DEFAULTS], has_posterior=True)
+ADAPTIVE = MethodSpec(
+    Adaptive,
+    AdaptiveSettings,
+    BeliefSettings,
+    [_DEFAULTS],
+    has_posterior=True,
+    top_rewards={"halfcheetah": 12},
+)

@@ -1,7 +1,7 @@
 """What a method is: a learner that only updates, and one specification of the rest."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from pkgutil import resolve_name
 from typing import Annotated, Any, Literal, NamedTuple, get_args
@@ -155,6 +155,8 @@ class MethodSpec:
     sequential: bool = False  # it meets one task at a time, for train.task_steps
     specialises: bool = False  # on a new task, it learns for those steps before it is scored
     adapts: Literal["each task", "one task"] | None = None  # by the [adapt] section
+    # By environment, where its mean reward for a step outgrows the usual return range and would be clipped.
+    top_rewards: Mapping[str, float] = field(default_factory=dict)
 
 
 def method_named(name: str) -> MethodSpec:
