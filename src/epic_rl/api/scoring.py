@@ -196,7 +196,7 @@ def _config(policy: Scored, family: str | Path | None) -> Config:
 
 
 def _environment_of(family: FamilySettings) -> str | None:
-    return family_named(family.base).environment.name if family.base else family.env or family.factory
+    return family_named(family.base).environment.name if family.base else family.source
 
 
 @contextmanager

@@ -29,7 +29,7 @@ from epic_rl.policies.model import network_of
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.progress import OnProgress, Progress
 from epic_rl.rollouts.rollout import Simulator
-from epic_rl.rollouts.simulators import simulator_for
+from epic_rl.rollouts.simulators import simulator_for, training_simulator
 from epic_rl.schema import parse
 from epic_rl.storage import logs
 from epic_rl.storage.checkpoints import Checkpointer
@@ -174,7 +174,8 @@ def _train(
             closing(simulator_for(trainer.family, train.workers)) as simulator,
             tensorboard_writer(trainer, folder.path) as plot,
         ):
-            for count, block in enumerate(trainer.blocks(simulator, report_steps)):
+            faster = training_simulator(trainer.family, simulator, train.workers)
+            for count, block in enumerate(trainer.blocks(faster, report_steps)):
                 plot(block)
                 checkpointer.record(block)
                 if not (count or trainer.is_over or trainer.family.is_stock):

@@ -20,6 +20,10 @@ CAUTION = (
     "several runs, seeds or draws, spends δ each time: divide δ by their number, or choose "
     "first and then certify once."
 )
+BATCHED = (
+    "It is made of the training episodes, and family.vector played those in batches, whose independence "
+    "cannot be checked. Use the held-out certificate."
+)
 NO_POSTERIOR = (
     "The PAC-Bayes certificate needs a Gaussian over the policy's weights, which {} does not learn. "
     "Use the held-out certificate."

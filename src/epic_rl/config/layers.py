@@ -38,7 +38,7 @@ def written_layer(written: Mapping[str, Any], folder: Path) -> Layer:
     """Paths are taken from `folder`, where the file lies."""
     layer = _anchored(_checked(written), folder)
     family = layer.setdefault("family", {})
-    if "factory" in family or ":" in str(family.get("env", "")):
+    if family.keys() & {"factory", "vector"} or ":" in str(family.get("env", "")):
         family.setdefault("search_path", str(folder.resolve()))
     return layer
 

@@ -25,6 +25,18 @@ def called(who: str, function: Callable[..., Any], *arguments: Any, **named: Any
         raise BrokenEpisodeError(f"the {who} raised {located(error)}") from None
 
 
+def read(reader: Callable[..., Any], *given: Any) -> Any:
+    """An observation, a mask or the spaces, through a reader that may refuse it."""
+    try:
+        values = reader(*given)
+    except InputError as error:
+        cause = str(error).rstrip(".")
+        raise BrokenEpisodeError(f"the environment broke a rule ({cause})") from None
+    if values is not None and not np.isfinite(values).all():
+        raise BrokenEpisodeError("the environment returned an observation with NaN or infinity")
+    return values
+
+
 class CheckedEnv:
     """The latest step's results are attributes. `on_step` hears that the environment has not hung."""
 
@@ -53,12 +65,14 @@ class CheckedEnv:
         for warnings in _mujoco_warnings(self.env):
             warnings[:] = 0
         self.steps, self.reward, self.cost, self.terminated, self.truncated = 0, 0.0, math.nan, False, False
-        self.observation, self.info = _parts(called("environment", self.env.reset, seed=seed), "reset")
+        self.observation, self.info = returned_parts(
+            called("environment", self.env.reset, seed=seed), "reset"
+        )
         self._warnings = _mujoco_warnings(self.env)
         self._on_step()
 
     def step(self, action: Any) -> None:
-        stepped = _parts(called("environment", self.env.step, action), "step")
+        stepped = returned_parts(called("environment", self.env.step, action), "step")
         self.observation, reward, terminated, truncated, self.info = stepped
         for warnings in self._warnings:
             if warnings.any():
@@ -68,17 +82,6 @@ class CheckedEnv:
         self.terminated, self.truncated = _flag(terminated, "terminated"), _flag(truncated, "truncated")
         self.steps += 1
         self._on_step()
-
-    def read(self, reader: Callable[..., Any], *given: Any) -> Any:
-        """An observation, a mask or the spaces, through a reader that may refuse it."""
-        try:
-            values = reader(*given)
-        except InputError as error:
-            cause = str(error).rstrip(".")
-            raise BrokenEpisodeError(f"the environment broke a rule ({cause})") from None
-        if values is not None and not np.isfinite(values).all():
-            raise BrokenEpisodeError("the environment returned an observation with NaN or infinity")
-        return values
 
     def mask(self) -> Any:
         mask = self.info.get("action_mask")
@@ -96,8 +99,10 @@ _RETURNED = {
 }
 
 
-def _parts(returned: Any, method: str) -> Any:
+def returned_parts(returned: Any, method: str) -> Any:
     names = _RETURNED[method]
+    if type(returned) is tuple and len(returned) == len(names) and type(returned[-1]) is dict:
+        return returned  # the general test costs as much as a cheap environment's step
     if not (
         isinstance(returned, tuple | list)
         and len(returned) == len(names)

@@ -40,6 +40,10 @@ def parse_distribution(key: str, written: Any, depth: int = 0) -> Distribution:
     return build(_Form(key, written, kinds[0], depth))
 
 
+def is_constant(written: Any) -> bool:
+    return not isinstance(written, Mapping) or "constant" in written
+
+
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e300
 

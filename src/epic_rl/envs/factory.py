@@ -20,24 +20,22 @@ _log = logging.getLogger("epic_rl")
 
 @dataclass(frozen=True)
 class EnvFactory:
-    maker: EnvSpec | Callable[..., gymnasium.Env]
+    maker: EnvSpec | Callable[..., Any]
     fixed: Mapping[str, Any] = field(default_factory=dict)
     # Parameters with these names are set on the unwrapped environment; the rest are arguments.
     attributes: frozenset[str] = frozenset()
+    varying: frozenset[str] = frozenset()  # those that a batched simulator gets as arrays
 
     def build(self, parameters: Mapping[str, Any]) -> gymnasium.Env:
         """It gets its own copy of every parameter, since it may use up a list or edit a table."""
         return self.build_sharing(deepcopy(parameters))
 
     def build_sharing(self, parameters: Mapping[str, Any]) -> gymnasium.Env:
-        """A registered time limit is left off: the family's horizon ends an episode."""
-        arguments = {**self.fixed, **{k: v for k, v in parameters.items() if k not in self.attributes}}
-        if isinstance(self.maker, EnvSpec):
-            env = gymnasium.make(self.maker, max_episode_steps=-1, disable_env_checker=True, **arguments)
-        else:
-            env = self.maker(**arguments)
-            if not isinstance(env, gymnasium.Env):
-                raise InputError(f"family.factory returned {type(env).__name__}, not a gymnasium.Env.")
+        env: gymnasium.Env = self._built(parameters)
+        return env
+
+    def _built(self, parameters: Mapping[str, Any]) -> Any:
+        env = self._make({**self.fixed, **{k: v for k, v in parameters.items() if k not in self.attributes}})
         try:
             set_attributes(
                 env.unwrapped, {name: parameters[name] for name in self.attributes & {*parameters}}
@@ -45,6 +43,16 @@ class EnvFactory:
         except BaseException:
             env.close()
             raise
+        return env
+
+    def _make(self, arguments: Mapping[str, Any]) -> Any:
+        """A registered time limit is left off: the family's horizon ends an episode."""
+        if isinstance(self.maker, EnvSpec):
+            return gymnasium.make(self.maker, max_episode_steps=-1, disable_env_checker=True, **arguments)
+        env = self.maker(**arguments)
+        if not isinstance(env, gymnasium.Env):
+            remedy = " Give it as family.vector." if isinstance(env, gymnasium.vector.VectorEnv) else ""
+            raise InputError(f"family.factory returned {type(env).__name__}, not a gymnasium.Env.{remedy}")
         return env
 
     @property
@@ -70,14 +78,14 @@ def find_spec(env_id: str, folder: str | None) -> EnvSpec:
         raise InputError(f"family.env cannot be {env_id!r}: {error}") from None
 
 
-def find_factory(factory: str, folder: str | None) -> Callable[..., gymnasium.Env]:
+def find_factory(factory: str, folder: str | None, key: str) -> Callable[..., Any]:
     module_name, _, name = factory.partition(":")
     if not (module_name and name):
-        raise InputError(f"family.factory cannot be {factory!r}: write it as 'module:function'.")
-    module = _import(module_of(factory), folder, f"family.factory {factory!r}")
-    callables = {key: value for key, value in vars(module).items() if callable(value)}
+        raise InputError(f"{key} cannot be {factory!r}: write it as 'module:function'.")
+    module = _import(module_of(factory), folder, f"{key} {factory!r}")
+    callables = {found: value for found, value in vars(module).items() if callable(value)}
     if name not in callables:
-        raise InputError(f"family.factory: {unknown(f'function in {module_name}', name, callables)}")
+        raise InputError(f"{key}: {unknown(f'function in {module_name}', name, callables)}")
     return callables[name]
 
 
@@ -95,5 +103,5 @@ def _import(module: str, folder: str | None, key: str) -> ModuleType:
 
 
 def module_of(source: str) -> str:
-    """The module that family.factory or family.env names, or "" if it names none."""
+    """The module that a family's source names, or "" if it names none."""
     return source.rpartition(":")[0].removesuffix(".py")

@@ -19,11 +19,12 @@ from epic_rl.certificates.scores import ReturnRange
 from epic_rl.envs import builtin
 from epic_rl.envs.attributes import public_attributes
 from epic_rl.envs.builtin import complete
-from epic_rl.envs.distributions import parse_distribution
+from epic_rl.envs.distributions import is_constant, parse_distribution
 from epic_rl.envs.factory import EnvFactory, find_factory, find_spec, module_of
 from epic_rl.envs.source import hash_of, source_files
 from epic_rl.envs.table import Table, read_table
 from epic_rl.envs.tasks import Task, TaskStream
+from epic_rl.envs.vector import VectorFactory
 from epic_rl.errors import InputError, located, require_extra, unknown
 from epic_rl.schema import Positive, Real, Section, Whole
 
@@ -34,6 +35,7 @@ class FamilySettings(Section):
     base: str | None = None
     env: str | None = None
     factory: str | None = None
+    vector: str | None = None
     search_path: str | None = None
     horizon: Annotated[Whole, Field(ge=1, le=limits.HORIZON)] | None = None
     return_range: tuple[Real, Real] | None = None
@@ -46,23 +48,26 @@ class FamilySettings(Section):
     parameters: dict[str, Any] = Field(default_factory=dict)
     attributes: dict[str, Any] = Field(default_factory=dict)
 
+    @property
+    def source(self) -> str:
+        return self.base or self.env or self.factory or self.vector or ""
+
 
 class Family:
     """Checks its settings against the environment, so building one imports the user's code."""
 
     def __init__(self, settings: FamilySettings) -> None:
-        sources = [source for source in (settings.base, settings.env, settings.factory) if source]
-        if len(sources) != 1:
-            raise InputError("A family needs exactly one of family.base, family.env and family.factory.")
-        self.name = sources[0]
+        if sum(map(bool, (settings.base, settings.env, settings.factory, settings.vector))) != 1:
+            raise InputError(
+                "A family needs exactly one of family.base, family.env, family.factory and family.vector."
+            )
+        self.name = settings.source
         self.environment = builtin.family_named(settings.base).environment if settings.base else None
         if self.environment and self.environment.name == "lander":
             require_extra("Box2D", "lander")
         if settings.reward and not (self.environment and self.environment.name == "cartpole"):
             raise InputError("family.reward applies only to the built-in CartPole families. Remove it.")
-        self.env_factory = EnvFactory(
-            _maker(settings), {"reward": settings.reward} if settings.reward else {}
-        )
+        self.env_factory = _env_factory(settings)
         self.settings, self.horizon = settings, _horizon(settings, self.env_factory)
         self.return_range = ReturnRange.checked(settings.return_range) if settings.return_range else None
         with _explained(f"{self.name} cannot be inspected"):
@@ -70,7 +75,8 @@ class Family:
         self._found_attributes: dict[str, Any] = {}
         self.stream = self._stream()
         attributes = frozenset(name for name in self.stream.names if self._is_attribute(name))
-        self.env_factory = replace(self.env_factory, attributes=attributes)
+        varying = self.env_factory.varying | {*(self.stream.table.columns if self.stream.table else ())}
+        self.env_factory = replace(self.env_factory, attributes=attributes, varying=varying)
         self._require_possible_values()
         self.code_files = [] if self.environment else self._code_files()
         self.code_hash = hash_of(self.code_files)
@@ -150,6 +156,8 @@ class Family:
         fixed = dict(self._arguments if self.environment else {})
         fixed |= {name: found[0] for name, found in examples.items() if len(found) == 1}
         written = {name: {"constant": v} if isinstance(v, Mapping) else v for name, v in fixed.items()}
+        if self.settings.vector:  # it still gets an array for whatever varied
+            written |= {name: {"choice": [fixed[name]]} for name in self.env_factory.varying & {*fixed}}
         parameters = {name: value for name, value in written.items() if name not in attributes}
         changes = {"table": None, "table_order": "random", "ignore_columns": (), "parameters": parameters}
         changes["attributes"] = {name: value for name, value in written.items() if name in attributes}
@@ -197,7 +205,8 @@ class Family:
         if self.environment:
             return read_table(path, self._arguments, False, ignored)
         # The attributes are known only once an environment is built, which may take the table's arguments.
-        draft = replace(others, table=read_table(path, self._arguments, True, ignored))
+        draft = replace(others, table=(table := read_table(path, self._arguments, True, ignored)))
+        self.env_factory = replace(self.env_factory, varying=self.env_factory.varying | {*table.columns})
         first = draft.example_tasks()[0].parameters
         arguments = {k: v for k, v in first.items() if k in self._arguments or k in self.settings.parameters}
         self._found_attributes = self._inspect(arguments, lambda env: public_attributes(env.unwrapped))
@@ -224,10 +233,17 @@ class Family:
                     raise InputError(f"{where}: {error}") from None
 
 
-def _maker(settings: FamilySettings) -> Any:
+def _env_factory(settings: FamilySettings) -> EnvFactory:
+    if settings.vector:
+        written = settings.parameters | settings.attributes
+        varying = frozenset(name for name, value in written.items() if not is_constant(value))
+        return VectorFactory(
+            find_factory(settings.vector, settings.search_path, "family.vector"), varying=varying
+        )
     if settings.factory:
-        return find_factory(settings.factory, settings.search_path)
-    return find_spec(settings.env or builtin.gymnasium_id(str(settings.base)), settings.search_path)
+        return EnvFactory(find_factory(settings.factory, settings.search_path, "family.factory"))
+    spec = find_spec(settings.env or builtin.gymnasium_id(str(settings.base)), settings.search_path)
+    return EnvFactory(spec, {"reward": settings.reward} if settings.reward else {})
 
 
 def _horizon(settings: FamilySettings, env_factory: EnvFactory) -> int:

@@ -41,6 +41,8 @@ class BoxActions:
         action = self.bounded(np, raw)
         return action.astype(self._space.dtype).reshape(raw.shape[:-1] + self._space.shape)
 
+    decode_rows = decode
+
     def allowed(self, mask: Any) -> np.ndarray:
         raise InputError("An action mask needs discrete actions, but the action space is a Box.")
 
@@ -62,6 +64,9 @@ class DiscreteActions:
         if isinstance(self._space, spaces.Discrete):
             return int(raw[0] + self.start[0])
         return (raw + self.start).astype(self._space.dtype).reshape(self._space.shape)
+
+    def decode_rows(self, raw: np.ndarray) -> Any:
+        return (raw + self.start).astype(self._space.dtype).reshape(len(raw), *self._space.shape or ())
 
     def allowed(self, mask: Any) -> np.ndarray:
         """Takes the mask of Gymnasium's `space.sample`, or a flag for each option in one row."""

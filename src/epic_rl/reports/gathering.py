@@ -62,7 +62,7 @@ def _read(path: Path, cell: dict[str, Any] | None) -> Run:
         run = Run(path, cell["family"], cell["method"], cell["seed"], cell["swept"], config=config)
     else:
         assert config
-        name = str(config.family.base or config.family.env or config.family.factory)
+        name = config.family.source
         run = Run(path, name, config.train.method, config.train.seed, config=config)
     run.result, run.adapted = folder.read_json(RESULT, RunResult), folder.read_json(ADAPTED, AdaptedResult)
     if cell and (path / FAILURE).exists():

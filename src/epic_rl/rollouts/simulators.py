@@ -10,9 +10,12 @@ import gymnasium
 from epic_rl.envs.factory import EnvFactory
 from epic_rl.envs.family import Family
 from epic_rl.envs.tasks import EpisodeSpec, Task
+from epic_rl.envs.vector import VectorFactory
 from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator, Opener
 from epic_rl.rollouts.rollout import PolicyBatch, Simulator
+from epic_rl.rollouts.side_by_side import SideBySide
 from epic_rl.rollouts.trajectory import Trajectory
+from epic_rl.rollouts.vector_env import VectorPlayer
 from epic_rl.rollouts.workers import WorkerSimulator
 
 
@@ -72,3 +75,28 @@ def simulator_for(family: Family, workers: int | None = None) -> Simulator:
         return _Batched(partial(play_robots, ours.name, family.horizon, max(count, 1)), local)
     # One worker is slower than none, and is worth it only to contain code that is not ours.
     return gymnasium_simulator(family, 0 if count == 1 and ours else count)
+
+
+class _ForTraining:
+    """Whatever cannot be played as a batch, or may not stop at a fault, goes to `general`."""
+
+    def __init__(self, play: Callable[..., Trajectory], general: Simulator) -> None:
+        self._play, self._general, self.horizon = play, general, general.horizon
+        self.call, self.close = general.call, general.close
+
+    def play(
+        self, specs: Sequence[EpisodeSpec], policies: PolicyBatch, fail_fast: bool = False
+    ) -> Trajectory:
+        if fail_fast and policies.model.is_traceable:
+            return self._play(specs, policies)
+        return self._general.play(specs, policies, fail_fast)
+
+
+def training_simulator(family: Family, simulator: Simulator, workers: int | None) -> Simulator:
+    """A faster way to play blocks on `simulator`. Held-out episodes never take it."""
+    if isinstance(family.env_factory, VectorFactory):
+        player = VectorPlayer(family.env_factory, family.settings.cost_key, family.horizon)
+        return _ForTraining(partial(player.play, simulator), simulator)
+    if workers not in (0, 1) and isinstance(simulator, GymnasiumSimulator | WorkerSimulator):
+        return _ForTraining(SideBySide(simulator, workers or usable_cores()).play, simulator)
+    return simulator

@@ -1,7 +1,7 @@
 """What a batch of episodes leaves behind."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
 
@@ -91,6 +91,21 @@ class Trajectory:
     def cut_at(self) -> np.ndarray:
         """The length of each episode that the environment truncated before the horizon, and otherwise 0."""
         return np.where(~self.terminated & (self.lengths < self.rewards.shape[1]), self.lengths, 0)
+
+    def blanked_past_the_end(self) -> "Trajectory":
+        """As if each episode had been played alone."""
+        played = self.played
+        seen = np.arange(played.shape[1] + 1) <= self.lengths[:, None]
+        return replace(
+            self,
+            observations=np.where(seen[..., None], self.observations, 0),
+            carries=np.where(seen[..., None], self.carries, 0),
+            actions=np.where(played[..., None], self.actions, 0),
+            log_probs=np.where(played, self.log_probs, np.nan),
+            masks=self.masks | ~played[..., None],
+            rewards=np.where(played, self.rewards, 0),
+            costs=np.where(played, self.costs, np.nan),
+        )
 
     def raise_first_fault(self, specs: Sequence[EpisodeSpec]) -> None:
         for spec, fault in zip(specs, self.faults, strict=True):

@@ -26,7 +26,7 @@ import cloudpickle
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.errors import EpisodeError
 from epic_rl.processes.supervisor import describe_status, start_python
-from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator
+from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator, grouped
 from epic_rl.rollouts.rollout import PolicyBatch, T
 from epic_rl.rollouts.trajectory import Trajectory
 
@@ -44,26 +44,27 @@ class WorkerSimulator:
         self._workers = [_Worker(local, step_timeout) for _ in range(count)]
 
     def play(
-        self, specs: Sequence[EpisodeSpec], policies: PolicyBatch, fail_fast: bool = False
+        self, specs: Sequence[EpisodeSpec], policies: PolicyBatch, fail_fast: bool = False, group: int = 1
     ) -> Trajectory:
         """With `fail_fast`, a broken episode raises EpisodeError, and the others are abandoned."""
-        size = max(1, len(specs) // (_JOBS_PER_WORKER * len(self._workers)))
+        groups = grouped(specs, policies, group)
+        size = max(1, len(groups) // (_JOBS_PER_WORKER * len(self._workers)))
         idle, abandoned = SimpleQueue[_Worker](), Event()
         for worker in self._workers:
             idle.put(worker)
 
         def job(first: int) -> list[Trajectory]:
-            worker, rows = idle.get(), range(len(specs))[first : first + size]
+            worker, own = idle.get(), groups[first : first + size]
             played: list[Trajectory] = []
             try:
-                jobs = [partial(_play_one, specs[row], policies.rows(row)) for row in rows]
-                for one in worker.run(jobs, abandoned):
+                for one in worker.run([partial(_play_group, *each) for each in own], abandoned):
+                    its_specs = own[len(played)][0]
                     if isinstance(fault := one, str):
-                        one = Trajectory.blank(1, self.horizon, policies.model)
-                        one.faults[0] = fault
+                        one = Trajectory.blank(len(its_specs), self.horizon, policies.model)
+                        one.faults[:] = fault
                     if fail_fast and one.faults[0]:
                         worker.dismiss()  # it has gone on to the next episode
-                        raise EpisodeError(specs[first + len(played)].blame(one.faults[0]))
+                        one.raise_first_fault(its_specs)
                     played.append(one)
             finally:
                 idle.put(worker)
@@ -71,7 +72,7 @@ class WorkerSimulator:
 
         with ThreadPoolExecutor(len(self._workers)) as threads:
             try:
-                jobs = [threads.submit(job, first) for first in range(0, len(specs), size)]
+                jobs = [threads.submit(job, first) for first in range(0, len(groups), size)]
                 _raise_earliest(jobs)
             except BaseException:
                 abandoned.set()
@@ -95,10 +96,13 @@ class WorkerSimulator:
             worker.dismiss()
 
 
-def _play_one(
-    spec: EpisodeSpec, policies: PolicyBatch, local: GymnasiumSimulator, on_step: Callable[..., None]
+def _play_group(
+    specs: Sequence[EpisodeSpec],
+    policies: PolicyBatch,
+    local: GymnasiumSimulator,
+    on_step: Callable[..., None],
 ) -> Trajectory:
-    return local.play_one(spec, policies, on_step)
+    return local.play_group(specs, policies, on_step)
 
 
 def _raise_earliest(jobs: list[Future[list[Trajectory]]]) -> None:

@@ -123,7 +123,9 @@ class RunFolder:
         family, origin = layer["family"], self.read_json(_ORIGIN) or {}
         if "search_path" in family and family["search_path"] == origin.get("search_path"):
             beside = os.path.normpath(self.path.resolve() / str(origin.get("from_run")))
-            if holds(beside, module_of(str(family.get("factory") or family.get("env")))):
+            if holds(
+                beside, module_of(str(family.get("factory") or family.get("vector") or family.get("env")))
+            ):
                 family["search_path"] = beside
         return layer
 

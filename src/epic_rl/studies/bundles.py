@@ -24,7 +24,7 @@ def pack_run(folder: Path) -> Bundle:
 
 def pack_code(family: FamilySettings) -> Bundle:
     """All of the folder that holds the user's module, since that may import or read its neighbours."""
-    package = str(family.factory or family.env).partition(":")[0].partition(".")[0]
+    package = family.source.partition(":")[0].partition(".")[0]
     if not (family.search_path and PathFinder.find_spec(package, [family.search_path])):
         return {}
     bundle, room = {}, limits.CODE_BYTES

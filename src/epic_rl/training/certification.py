@@ -10,7 +10,7 @@ from epic_rl.certificates import claims as certificates
 from epic_rl.certificates import pac_bayes
 from epic_rl.certificates.claims import Claims, Evidence
 from epic_rl.certificates.kl import gaussian_kl
-from epic_rl.certificates.wording import Certificate, bound_on_returns, withheld
+from epic_rl.certificates.wording import BATCHED, Certificate, bound_on_returns, withheld
 from epic_rl.envs.family import Family
 from epic_rl.envs.tasks import EpisodeSpec, Task
 from epic_rl.policies.posterior import WeightPosterior
@@ -211,8 +211,8 @@ def conclude(
     notes = f" The tasks are those of seed {trainer.seeds.seed}, and the environment is {family.code_words}."
     limit, draws = episode_limit(family.horizon, results.cut_at), trainer.config.method.has_posterior
     lifetime = trainer.lifetime.certificate(delta, limit, draws, notes + changed + conditions.notes)
-    if conditions.obstacle:
-        lifetime = withheld(conditions.obstacle)
+    if conditions.obstacle or family.settings.vector:
+        lifetime = withheld(conditions.obstacle or BATCHED)
     result = {
         "family": trainer.family.name,
         "method": trainer.config.train.method,

@@ -66,5 +66,6 @@ def _warnings(family: Family, returns: np.ndarray, conditions: Conditions, cut_a
             f"{outside} of {len(returns)} returns lie outside the declared range {family.return_range}."
         )
     if family.stream.not_iid:
-        warnings.append(f"{family.stream.not_iid} Only the lifetime certificate will be given.")
+        given = "With family.vector, no" if family.settings.vector else "Only the lifetime"
+        warnings.append(f"{family.stream.not_iid} {given} certificate will be given.")
     return warnings

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from epic_rl.envs.audit import Recording
-from epic_rl.envs.contract import BrokenEpisodeError, CheckedEnv, called
+from epic_rl.envs.contract import BrokenEpisodeError, CheckedEnv, called, read
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.errors import DivergenceError, EpisodeError, InputError
 from epic_rl.methods.base import AdaptSettings, Learner
@@ -235,7 +235,7 @@ class ControllerEvaluator:
             env.reset(spec.randomness()[0])
             while True:
                 if is_supported(observations):
-                    env.read(flattened, observations, env.observation)
+                    read(flattened, observations, env.observation)
                 if env.terminated or env.truncated or env.steps == self.simulator.horizon:
                     break
                 # Copies, since either side may edit in place what the other still holds.

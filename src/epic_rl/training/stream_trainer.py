@@ -48,7 +48,8 @@ class StreamTrainer(Trainer):
         if adaptation and train.steps is not None and train.steps <= adaptation.steps:
             raise InputError(f"train.steps must be more than one task's adapt.steps ({adaptation.steps}).")
         learner = new_learner(initial_posterior(model, train.seed, inherited), config, family.stream)
-        super().__init__(learner, train, family.return_range, adaptation)
+        # The lifetime certificate is made of the training episodes, and a batch's may share their noise.
+        super().__init__(learner, train, None if config.family.vector else family.return_range, adaptation)
         self.initial_posterior, self.planned_tasks = learner.posterior, train.tasks
         self.probes: list[Probe] = []
         self.snapshots: list[Snapshot] = []

@@ -1,0 +1,85 @@
+"""A batched simulator, by Gymnasium's vector interface: built for many tasks at once, or seen as one."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import iterate
+
+from epic_rl.envs.factory import EnvFactory
+from epic_rl.errors import InputError
+
+
+class VectorFactory(EnvFactory):
+    """`build` gives a batch of one, so checks and certificates never rest on a batch's independence."""
+
+    def build_sharing(self, parameters: Mapping[str, Any]) -> gymnasium.Env:
+        return _BatchOfOne(self.build_batch([parameters]))
+
+    def build_batch(self, tasks: Sequence[Mapping[str, Any]]) -> VectorEnv:
+        parameters = {
+            name: np.array([task[name] for task in tasks]) if name in self.varying else deepcopy(value)
+            for name, value in tasks[0].items()
+        }
+        env: VectorEnv = self._built(parameters | {"num_envs": len(tasks)})
+        return env
+
+    def _make(self, arguments: Mapping[str, Any]) -> VectorEnv:
+        env = self.creator(**arguments)
+        if not isinstance(env, VectorEnv):
+            remedy = " Give it as family.factory." if isinstance(env, gymnasium.Env) else ""
+            raise InputError(f"family.vector returned {type(env).__name__}, not a VectorEnv.{remedy}")
+        mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        if env.num_envs != arguments["num_envs"]:
+            refusal = f"has {env.num_envs} environments, though num_envs was {arguments['num_envs']}"
+        elif mode is not AutoresetMode.NEXT_STEP:
+            refusal = f"has the autoreset mode {mode.name}. Use Gymnasium's default, NEXT_STEP"
+        else:
+            return env
+        env.close()
+        raise InputError(f"family.vector's simulator {refusal}.")
+
+    def arguments(self) -> tuple[dict[str, Any], bool]:
+        named, open_ended = super().arguments()
+        if "num_envs" not in named and not open_ended:
+            raise InputError(
+                "family.vector must take the argument num_envs. A single environment goes in family.factory."
+            )
+        return {name: default for name, default in named.items() if name != "num_envs"}, open_ended
+
+
+class _BatchOfOne(gymnasium.Env):
+    def __init__(self, batch: VectorEnv) -> None:
+        self.batch, self.metadata, self.render_mode = batch, batch.metadata, batch.render_mode
+        self.observation_space, self.action_space = batch.single_observation_space, batch.single_action_space
+
+    @property
+    def unwrapped(self) -> Any:
+        return self.batch.unwrapped
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        observations, info = self.batch.reset(seed=seed)
+        return self._only(observations), _only_info(info)
+
+    def step(self, action: Any) -> Any:
+        observations, *outcome, info = self.batch.step(np.array([action], self.action_space.dtype))
+        return self._only(observations), *map(np.asarray, outcome), _only_info(info)
+
+    def _only(self, observations: Any) -> Any:
+        (observation,) = iterate(self.batch.observation_space, observations)
+        return observation
+
+    def render(self) -> Any:
+        return (self.batch.render() or [None])[0]
+
+    def close(self) -> None:
+        self.batch.close()
+
+
+def _only_info(info: Mapping[str, Any]) -> dict[str, Any]:
+    """Beside each entry, one that begins with an underscore may say which environments gave it."""
+    given = {key: value for key, value in info.items() if np.all(info.get(f"_{key}", True))}
+    return {key: value[0] if np.shape(value)[:1] == (1,) else value for key, value in given.items()}
