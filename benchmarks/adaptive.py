@@ -1,4 +1,4 @@
-"""`epic-adaptive` against its controls, at equal steps."""
+"""`epic-adaptive` against its controls, at equal steps and at about equal CPU time."""
 
 import argparse
 import json
@@ -12,14 +12,20 @@ from benchmarks.tables import RUNS, fresh_run, record, task_column, trained
 STEPS = dict.fromkeys(("halfcheetah-gravity", "hopper-gravity", "walker-gravity"), 1_000_000)
 STEPS |= dict.fromkeys(("hopper-bodyparts", "walker-bodyparts", "lunarlander-uniform"), 1_000_000)
 STEPS |= dict.fromkeys(("ant-forward-backward", "ant-direction", "humanoid-direction"), 2_000_000)
-CASES = ("adaptive", "no-inference", "told", "multitask", "multitask-gru")
+CASES = ("adaptive", "no-inference", "told", "multitask", "multitask-gru", "multitask-long")
 CURVE_POINTS = 20
 GRAVITIES = {"hopper-gravity": (1.4, 0.3, 2.0), "halfcheetah-gravity": (2.5, 0.25)}
 
 
+def steps_for(family, case):
+    """`multitask-long` gets as many steps as take about the CPU time of `epic-adaptive`."""
+    multiples = {"halfcheetah-gravity": 6, "lunarlander-uniform": 8}
+    return STEPS[family] * (multiples.get(family, 4) if case == "multitask-long" else 1)
+
+
 def settings_for(family, case):
     # The steps end the life, and the tasks never do.
-    settings = {"train.steps": STEPS[family], "train.tasks": 100_000, "measures.probes": 0}
+    settings = {"train.steps": steps_for(family, case), "train.tasks": 100_000, "measures.probes": 0}
     settings |= {"train.method": "multitask" if case.startswith("multitask") else "epic-adaptive"}
     if case in ("no-inference", "told"):
         settings |= {"policy.infer": "false"}
@@ -41,7 +47,7 @@ def report(family, case, seed):
     key, folder = {"family": family, "case": case, "seed": seed}, RUNS / f"{family}-{case}-{seed}"
     record("adaptive", key, figures)
     returns, steps = (np.array(task_column(folder, name)) for name in ("return", "env_steps"))
-    parts = np.minimum(np.ceil(CURVE_POINTS * steps / STEPS[family]), CURVE_POINTS)
+    parts = np.minimum(np.ceil(CURVE_POINTS * steps / steps_for(family, case)), CURVE_POINTS)
     curve = {str(part): float(returns[parts == part].mean()) for part in range(1, CURVE_POINTS + 1)}
     record("adaptive_curves", key, curve)
 
