@@ -257,7 +257,9 @@ _DEFAULTS: Tuned = {
     "halfcheetah": _robot(1000),
     "hopper": _robot(1800),
     "walker": _robot(1800),
-    **{f"{robot}-bodyparts": {"learner": {"exploration": 0.3}} for robot in ("hopper", "walker")},
+    # With older steps in its replay, it takes a fifth of a life to unlearn diving forward.
+    "hopper-bodyparts": {"learner": {"exploration": 0.3, "replay_steps": 100_000, "return_steps": 2}},
+    "walker-bodyparts": {"learner": {"exploration": 0.3}},
     "swimmer": _robot(500, discount=0.998),
     "ant": _robot(10_000, 10, exploration=0.2) | {"policy": {"hidden": [128, 128]}},
     "humanoid": _robot(12_000, 10) | {"policy": {"hidden": [128, 128]}},
