@@ -1,5 +1,6 @@
 """Speed, on an otherwise idle machine: whole commands, and training against stepping alone."""
 
+import argparse
 import json
 import os
 import subprocess
@@ -17,7 +18,7 @@ import numpy as np
 
 import epic_rl
 from benchmarks.slow_env import SlowPendulum
-from benchmarks.tables import ROOT, fresh_run, record
+from benchmarks.tables import ROOT, fresh_run, machine, record
 from epic_rl.rollouts.simulators import usable_cores
 
 REPEATS = 3
@@ -89,17 +90,24 @@ def whole_command():
     return (result["env_steps"] + result["evaluation_steps"]) / seconds
 
 
-def comparisons():
-    cheetah, pendulum = (partial(gymnasium.make, name) for name in ("HalfCheetah-v5", "Pendulum-v1"))
-    yield "The whole HalfCheetah command", whole_command(), bare_loop(cheetah, 100_000)
-    slow, quick = ROOT / "benchmarks" / "slow_env.toml", ROOT / "examples" / "pendulum.toml"
-    yield "A slow environment", training(slow, 25), on_all_cores(SlowPendulum, 4000)
-    yield "Pendulum", training(quick, 75), on_all_cores(pendulum, 50_000)
+_CHEETAH, _PENDULUM = (partial(gymnasium.make, name) for name in ("HalfCheetah-v5", "Pendulum-v1"))
+# Each gives our steps a second, and those that they are compared with.
+COMPARISONS = {
+    "The whole HalfCheetah command": lambda: (whole_command(), bare_loop(_CHEETAH, 100_000)),
+    "A slow environment": lambda: (
+        training(ROOT / "benchmarks" / "slow_env.toml", 25),
+        on_all_cores(SlowPendulum, 4000),
+    ),
+    "Pendulum": lambda: (training(ROOT / "examples" / "pendulum.toml", 75), on_all_cores(_PENDULUM, 50_000)),
+    "Vector CartPole": lambda: (
+        training(ROOT / "examples" / "cartpole-vector.toml", 250),
+        training(ROOT / "benchmarks" / "cartpole_singly.toml", 250),
+    ),
+}
 
 
-def main():
-    # Commands go first: a child's peak memory counts what its parent held when it started.
-    timed, compared = defaultdict(list), defaultdict(list)
+def time_commands():
+    timed = defaultdict(list)
     for _ in range(REPEATS):
         with tempfile.TemporaryDirectory() as scratch:
             for name, figures in commands(Path(scratch)):
@@ -107,13 +115,20 @@ def main():
     for name, rows in timed.items():
         seconds, megabytes = np.median(rows, axis=0).tolist()
         record("commands", {"command": name}, {"seconds": seconds, "peak_megabytes": megabytes})
-    for _ in range(REPEATS):
-        for name, ours, bare in comparisons():
-            compared[name].append((ours, bare, ours / bare))
-    for name, rows in compared.items():
-        medians = np.median(rows, axis=0).tolist()
-        record("speed", {"case": name}, dict(zip(("ours", "bare", "ratio"), medians, strict=True)))
+
+
+def compare(name):
+    pairs = [COMPARISONS[name]() for _ in range(REPEATS)]
+    medians = np.median([(ours, bare, ours / bare) for ours, bare in pairs], axis=0).tolist()
+    figures = dict(zip(("ours", "bare", "ratio"), medians, strict=True))
+    record("speed", {"case": name}, figures | {"machine": machine()})
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=COMPARISONS, help="these comparisons, and no command")
+    only = parser.parse_args().only
+    if not only:
+        time_commands()  # first: a child's peak memory counts what its parent held when it started
+    for name in only or COMPARISONS:
+        compare(name)
