@@ -16,14 +16,14 @@ LABELS = {
     "multitask-gru": "The same with a GRU",
     "no-inference": "epic-adaptive with no inference",
 }
-COLUMNS = 4
+COLUMNS = 3
 
 
 def learning_curves():
     rows, parts = read_table("adaptive_curves"), np.arange(1, CURVE_POINTS + 1)
     families = [name for name in STEPS if any(row["family"] == name for row in rows)]
     height, lines = math.ceil(len(families) / COLUMNS), {}
-    figure = Figure(figsize=(2.7 * COLUMNS, 2.2 * height + 0.6), layout="constrained")
+    figure = Figure(figsize=(3.2 * COLUMNS, 2.0 * height + 0.6), layout="constrained")
     for place, family in enumerate(families, 1):
         axes = figure.add_subplot(height, COLUMNS, place, title=family)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
