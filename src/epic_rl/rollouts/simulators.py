@@ -31,16 +31,21 @@ def opener(family: Family) -> Opener:
 
 
 class _Batched:
-    """A fast simulator of a built-in family. A policy that plays one episode at a time gets `general`."""
+    """A fast way to play a batch. A policy that plays one episode at a time gets `general`."""
 
-    def __init__(self, play: Callable[..., Trajectory], general: GymnasiumSimulator) -> None:
+    def __init__(
+        self, play: Callable[..., Trajectory], general: Simulator, marks_faults: bool = True
+    ) -> None:
         self._play, self._general, self.horizon = play, general, general.horizon
         self.call, self.close = general.call, general.close
+        self._marks_faults = marks_faults  # or else it raises them, and serves only with `fail_fast`
 
     def play(
         self, specs: Sequence[EpisodeSpec], policies: PolicyBatch, fail_fast: bool = False
     ) -> Trajectory:
-        played = (self._play if policies.model.is_traceable else self._general.play)(specs, policies)
+        if not (policies.model.is_traceable and (fail_fast or self._marks_faults)):
+            return self._general.play(specs, policies, fail_fast)
+        played = self._play(specs, policies)
         if fail_fast:
             played.raise_first_fault(specs)
         return played
@@ -77,26 +82,11 @@ def simulator_for(family: Family, workers: int | None = None) -> Simulator:
     return gymnasium_simulator(family, 0 if count == 1 and ours else count)
 
 
-class _ForTraining:
-    """Whatever cannot be played as a batch, or may not stop at a fault, goes to `general`."""
-
-    def __init__(self, play: Callable[..., Trajectory], general: Simulator) -> None:
-        self._play, self._general, self.horizon = play, general, general.horizon
-        self.call, self.close = general.call, general.close
-
-    def play(
-        self, specs: Sequence[EpisodeSpec], policies: PolicyBatch, fail_fast: bool = False
-    ) -> Trajectory:
-        if fail_fast and policies.model.is_traceable:
-            return self._play(specs, policies)
-        return self._general.play(specs, policies, fail_fast)
-
-
 def training_simulator(family: Family, simulator: Simulator, workers: int | None) -> Simulator:
     """A faster way to play blocks on `simulator`. Held-out episodes never take it."""
     if isinstance(family.env_factory, VectorFactory):
         player = VectorPlayer(family.env_factory, family.settings.cost_key, family.horizon)
-        return _ForTraining(partial(player.play, simulator), simulator)
+        return _Batched(partial(player.play, simulator), simulator, marks_faults=False)
     if workers not in (0, 1) and isinstance(simulator, GymnasiumSimulator | WorkerSimulator):
-        return _ForTraining(SideBySide(simulator, workers or usable_cores()).play, simulator)
+        return _Batched(SideBySide(simulator, workers or usable_cores()).play, simulator, marks_faults=False)
     return simulator
