@@ -189,3 +189,7 @@ def test_printed_figures_never_claim_more(value, probability):
 def test_confidence_is_never_rounded_up():
     assert confidence(0.05) == "With 95% confidence"
     assert confidence(1e-30) == "With 99.9999999999% confidence"
+
+
+def test_a_lucky_start_does_not_lift_the_bound_above_the_measured_mean():
+    assert heldout.mean_lower(np.repeat([0.9, 0.1], 100), 0.05) == pytest.approx(0.5)

@@ -24,7 +24,8 @@ def mean_lower(scores: np.ndarray, delta: float) -> float:
         wealth = np.cumsum(np.log1p(np.minimum(bets, _MOST_STAKE / mean) * (scores - mean)))
         return bool(wealth.max() >= threshold)
 
-    return largest_refuted(refuted)
+    # A lucky start can refute more than the whole sample bears out. Lowering a bound keeps it valid.
+    return min(largest_refuted(refuted), float(np.mean(scores)))
 
 
 def order_free_mean_lower(scores: np.ndarray, delta: float) -> float:
