@@ -192,4 +192,4 @@ def test_confidence_is_never_rounded_up():
 
 
 def test_a_lucky_start_does_not_lift_the_bound_above_the_measured_mean():
-    assert heldout.mean_lower(np.repeat([0.9, 0.1], 100), 0.05) == pytest.approx(0.5)
+    assert heldout.mean_lower(np.repeat([0.9, 0.1], 100), 0.05) == approx(0.5)
