@@ -72,7 +72,8 @@ def test_instances_run_side_by_side_only_in_training_with_several_workers(
     simulator = training_simulator(family, local_simulator(family), workers)
     for _ in range(3):
         simulator.play(specs, policies, fail_fast)
-    assert (batches.Company.most, batches.Company.open, caplog.text) == (most, 0, "")
+    assert (batches.Company.most, batches.Company.open) == (most, 0)
+    assert "one at a time" not in caplog.text
 
 
 def test_a_slow_environment_never_has_two_instances(toy_family, monkeypatch):

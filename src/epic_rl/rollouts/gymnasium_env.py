@@ -53,6 +53,8 @@ class _Instances:
                 if masks is None:
                     masks = np.ones((len(observations), model.distribution.outputs), bool)
                 masks[row] = read(model.codec.allowed, mask)
+        if masks is not None and len(masks) == 1:  # a planner takes a lone episode's mask as one vector
+            masks = masks[0]
         rewards, costs = np.array([env.reward for env in self._envs]), [env.cost for env in self._envs]
         return EnvStep(observations, rewards, bool(self._running), costs, masks)
 
