@@ -18,8 +18,9 @@ GRAVITIES = {"hopper-gravity": (1.4, 0.3, 2.0), "halfcheetah-gravity": (2.5, 0.2
 
 
 def steps_for(family, case):
-    """`multitask-long` gets as many steps as take about the CPU time of `epic-adaptive`."""
-    multiples = {"halfcheetah-gravity": 6, "lunarlander-uniform": 8}
+    """`multitask-long` gets steps meant to match `epic-adaptive`'s CPU time. Its row has the real time."""
+    multiples = {"halfcheetah-gravity": 9, "hopper-bodyparts": 6, "lunarlander-uniform": 8}
+    multiples |= {"walker-gravity": 5, "walker-bodyparts": 5}
     return STEPS[family] * (multiples.get(family, 4) if case == "multitask-long" else 1)
 
 
