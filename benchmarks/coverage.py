@@ -12,6 +12,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import stats
 
+from benchmarks import coverage_field
+from benchmarks.coverage_field import DELTA
 from benchmarks.coverage_tasks import expected_aim
 from benchmarks.tables import record
 from epic_rl import certify_returns
@@ -21,11 +23,10 @@ from epic_rl.certificates.lifetime import LifetimeCertificate
 from epic_rl.config.layers import dotted_layer
 from epic_rl.config.resolution import resolve_layers
 from epic_rl.rollouts.simulators import simulator_for
-from epic_rl.training.certification import certify_heldout, certify_window, final_eval_set
+from epic_rl.training.certification import certify_window, final_eval_set
 from epic_rl.training.evaluators import PolicyEvaluator
+from epic_rl.training.held_out import certify_heldout
 from epic_rl.training.stream_trainer import StreamTrainer
-
-DELTA = 0.05
 
 
 def trainer_for(task, parameters, seed, settings):
@@ -141,7 +142,7 @@ def finishing_order(seed):
     yield "Misuse: the held-out formula on a log in finishing order", [(mean_lower(log, DELTA), 0.8)]
 
 
-EXPERIMENTS = (drifting, shared_draws, memorising, held_out, finishing_order)
+EXPERIMENTS = (drifting, shared_draws, memorising, held_out, finishing_order, *coverage_field.EXPERIMENTS)
 
 
 def missed(pairs):

@@ -58,6 +58,16 @@ class Flashcard(_OneStep):
         return float(action == self.answer)
 
 
+class Machine(_OneStep):
+    """Pays 1 with the chance `quality`, whatever the action."""
+
+    def __init__(self, quality):
+        self.quality = quality
+
+    def pay(self, action):
+        return float(self.np_random.random() < self.quality)
+
+
 class Lottery(_OneStep):
     """Pays a draw from a fixed law, whatever the action."""
 

@@ -16,11 +16,16 @@ LOADS = "[family.parameters]\nload = {{ {} }}\nfault = '{}'\nrepaired = 'repaire
 @pytest.mark.slow
 def test_the_example_goes_from_an_environment_to_a_certified_policy(epic):
     assert epic("check", EXAMPLES / "tank.toml", "--json").json["warnings"] == []
-    trained = epic("train", EXAMPLES / "tank.toml", "--out", "tank", "--json")
+    trained = epic(
+        "train", EXAMPLES / "tank.toml", "--tasks", 200, "--set", "certificate.tasks=20", "--out", "tank"
+    )
     assert "Importing family.factory 'tank:Tank'" in trained.stderr
-    controller = ["--draw", "mean", "--deterministic", "--tasks", 300, "--fail-on-termination"]
-    assert epic("certify", "tank", *controller, "--require", 40, "--require-failure", 0.01).returncode == 0
-    assert epic("certify", "tank", "--family", EXAMPLES / "fleet.toml", "--require", 40).returncode == 0
+    assert epic("export", "tank", "--onnx", "tank.onnx").returncode == 0
+    # So short a life beats the P controller. benchmarks.sign_off runs the whole one.
+    flags = ["--against", "tank:proportional", "--tasks", 200, "--json"]
+    for family in ("tank", EXAMPLES / "fleet.toml"):
+        found = epic("certify", "tank.onnx", "--family", family, *flags).json["certificates"]
+        assert found["improvement"]["verdict"] == "pass"
 
 
 @pytest.mark.parametrize(

@@ -244,3 +244,42 @@ class Picture(Quadratic):
 
     def render(self):
         return np.full((33, 47, 3), self.glow * self.steps, np.uint8)
+
+
+class Tempting(Toy):
+    """A larger action pays more. Above 0.3, or as the last of three options, it does harm."""
+
+    action_space = UNIT
+
+    def __init__(self, harm="cost", discrete=False):
+        self.harm, self.risky = harm, False
+        if discrete:
+            self.action_space = spaces.Discrete(3)
+
+    def pay(self, action):
+        size = float(action) / 2 - 0.5 if isinstance(action, int) else float(action[0])
+        self.risky = size > 0.3
+        if self.harm == "loss":  # still the best on average
+            return 1 + 2 * size - 4 * (self.np_random.random() < (size - 0.3) / 3)
+        return 1 + size
+
+    def ended(self):
+        return self.risky and self.harm == "termination"
+
+    def info(self):
+        return {"cost": 50.0 * self.risky} if self.harm == "cost" else {}
+
+
+class Shown(Slider):
+    """It reports a cost far from the middle, and can be filmed."""
+
+    metadata = Picture.metadata
+
+    def __init__(self, gain=1.0, render_mode=None):
+        self.gain, self.render_mode = gain, render_mode
+
+    def info(self):
+        return {"cost": float(abs(self.position[0]) > 0.8)}
+
+    def render(self):
+        return np.zeros((16, 16, 3), np.uint8)

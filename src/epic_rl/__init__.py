@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from epic_rl.api.exporting import export, play
     from epic_rl.api.inspection import check, families, report
     from epic_rl.api.lifelong import Lifelong
+    from epic_rl.api.monitoring import monitor
     from epic_rl.api.scoring import certify, evaluate, load
     from epic_rl.api.statistics import certify_returns, theory
     from epic_rl.api.training import adapt, resume, train
@@ -39,6 +40,7 @@ __all__ = [
     "export",
     "families",
     "load",
+    "monitor",
     "play",
     "report",
     "resume",
@@ -52,6 +54,7 @@ _HOMES = {
     "api.exporting": ("export", "play"),
     "api.inspection": ("check", "families", "report"),
     "api.lifelong": ("Lifelong",),
+    "api.monitoring": ("monitor",),
     "api.scoring": ("certify", "evaluate", "load"),
     "api.statistics": ("certify_returns", "theory"),
     "api.training": ("adapt", "resume", "train"),

@@ -22,6 +22,7 @@ RETURN_ROWS = 5_000_000
 STUDY_CELLS = 20_000
 CODE_BYTES = 100 * 2**20
 SETTINGS_BYTES = 2**20
+ONNX_BYTES = 2**30
 CSV_BYTES = 256 * 2**20
 ARCHIVE_BYTES = 16 * 2**30  # above any checkpoint that the other limits allow
 

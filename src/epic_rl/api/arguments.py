@@ -40,6 +40,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "task": (_is_names, 'a dictionary such as {"mass": 2.0}'),
     "return_range": (_is_pair, "two numbers, (low, high)"),
     "column": (_is(str), "a column's name"),
+    "record": _PATH,
     "ray": (_is(str), "an address"),
     "on_progress": (callable, "a function"),
     "env": (_is(gymnasium.Env), "one gymnasium.Env"),

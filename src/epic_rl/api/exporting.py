@@ -11,14 +11,16 @@ from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 from epic_rl.api.arguments import checked
+from epic_rl.api.players import splits_of
 from epic_rl.config.settings import Seed
 from epic_rl.envs.family import Family
 from epic_rl.errors import InputError, require_extra
 from epic_rl.files.archive import write_atomically
-from epic_rl.files.policy_file import read_posterior
+from epic_rl.files.policy_file import read_posterior, weights_hash
 from epic_rl.processes.supervisor import describe_status, start_python
 from epic_rl.schema import Section, parse
-from epic_rl.storage.folder import RunFolder
+from epic_rl.storage.folder import CONFIG, RunFolder
+from epic_rl.storage.records import Record
 
 _VIDEO_KINDS = (".mp4", ".webm", ".gif")
 _RECORD = (
@@ -30,6 +32,7 @@ _RECORD = (
 class _Choice(Section):
     draw: Seed | Literal["mean"]
     seed: Seed = 0
+    episode: Seed | None = None
 
 
 @checked
@@ -45,6 +48,7 @@ def export(
         masked: Add an input of the allowed actions, for an environment that reports them.
     """
     require_extra("onnx", "onnx")
+    from epic_rl.exports.onnx_file import ORIGIN_KEY, Origin
     from epic_rl.exports.onnx_model import onnx_model
 
     draw, posterior = parse(_Choice, {"draw": draw}).draw, read_posterior(Path(run))
@@ -55,18 +59,30 @@ def export(
             "fixed network and cannot be exported. Use it from Python, by epic_rl.load."
         )
     model = onnx_model(posterior, posterior.weights.mean if draw == "mean" else posterior.draw(draw), masked)
+    config = RunFolder(Path(run)).read_config() if (Path(run) / CONFIG).exists() else None
+    origin = Origin(
+        weights=weights_hash(posterior),
+        draw=draw,
+        lineage=list(posterior.lineage),
+        splits=list(splits_of(posterior, config)),
+        task_inputs=list(posterior.model.encoder.task_inputs),
+        family=config.family.source if config else None,
+        method=config.train.method if config else None,
+        requirement=config.written().get("requirement") if config else None,
+    )
+    model.metadata_props.add(key=ORIGIN_KEY, value=origin.model_dump_json())
     write_atomically(file, model.SerializeToString())
 
     def shapes(ports: Any) -> dict[str, list[int | str]]:
         return {p.name: [d.dim_param or d.dim_value for d in p.type.tensor_type.shape.dim] for p in ports}
 
-    family = [] if Path(run).is_dir() else ["--family", "FAMILY"]
     return {
         "onnx": str(file),
         "inputs": shapes(model.graph.input),
         "outputs": shapes(model.graph.output),
         "task_inputs": list(posterior.model.encoder.task_inputs),
-        "certify": shlex.join(["epic", "certify", str(run), "--draw", str(draw), "--deterministic", *family]),
+        "certify": shlex.join(["epic", "certify", str(file), "--family", str(run) if config else "FAMILY"]),
+        "origin": origin.model_dump(),
         "ignores_masks": not (masked or posterior.model.distribution.log_stds),
     }
 
@@ -80,28 +96,41 @@ def play(
     seed: int = 0,
     draw: int | Literal["mean"] = "mean",
     deterministic: bool = False,
+    episode: int | None = None,
 ) -> dict[str, Any]:
     """Record one episode. Returns what `epic play --json` prints.
 
     Args:
-        run: A run folder.
+        run: A run folder, or with `episode` the folder of a saved certificate.
         video: The .mp4, .webm or .gif to write.
         task: Parameters by name. Those that vary and are left out take their nominal values.
         seed: Fixes the episode's randomness.
         draw: A seed or "mean": which set of weights.
         deterministic: Take the likeliest actions, not sampled ones.
+        episode: Play this row of the certificate's episodes.csv again, with its controller, task and seed.
     """
     require_extra("av", "video")
-    choice = parse(_Choice, {"draw": draw, "seed": seed})
-    Family(RunFolder(Path(run)).read_config().family).with_fixed(task or {})
+    choice = parse(_Choice, {"draw": draw, "seed": seed, "episode": episode})
+    if choice.episode is None:
+        Family(RunFolder(Path(run)).read_config().family).with_fixed(task or {})
+        wanted = {
+            "values": dict(task or {}),
+            "seed": choice.seed,
+            "draw": choice.draw,
+            "deterministic": deterministic,
+        }
+    elif task or seed or draw != "mean" or deterministic:
+        raise InputError("--episode fixes the task, the seed and the controller. Leave out the other flags.")
+    else:
+        Record(Path(run)).replay(choice.episode)
+        wanted = {"episode": choice.episode}
     file = _output(video, _VIDEO_KINDS)
     headless = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
     if sys.platform == "linux":
         headless["MUJOCO_GL"] = "osmesa"
     with TemporaryDirectory(dir=file.parent, prefix=".") as scratch:
         draft, answer = Path(scratch, file.name), Path(scratch, "answer.json")
-        request = {"run": run, "video": draft, "answer": answer, "values": dict(task or {})}
-        asked = json.dumps(request | dict(choice) | {"deterministic": deterministic}, default=_plain)
+        asked = json.dumps({"run": run, "video": draft, "answer": answer} | wanted, default=_plain)
         with start_python(
             ["-c", _RECORD],
             stdin=subprocess.PIPE,

@@ -48,7 +48,7 @@ def check(family: str | Path, *, settings: Mapping[str, Any] | None = None) -> d
     chosen = Family(config.family)
     model = policy_model_for(chosen, config)
     with closing(simulator_for(chosen, config.train.workers)) as simulator:
-        found = check_family(chosen, model, simulator)
+        found = check_family(chosen, model, simulator, config.requirement)
     return found | {"warnings": ignored_settings(config, model, chosen) + found["warnings"]}
 
 

@@ -1,24 +1,25 @@
 """What needs no simulator: certificates from recorded returns, and the paper's formulas."""
 
-import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from epic_rl.api.arguments import checked
+from epic_rl.api.returns import GivenReturns, given_returns, machines_of, source_of, warnings_of
 from epic_rl.certificates import paper
-from epic_rl.certificates.claims import Claims, Evidence, certify
+from epic_rl.certificates.claims import Claims, Evidence
 from epic_rl.certificates.scores import ReturnRange
-from epic_rl.errors import InputError
+from epic_rl.certificates.verdict import certify
 from epic_rl.schema import parse
-from epic_rl.storage.returns_file import BROKEN, read_returns
+from epic_rl.storage.returns_file import BROKEN, Returns
 
 
 @checked
 def certify_returns(
-    returns: str | Path | Sequence[float | str | None] | np.ndarray,
+    returns: GivenReturns,
     return_range: Sequence[float],
     *,
     column: str | None = None,
@@ -30,6 +31,11 @@ def certify_returns(
     cvar_threshold: float | None = None,
     require: float | None = None,
     require_failure: float | None = None,
+    group: str | Sequence[Any] | np.ndarray | None = None,
+    good_return: float | None = None,
+    against: GivenReturns | None = None,
+    margin: float | None = None,
+    out: str | Path | None = None,
 ) -> dict[str, Any]:
     """The held-out certificate, from recorded returns. Returns what `epic certify --json` prints.
 
@@ -46,31 +52,21 @@ def certify_returns(
         cvar_threshold: A guess at that share's quantile, made without the certifying episodes.
         require: "passed" is false unless this mean return is certified.
         require_failure: "passed" is false unless this failure rate is certified.
+        group: If a machine has several episodes: the file's column that names it, or a label for each.
+        good_return: With `group`, also bound the share of machines that reach this expected return.
+        against: The old controller's returns on the same tasks: another column of the file, or a sequence.
+        margin: The new controller passes if it is no more than this much worse than the old.
+        out: A new folder for the record: certificate.json, episodes.csv and report.html.
     """
     asked = {"delta": delta, "fail_below": fail_below, "quantile": quantile, "cvar": cvar}
     asked |= {"cvar_threshold": cvar_threshold, "require": require, "require_failure": require_failure}
+    asked |= {"good_return": good_return, "compares": against is not None, "margin": margin}
     claims, return_range = parse(Claims, asked), ReturnRange.checked(return_range)
-    claims.require_consistent(return_range)
-    if isinstance(returns, str | Path):
-        values, marks_breaks, read = read_returns(Path(returns), column, missing_as_broken)
-        where = f"column {read['header']!r} of " if read["header"] else ""
-        source = f"{where}{Path(returns).name}, SHA-256 {read['sha256']}"
-        if read["empty_rows"]:
-            source += f", skipping {read['empty_rows']} empty rows"
-    else:
-        values, marks_breaks, read = _checked(returns, missing_as_broken), False, None
-        ranked = np.sort(np.nan_to_num(values, nan=-np.inf)) + 0.0  # one spelling of NaN and of zero
-        source = f"SHA-256 {hashlib.sha256(ranked.astype('<f8').tobytes()).hexdigest()[:12]}"
-    scope = (
-        f"It covers the policy, tasks and episodes behind these {len(values)} returns ({source}), provided "
-        "that the policy was frozen, each is one episode on an independently drawn task, and none that "
-        "was started is left out. A log of training does not qualify."
-    )
-    broken = int(np.isnan(values).sum())
-    sees_breaks = bool(marks_breaks or missing_as_broken or broken)
-    warnings = []
-    if read and not read["header"] and read["first_value"] == "0":
-        warnings.append("The first row, 0, was read as a return. If it is pandas' header, add --column 0.")
+    claims.require_consistent(return_range, group is not None)
+    given = given_returns(returns, column, missing_as_broken, against, group)
+    values, read, machines = given.values, given.read, machines_of(given)
+    name, warnings = source_of(returns, given), warnings_of(given)
+    sees_breaks = bool(given.marks_breaks or missing_as_broken or np.isnan(values).any())
     if (
         fail_below is not None
         and fail_below <= return_range.low
@@ -80,32 +76,46 @@ def certify_returns(
             f"{floored} returns are at the bottom of the range, and do not count as failures. "
             f"If they stand for episodes that did not finish, write {BROKEN!r} in their place."
         )
-    result = certify(Evidence(values, return_range, scope, order_free=True, sees_breaks=sees_breaks), claims)
-    return result | {
-        "mean_return": float(np.sum(np.nan_to_num(values, nan=return_range.low) / len(values))),
-        "tasks": len(values),
+    old_words = f"column {against!r}" if isinstance(against, str) else "the other returns"
+    old_words += (
+        ", provided that each pair is on one task and that chance decided which of the two went first"
+    )
+    evidence = Evidence(
+        values, return_range, _scope(given, name, machines), order_free=True, sees_breaks=sees_breaks
+    )
+    evidence = replace(evidence, machines=machines, old_returns=given.old, old_words=old_words)
+    result = certify(evidence, claims)
+    result |= {"mean_return": result["certificates"]["heldout"]["measured"], "tasks": evidence.units}
+    result |= {
+        "episodes": len(values),
         "order_free": True,
         "read": read,
+        "source": name,
         "warnings": warnings,
     }
+    if out is None:
+        return result
+    from epic_rl.reports.record import recorded  # these are slow to import
+    from epic_rl.storage.records import Episodes, Record
+
+    (record := Record(Path(out))).reserve()
+    return recorded(
+        record, result, evidence, claims, Episodes.of(evidence, claims, {"machine": given.groups}), None
+    )
 
 
-def _checked(returns: Sequence[float | str | None] | np.ndarray, missing_as_broken: bool) -> np.ndarray:
-    try:
-        given: np.ma.MaskedArray = np.ma.asarray(returns, object)
-        marked = np.ma.filled(given == BROKEN, False)
-        values = np.where(marked, np.nan, given.filled(np.nan)).astype(float)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise InputError(f"The returns must be numbers: {error}.") from None
-    if values.ndim != 1 or not len(values):
-        raise InputError(f"The returns must be one row of at least one number, not of shape {values.shape}.")
-    broken = np.isnan(values) if missing_as_broken else marked
-    if len(bad := np.flatnonzero(~np.isfinite(values) & ~broken)):
-        raise InputError(
-            f"Return {bad[0]} is {values[bad[0]]}. If that episode broke, put {BROKEN!r} in its place, "
-            "or pass missing_as_broken=True to count every None and NaN as broken."
+def _scope(given: Returns, name: str, machines: np.ndarray | None) -> str:
+    each = "each is one episode on an independently drawn task"
+    if machines is not None:
+        each = (
+            f"its {machines.max() + 1} machines were drawn independently and played no part in its design, "
+            "no machine's number of episodes depended on its results"
         )
-    return values
+    return (
+        f"It covers the policy, tasks and episodes behind these {len(given.values)} returns ({name}), "
+        f"provided that the policy was frozen, {each}, and none that was started is left out. "
+        "A log of training does not qualify."
+    )
 
 
 def theory(**inputs: float | None) -> dict[str, Any]:

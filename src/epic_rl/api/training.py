@@ -37,7 +37,7 @@ from epic_rl.storage.folder import REPORT, RESULT, VERSIONS, RunFolder, library_
 from epic_rl.storage.result_file import RunResult
 from epic_rl.storage.tensorboard import tensorboard_writer
 from epic_rl.training.certification import conclude, final_eval_set
-from epic_rl.training.check import sample_episodes
+from epic_rl.training.check import require_costs, sample_episodes
 from epic_rl.training.conditions import check_conditions
 from epic_rl.training.evaluators import PolicyEvaluator
 from epic_rl.training.stream_trainer import StreamTrainer
@@ -101,6 +101,12 @@ def train_into(
     require_unforked()
     for warning in ignored_settings(config, trainer.learner.model, trainer.family):
         _log.warning("Warning: %s", warning)
+    if config.requirement.fail_cost_above is not None:
+        with closing(simulator_for(trainer.family, config.train.workers)) as simulator:
+            require_costs(
+                trainer.family, config.requirement, PolicyEvaluator(trainer.initial_posterior, simulator)
+            )
+    final_eval_set(trainer)  # it refuses too many episodes
     with folder.created(trainer.config, inherited):
         return _reported(folder, _train(folder, trainer, Checkpointer(folder, trainer), on_progress), started)
 
@@ -184,7 +190,7 @@ def _train(
                     figures = float(block.first.mean()), trainer.lifetime_lower, block.metrics
                     report(Progress("Training", trainer.tasks, train.tasks, *figures))
             checkpointer.save()
-            result, results = conclude(
+            result, certified = conclude(
                 trainer, simulator, weights_hash(trainer.learner.posterior), on_progress
             )
     except BaseException as error:
@@ -196,11 +202,9 @@ def _train(
         elif isinstance(error, EpisodeError | OSError | MemoryError | KeyboardInterrupt):
             error.add_note(f"The run is saved. Continue it with: epic resume {_quoted(folder)}")
         raise
-    eval_set = final_eval_set(trainer)
-    rows = logs.task_rows(
-        (eval_set.task(index), value) for index, value in enumerate(results.returns.tolist())
-    )
-    write_atomically(folder.path / logs.HELDOUT, logs.header(logs.HELDOUT, trainer) + rows)
+    write_atomically(folder.path / logs.HELDOUT, logs.heldout_bytes(trainer, certified.evidence))
+    if (limit := trainer.config.requirement.failure_at_most) and result["verdict"] != "pass":
+        result["trade_off"] = logs.best_trade_off(folder.path, limit)
     folder.write_json(RESULT, result)
     return result
 
@@ -278,7 +282,13 @@ def adapt(
         start = merged([{"policy": scratch_policy(posterior.model.settings)}, FROM_SCRATCH])
         kept = {"adapt": {"discount": kept["adapt"]["discount"]}}
     asked = dict(settings or {}) | _given("adapt", steps=steps, method=method)
-    layer = merged([{"family": family, "train": train}, kept, start])
+    layer = merged(
+        [
+            {"family": family, "train": train, "requirement": trained.written().get("requirement", {})},
+            kept,
+            start,
+        ]
+    )
     config, inherited = resolve_layers(layer, dotted_layer(asked))
     config = replace(config, asked=frozenset(asked))
     folder = RunFolder.unused(out, f"{source.path.resolve().name}-adapted")

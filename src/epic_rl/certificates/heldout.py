@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Callable
 
 import numpy as np
 from scipy.special import bdtr, betainccinv
@@ -11,6 +12,7 @@ from epic_rl.certificates.lifetime import BETS, LOG_WEIGHTS
 
 _MOST_STAKE = 0.95
 _MOST_TASKS = 10**12
+_FALSE_GOOD = 0.1  # the chance that a machine which is not good passes its own test
 
 
 def mean_lower(scores: np.ndarray, delta: float) -> float:
@@ -28,8 +30,8 @@ def mean_lower(scores: np.ndarray, delta: float) -> float:
     return min(largest_refuted(refuted), float(np.mean(scores)))
 
 
-def order_free_mean_lower(scores: np.ndarray, delta: float) -> float:
-    """Bound M: a mixture of constant bets, whose final wealth is the same in any order."""
+def mixture_refutes(scores: np.ndarray, delta: float) -> Callable[[float], bool]:
+    """Whether the scores show that their mean is above a given one, by a mixture of constant bets."""
     values, counts = np.unique(scores, return_counts=True)
 
     def refuted(mean: float) -> bool:
@@ -37,7 +39,12 @@ def order_free_mean_lower(scores: np.ndarray, delta: float) -> float:
         wealth = LOG_WEIGHTS + [np.sum(counts * np.log1p(bet * gains)) for bet in BETS]
         return bool(np.logaddexp.reduce(wealth) >= -math.log(delta))
 
-    return largest_refuted(refuted)
+    return refuted
+
+
+def order_free_mean_lower(scores: np.ndarray, delta: float) -> float:
+    """Bound M. It is the same in any order, and holds at any stopping time."""
+    return largest_refuted(mixture_refutes(scores, delta))
 
 
 def failure_upper(failures: float, episodes: int, delta: float) -> float:
@@ -48,6 +55,27 @@ def failure_upper(failures: float, episodes: int, delta: float) -> float:
 def quantile_rank(episodes: int, share: float, delta: float) -> int | None:
     """A new return is below the rank-th smallest one with probability at most `share`."""
     return bisect_left(range(episodes), True, key=lambda k: bdtr(k, episodes, share) > delta) or None
+
+
+def anytime_quantile_rank(episodes: int, share: float, delta: float) -> int | None:
+    """As `quantile_rank`, at any stopping time."""
+
+    def too_many(below: int) -> bool:
+        return not mixture_refutes(1.0 * (np.arange(episodes) >= below), delta)(1 - share)
+
+    return bisect_left(range(episodes), True, key=too_many) or None
+
+
+def is_good(scores: np.ndarray, threshold: float) -> bool:
+    """Whether one machine's episodes show that its expected score reaches the threshold."""
+    return threshold <= 0 or mixture_refutes(scores, _FALSE_GOOD)(threshold)
+
+
+def good_share_lower(passed: np.ndarray, delta: float, anytime: bool = False) -> float:
+    """The share of machines that are good, from which ones passed `is_good`."""
+    exact = 1 - failure_upper(len(passed) - passed.sum(), len(passed), delta)
+    rate = order_free_mean_lower(1.0 * passed, delta) if anytime else exact
+    return max(0.0, (rate - _FALSE_GOOD) / (1 - _FALSE_GOOD))
 
 
 def cvar_lower(
@@ -73,10 +101,3 @@ def tasks_for_failure_rate(wanted: float, delta: float, observed: float = 0.0) -
         range(_MOST_TASKS), True, lo=1, key=lambda n: failure_upper(observed * n, n, delta) <= wanted
     )
     return enough if observed < wanted and enough < _MOST_TASKS else None
-
-
-def tasks_for_mean(scores: np.ndarray, wanted: float, delta: float) -> int | None:
-    """A rough count of the tasks that would certify `wanted`, from the best bet's rate of growth."""
-    stakes = _MOST_STAKE / wanted * 0.7 ** np.arange(40)
-    growth = max(float(np.mean(np.log1p(stake * (scores - wanted)))) for stake in stakes)
-    return math.ceil(-math.log(delta) / growth) if growth > 1 / _MOST_TASKS else None

@@ -30,6 +30,9 @@ class ReturnRange(NamedTuple):
         clipped = np.clip(np.nan_to_num(returns, nan=self.low), self.low, self.high)
         return (clipped - self.low) / self.width
 
+    def to_score(self, value: float) -> float:
+        return (value - self.low) / self.width
+
     def to_return(self, score: float) -> float:
         return self.low + self.width * score
 

@@ -7,14 +7,6 @@ from epic_rl.certificates.scores import ReturnRange
 
 Certificate = dict[str, Any]
 
-TITLES = {
-    "heldout": "Mean return on a new task (held-out)",
-    "failure": "Chance of failure on a new task (held-out)",
-    "quantile": "Low quantile on a new task (held-out)",
-    "cvar": "Mean of the worst episodes (held-out)",
-    "lifetime": "Mean return over the life (lifetime)",
-    "pac_bayes": "Mean return on a new task (PAC-Bayes)",
-}
 CAUTION = (
     "Each certificate holds at its own δ. Quoting several together, or choosing the best of "
     "several runs, seeds or draws, spends δ each time: divide δ by their number, or choose "
@@ -39,22 +31,17 @@ def at_least(value: float) -> str:
     return f"{Context(5, ROUND_FLOOR).create_decimal(repr(value)).normalize():f}"
 
 
-def at_most(probability: float) -> str:
-    return f"{(Context(3, ROUND_CEILING).create_decimal(repr(probability)) * 100).normalize():f}%"
+def at_most(probability: float, rounding: str = ROUND_CEILING) -> str:
+    return f"{(Context(3, rounding).create_decimal(repr(probability)) * 100).normalize():f}%"
+
+
+def share_at_least(share: float) -> str:
+    return at_most(share, ROUND_FLOOR)
 
 
 def confidence(delta: float) -> str:
     level = Context(12, ROUND_FLOOR).subtract(Decimal(1), Decimal(repr(delta)))
     return f"With {(level * 100).normalize():f}% confidence"
-
-
-def headline(certificate: Certificate) -> str:
-    if certificate.get("lower") is not None:
-        bound = f"at least {at_least(certificate['lower'])}"
-        return f"withheld (clipped mean only: {bound})" if certificate.get("clipped_below") else bound
-    if certificate.get("upper") is not None:
-        return f"at most {at_most(certificate['upper'])}"
-    return "withheld"
 
 
 def bound_on_returns(
@@ -79,3 +66,18 @@ def bound_on_returns(
         "clipped_below": below,
         "clipped_above": above,
     }
+
+
+def short_of_requirement(result: dict[str, Any]) -> str:
+    """For a run whose verdict is not a pass."""
+    words = (
+        "Training ended without showing that the world policy, with sampled actions, meets the requirement."
+    )
+    if best := result.get("trade_off"):
+        words += (
+            f" Its best trade-off was a return of {best['return']:.5g} with {best['failure_rate']:.2%} "
+            f"of episodes failing, in the tenth of training that ended at task {best['tasks']:,}."
+        )
+    return (
+        words + " The exported controller has no noise, and may do better: certify that, or train for longer."
+    )

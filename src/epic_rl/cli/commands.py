@@ -40,7 +40,17 @@ OneDraw = Annotated[str, Option(metavar="SEED|mean", help="Which set of weights.
 Deterministic = Annotated[
     bool, Option("--deterministic", help="Take the likeliest action, not a sampled one.")
 ]
-OtherFamily = Annotated[str | None, Option(metavar="FILE.toml", help="Other tasks of the same environment.")]
+OtherFamily = Annotated[
+    str | None, Option(metavar="FILE.toml|DIR", help="The tasks to play, if not the run's own.")
+]
+FixedTask = Annotated[
+    list[str] | None, Option(metavar="NAME=VALUE", help="Hold a parameter fixed. Repeatable.")
+]
+ReturnsColumn = Annotated[str | None, Option(help="The file's column of returns.")]
+Group = Annotated[str | None, Option(metavar="COLUMN", help="The file's column that names each machine.")]
+MissingAsBroken = Annotated[
+    bool, Option("--missing-as-broken", help="Count the file's empty and NaN cells as broken episodes.")
+]
 AdaptSteps = Annotated[int | None, Option(help="First adapt to each task for this many steps.")]
 AdaptMethod = Annotated[str | None, Option(metavar="sac|fine-tune", help="How to adapt.")]
 WarmEpisodes = Annotated[int | None, Option(help="First play this many unscored episodes on each task.")]
@@ -109,7 +119,9 @@ def _train(on_progress: OnProgress, tensorboard: bool = False, **given: Any) -> 
 
 def _certify(folder: Path | None = None, *, on_progress: OnProgress, **given: Any) -> Result:
     if bool(folder) == ("returns" in given):
-        raise InputError("Give either a run folder, or --returns FILE with --range LOW HIGH.")
+        raise InputError(
+            "Give either a run folder or other controller, or --returns FILE with --range LOW HIGH."
+        )
     function, other = (epic_rl.certify, "--returns") if folder else (epic_rl.certify_returns, "a run folder")
     for name in (name for name in given if name not in signature(function).parameters):
         flag = name.removeprefix("return_").replace("_", "-")
@@ -167,9 +179,7 @@ def resume(
 def evaluate(
     folder: Folder,
     tasks: NewTasks = None,
-    task: Annotated[
-        list[str] | None, Option(metavar="NAME=VALUE", help="Hold a parameter fixed. Repeatable.")
-    ] = None,
+    task: FixedTask = None,
     seed: NewSeed = None,
     draw: Draw = None,
     deterministic: Deterministic = False,
@@ -183,7 +193,10 @@ def evaluate(
 
 @_command(summaries.certification, _certify)
 def certify(
-    folder: Annotated[Path | None, Argument(metavar="[DIR]", help="A run folder.")] = None,
+    folder: Annotated[
+        Path | None,
+        Argument(metavar="[DIR|FILE.onnx|module:name]", help="A run, an ONNX file or your own code."),
+    ] = None,
     tasks: NewTasks = None,
     delta: Delta = None,
     seed: NewSeed = None,
@@ -212,12 +225,42 @@ def certify(
         tuple[float, float] | None,
         Option("--range", metavar="LOW HIGH", help="The file's range, chosen beforehand."),
     ] = None,
-    column: Annotated[str | None, Option(help="The file's column of returns.")] = None,
-    missing_as_broken: Annotated[
-        bool, Option("--missing-as-broken", help="Count the file's empty and NaN cells as broken episodes.")
+    column: ReturnsColumn = None,
+    group: Group = None,
+    missing_as_broken: MissingAsBroken = False,
+    task: FixedTask = None,
+    until_decided: Annotated[
+        bool, Option("--until-decided", help="Stop at the verdict, or else at --tasks.")
     ] = False,
+    against: Annotated[
+        str | None,
+        Option(metavar="OTHER", help="An old controller to beat, or the file's column of its returns."),
+    ] = None,
+    margin: Annotated[float | None, Option(help="Pass if no more than this much worse than the old.")] = None,
+    episodes: Annotated[int | None, Option(help="Episodes on each held-out machine.")] = None,
+    good_return: Annotated[
+        float | None, Option(help="Bound the share of machines that reach this return.")
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Save a record to review and sign.")] = None,
 ) -> None:
-    """Certify a run on new tasks, or a file of returns."""
+    """Certify a controller on new tasks, or a file of returns."""
+
+
+@_command(summaries.monitor)
+def monitor(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The folder that certify --out wrote.")],
+    returns: Annotated[Path, Option(metavar="FILE", help="Every return since deployment, oldest first.")],
+    column: ReturnsColumn = None,
+    group: Group = None,
+    missing_as_broken: MissingAsBroken = False,
+    period: Annotated[
+        int | None, Option(help="Returns or machines over which δ holds. By default, 1000.")
+    ] = None,
+    delta: Annotated[
+        float | None, Option(help="The chance of a false alarm in that period. Usually 0.05.")
+    ] = None,
+) -> None:
+    """Alarm when a deployed controller's certificate no longer holds."""
 
 
 @_command(summaries.training)
@@ -275,6 +318,7 @@ def play(
     seed: Annotated[int, Option(help="Fixes the episode's randomness.")] = 0,
     draw: OneDraw = "mean",
     deterministic: Deterministic = False,
+    episode: Annotated[int | None, Option(help="Play this episode of a saved certificate again.")] = None,
 ) -> None:
     """Record a video of one episode."""
 

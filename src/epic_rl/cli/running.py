@@ -84,6 +84,10 @@ def _logged() -> Iterator[None]:
 
 def _figures(progress: Progress) -> str:
     figures = [] if progress.recent_return is None else [f"return {progress.recent_return:.5g}"]
+    if "failure_rate" in progress.metrics:
+        figures.append(f"failures {progress.metrics['failure_rate']:.1%}")
+    if "cost" in progress.metrics:
+        figures.append(f"cost {progress.metrics['cost']:.3g}")
     if progress.lifetime_lower is not None:
         figures.append(f"clipped lifetime mean ≥ {at_least(progress.lifetime_lower)}")
     return ", ".join(figures)

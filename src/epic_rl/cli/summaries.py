@@ -4,7 +4,7 @@ import shutil
 import textwrap
 from pathlib import Path
 
-from epic_rl.certificates.wording import TITLES, headline
+from epic_rl.certificates.wording import short_of_requirement
 from epic_rl.cli.running import Result
 
 
@@ -14,8 +14,10 @@ def _paragraph(text: str, indent: str = "") -> None:
 
 
 def _certificates(result: Result) -> None:
+    from epic_rl.certificates.kinds import KINDS  # SciPy would slow --help
+
     for name, certificate in result["certificates"].items():
-        print(f"\n{TITLES[name]}: {headline(certificate)}")
+        print(f"\n{KINDS[name].title}: {KINDS[name].headline(certificate)}")
         for key in ("statement", "reason", "advice"):
             if key in certificate:
                 _paragraph(certificate[key], "  ")
@@ -24,6 +26,13 @@ def _certificates(result: Result) -> None:
         _paragraph(result["first_fault"], "  ")
     print()
     _paragraph(result["caution"])
+    if "verdict" in result:
+        print(f"\nVerdict: {result['verdict'].upper()}")
+    for name, certificate in result["certificates"].items():
+        if "verdict" in certificate:
+            kind = KINDS[name]
+            wanted = f"{kind.subject.capitalize()} {kind.wanted(certificate['required'])}"
+            print(f"  {wanted}: {certificate['verdict']} (the bound is {kind.headline(certificate)})")
 
 
 def training(result: Result) -> None:
@@ -48,6 +57,8 @@ def training(result: Result) -> None:
         print(f"Measures, on {len(measures['probe_tasks'])} probe tasks: {', '.join(shown)}")
         _paragraph(f"Forward transfer is the {measures['formulas']['forward_transfer']}.", "  ")
     _certificates(result)
+    if result.get("verdict", "pass") != "pass":
+        _paragraph(short_of_requirement(result))
     print(f"\nReport: {Path(result['run']) / 'report.html'}")
 
 
@@ -59,20 +70,38 @@ def evaluation(result: Result) -> None:
     error = "" if result["standard_error"] is None else f" ± {result['standard_error']:.2g} (standard error)"
     print(f"Mean return on {result['tasks']:,} new tasks: {result['mean_return']:.5g}{error}")
     print(f"Lowest {result['min_return']:.5g}, highest {result['max_return']:.5g}.")
+    cost = "" if result["mean_cost"] is None else f" The mean cost was {result['mean_cost']:.5g}."
+    print(f"{result['terminated']:.1%} of episodes were terminated, as a robot's is by a fall.{cost}")
 
 
-def certification(result: Result) -> None:
+def _reading(result: Result) -> None:
     if read := result.get("read"):
         header = f"Header: {read['header']!r}, in row {read['header_row']}" if read["header"] else "No header"
         first = f"First value: {read['first_value']!r}, in row {read['first_row']}"
         print(f"{header}. {first}. Empty rows skipped: {read['empty_rows']}.")
         for warning in result["warnings"]:
             _paragraph(f"Warning: {warning}")
+
+
+def monitor(result: Result) -> None:
+    from epic_rl.certificates.kinds import KINDS
+
+    _reading(result)
+    for name, rows in result["alarms"].items():
+        state = f"ALARM after {rows:,}" if rows else f"no alarm in {result['returns']:,}"
+        print(f"{KINDS[name].subject.capitalize()}, certified {result['certified'][name]}: {state} returns.")
+    _paragraph(result["statement"])
+
+
+def certification(result: Result) -> None:
+    _reading(result)
     if result["mean_return"] is not None:
         print(f"Measured mean return on {result['tasks']:,} tasks: {result['mean_return']:.5g}")
     if result.get("code_file"):
         print(f"The environment's code is in {result['code_file']}.")
     _certificates(result)
+    if "record" in result:
+        print(f"\nRecord: {Path(result['record']) / 'report.html'}")
 
 
 def families(result: Result) -> None:
@@ -151,4 +180,8 @@ def export(result: Result) -> None:
 
 
 def play(result: Result) -> None:
-    print(f"Wrote {result['video']}: {result['steps']:,} steps, with a return of {result['return']:.5g}.")
+    ending = result.get("fault") or f"Its return is {result['return']:.5g}."
+    print(f"Wrote {result['video']}: {result['steps']:,} steps. {ending}")
+    if "recorded_return" in result:
+        recorded = result["recorded_return"]
+        print("The recorded episode broke." if recorded is None else f"The record has {recorded:.5g}.")

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+from epic_rl.certificates.heldout import tasks_for_failure_rate
+from epic_rl.certificates.requirement import Requirement
+from epic_rl.config.settings import CertificateSettings
 from epic_rl.envs.builtin import family_named
 from epic_rl.errors import unknown
 from epic_rl.methods.base import MethodSpec, Tuned
@@ -38,6 +41,7 @@ _CERTIFIED: Tuned = {
     "all": {"certificate": {"snapshots": [0.75]}},
     "cartpole": {"certificate": {"snapshots": [0.5]}},
 }
+_MOST_DEFAULT_TASKS = 20_000
 
 
 def _layers(tuned: Sequence[Tuned], base: str | None) -> list[Layer]:
@@ -57,3 +61,12 @@ def preset_layers(preset: str, method: MethodSpec, base: str | None) -> list[Lay
     if preset not in presets:
         raise unknown("preset", preset, presets)
     return _layers(presets[preset], base)
+
+
+def requirement_layer(requirement: Requirement, defaults: Layer) -> Layer:
+    """Enough tasks to pass with a few failures, and no snapshot, whose penalty would hold the policy back."""
+    if (limit := requirement.failure_at_most) is None:
+        return {}
+    usual = CertificateSettings(**defaults.get("certificate", {}))
+    enough = min(tasks_for_failure_rate(limit, usual.delta, 0.4 * limit) or 0, _MOST_DEFAULT_TASKS)
+    return {"certificate": {"tasks": max(usual.tasks, enough), "snapshots": []}}

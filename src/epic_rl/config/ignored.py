@@ -32,7 +32,9 @@ def ignored_settings(config: Config, model: PolicyModel, family: Family | None) 
         "train memory": (method.sequential, "this method meets one task at a time"),
         "train tasks memory draws task_steps": (one_task, "the adapt section sets the budget"),
         "family step_timeout": (is_batched or config.train.workers == 0, "no worker plays the episodes"),
-        "family cost_key": (ours, "the built-in environments report no cost"),
+        "family cost_key": (ours and not ours.is_robot, "this environment reports no cost"),
+        "train failure_aim": (not config.constraint, "no limit on failures is trained to"),
+        "certificate episodes": (not config.family.holdout, "there is no family.holdout"),
         "family ignore_columns": (not config.family.table, "there is no family.table"),
         "family search_path": (family and not module_of(family.name), "the family names no module"),
     }
@@ -41,4 +43,8 @@ def ignored_settings(config: Config, model: PolicyModel, family: Family | None) 
         section, *keys = names.split()
         idle = [f"{section}.{key}" for key in keys if is_idle and f"{section}.{key}" in config.asked]
         warnings += [f"{setting} has no effect here, since {reason}." for setting in idle]
+    if config.requirement.failure_at_most and not method.constrains:
+        warnings.append(
+            f"{config.train.method} does not train to meet the requirement, and is only judged by it."
+        )
     return warnings

@@ -10,7 +10,7 @@ from epic_rl.errors import InputError, unknown
 from epic_rl.files.archive import require_known_format
 from epic_rl.schema import Layer
 
-_SECTIONS = ("family", "train", "policy", "learner", "adapt", "certificate", "measures")
+_SECTIONS = ("family", "requirement", "train", "policy", "learner", "adapt", "certificate", "measures")
 _NAMED_TABLES = ("parameters", "attributes")
 _PATHS = (("family", "table"), ("family", "search_path"), ("train", "init"))
 

@@ -5,8 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from epic_rl.certificates.requirement import Requirement
 from epic_rl.certificates.wording import NO_POSTERIOR
-from epic_rl.config.defaults import LONG_TASKS, default_layers, preset_layers
+from epic_rl.config.defaults import LONG_TASKS, default_layers, preset_layers, requirement_layer
 from epic_rl.config.layers import dotted_layer, merged, read_layer
 from epic_rl.config.settings import CertificateSettings, Config, MeasureSettings, TrainSettings
 from epic_rl.envs.builtin import FAMILIES, family_named
@@ -58,6 +59,8 @@ def resolve_layers(
     else:
         defaults = [_base_layer(family, method), *default_layers(method, family.base)]
         long_tasks = LONG_TASKS if train.task_steps and not method.sequential else {}
+        requirement = parse(Requirement, chosen.get("requirement", {}), "requirement.")
+        defaults.append(requirement_layer(requirement, merged(defaults)))
         layers = [*defaults, long_tasks, *presets, inherited_layer, chosen]
     config = parsed(merged(layers))
     if inherited and config.policy != inherited.model.settings:
@@ -114,6 +117,7 @@ def parsed(layer: Layer) -> Config:
         parse(CertificateSettings, layer.get("certificate", {}), "certificate."),
         parse(MeasureSettings, layer.get("measures", {}), "measures."),
         adapt,
+        parse(Requirement, layer.get("requirement", {}), "requirement."),
     )
 
 

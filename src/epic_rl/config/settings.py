@@ -6,14 +6,17 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field
 
 from epic_rl import limits
+from epic_rl.certificates.requirement import Requirement
 from epic_rl.envs.family import FamilySettings
 from epic_rl.methods.base import AdaptSettings, MethodSpec, method_named
 from epic_rl.policies.model import PolicySettings
-from epic_rl.schema import NonNegative, OpenShare, Section, Steps, Whole
+from epic_rl.rl.constraint import Constraint
+from epic_rl.schema import NonNegative, OpenShare, Positive, Section, Steps, Whole
 
 Seed = Annotated[Whole, Field(ge=0, le=limits.SEED)]
 Workers = Annotated[Whole, Field(ge=0, le=limits.WORKERS)]
 EvaluationTasks = Annotated[Whole, Field(ge=1, le=limits.EVALUATION_TASKS)]
+MachineEpisodes = Annotated[Whole, Field(ge=1, le=10_000)]
 _BlockSide = Annotated[Whole, Field(ge=1, le=limits.EPISODES_PER_BLOCK)]
 
 
@@ -29,6 +32,7 @@ class TrainSettings(Section):
     workers: Workers | None = None
     checkpoint_seconds: NonNegative = 2.0
     tensorboard: bool = False
+    failure_aim: Annotated[Positive, Field(le=1)] = 0.25  # as a share of requirement.failure_at_most
 
 
 class CertificateSettings(Section):
@@ -36,6 +40,7 @@ class CertificateSettings(Section):
     tasks: EvaluationTasks = 200
     snapshots: Annotated[tuple[Annotated[NonNegative, Field(lt=1)], ...], Field(max_length=16)] = ()
     rollouts: Annotated[Whole, Field(ge=1, le=1000)] = 4
+    episodes: MachineEpisodes = 30
 
 
 class MeasureSettings(Section):
@@ -52,6 +57,7 @@ class Config:
     certificate: CertificateSettings
     measures: MeasureSettings
     adapt: AdaptSettings | None  # only for a method that adapts
+    requirement: Requirement
     asked: frozenset[str] = field(default=frozenset(), compare=False)  # the settings that the user wrote
 
     @property
@@ -68,9 +74,23 @@ class Config:
         return self.adapt if self.method.adapts == "each task" else None
 
     @property
+    def constraint(self) -> Constraint | None:
+        limit = self.requirement.failure_at_most
+        return (
+            Constraint(self.requirement, limit * self.train.failure_aim)
+            if limit and self.method.constrains
+            else None
+        )
+
+    @property
     def sections(self) -> dict[str, Section]:
         return {name: section for name, section in vars(self).items() if isinstance(section, Section)}
 
     def written(self) -> dict[str, dict[str, Any]]:
         """As TOML holds it. TOML has no null, so a setting that is None is left out."""
-        return {name: section.model_dump(exclude_none=True) for name, section in self.sections.items()}
+        written = {name: section.model_dump(exclude_none=True) for name, section in self.sections.items()}
+        return {
+            name: each
+            for name, each in written.items()
+            if name != "requirement" or self.requirement.is_stated
+        }

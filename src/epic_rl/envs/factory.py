@@ -71,7 +71,7 @@ class EnvFactory:
 def find_spec(env_id: str, folder: str | None) -> EnvSpec:
     module, _, name = env_id.rpartition(":")
     if module:
-        _import(module, folder, f"family.env {env_id!r}")
+        imported(module, folder, f"family.env {env_id!r}")
     try:
         return gymnasium.spec(name)
     except gymnasium.error.Error as error:
@@ -82,24 +82,25 @@ def find_factory(factory: str, folder: str | None, key: str) -> Callable[..., An
     module_name, _, name = factory.partition(":")
     if not (module_name and name):
         raise InputError(f"{key} cannot be {factory!r}: write it as 'module:function'.")
-    module = _import(module_of(factory), folder, f"{key} {factory!r}")
+    module = imported(module_of(factory), folder, f"{key} {factory!r}")
     callables = {found: value for found, value in vars(module).items() if callable(value)}
     if name not in callables:
         raise InputError(f"{key}: {unknown(f'function in {module_name}', name, callables)}")
     return callables[name]
 
 
-def _import(module: str, folder: str | None, key: str) -> ModuleType:
+def imported(module: str, folder: str | None, key: str) -> ModuleType:
     _log.info("Importing %s, which runs its code.", key)
     try:
-        imported = import_afresh(module, folder)
+        found = import_afresh(module, folder)
     except (Exception, SystemExit) as error:
+        place = "family.search_path" if key.startswith("family") else "its folder"
         raise InputError(
             f"{key} does not import: {located(error)}. "
-            f"The module is looked for in family.search_path ({folder}) and on sys.path."
+            f"The module is looked for in {place} ({folder}) and on sys.path."
         ) from error
-    _log.info("It is in %s.", getattr(imported, "__file__", "no file"))
-    return imported
+    _log.info("It is in %s.", getattr(found, "__file__", "no file"))
+    return found
 
 
 def module_of(source: str) -> str:

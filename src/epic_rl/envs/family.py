@@ -40,7 +40,9 @@ class FamilySettings(Section):
     horizon: Annotated[Whole, Field(ge=1, le=limits.HORIZON)] | None = None
     return_range: tuple[Real, Real] | None = None
     reward: Literal["alive", "distance"] | None = None
+    speed_limit: Positive | None = None
     table: str | None = None
+    holdout: Annotated[Positive, Field(le=1)] | None = None
     table_order: Literal["random", "sequential"] = "random"
     ignore_columns: tuple[str, ...] = ()
     cost_key: str = "cost"
@@ -67,6 +69,8 @@ class Family:
             require_extra("Box2D", "lander")
         if settings.reward and not (self.environment and self.environment.name == "cartpole"):
             raise InputError("family.reward applies only to the built-in CartPole families. Remove it.")
+        if settings.speed_limit and not (self.environment and self.environment.is_robot):
+            raise InputError("family.speed_limit applies only to the built-in robots. Remove it.")
         self.env_factory = _env_factory(settings)
         self.settings, self.horizon = settings, _horizon(settings, self.env_factory)
         self.return_range = ReturnRange.checked(settings.return_range) if settings.return_range else None
@@ -80,6 +84,38 @@ class Family:
         self._require_possible_values()
         self.code_files = [] if self.environment else self._code_files()
         self.code_hash = hash_of(self.code_files)
+        self.table = self.stream.table  # all of it, where the stream keeps only the rows to train on
+        self.held_out = self._hold_out(settings.holdout) if settings.holdout else None
+
+    def _hold_out(self, share: float) -> Table:
+        if self.table is None or self.stream.in_order:
+            raise InputError("family.holdout needs a family.table whose rows are drawn at random.")
+        kept, held_out = self.table.split(share)
+        if not held_out.rows or (share < 1 and not kept.rows):
+            raise InputError(f"family.holdout = {share:g} cannot split {len(self.table.rows)} rows in two.")
+        self.stream = replace(self.stream, table=kept) if kept.rows else self.stream
+        return held_out
+
+    @property
+    def split(self) -> str | None:
+        """It names the rows that training may see."""
+        return f"{self.table.hash}:{self.settings.holdout or 0:g}" if self.table else None
+
+    def leak(self, trained_on: Sequence[str]) -> str | None:
+        """Why a policy that was trained on these splits may have met the held-out rows."""
+        others = [split.partition(":")[0] for split in trained_on if split != self.split]
+        # Holding out all of another table is the user's word that its machines are new.
+        if (
+            self.table
+            and self.held_out
+            and others
+            and (self.settings.holdout != 1 or self.table.hash in others)
+        ):
+            return (
+                "The policy was trained on another split of this table, or on another table, so it may have "
+                "met the held-out machines. Train with this table and this family.holdout."
+            )
+        return None
 
     def _code_files(self) -> list[Path]:
         """The environment's own file comes first. A file that a parameter names, such as a model, counts."""
@@ -113,8 +149,23 @@ class Family:
 
     @property
     def words(self) -> str:
+        return self._words(self.stream.words)
+
+    @property
+    def heldout_words(self) -> str:
+        if not (self.table and self.held_out):
+            return self.words
+        rest = f", with {replace(self.stream, table=None).words}" if self.stream.distributions else ""
+        return self._words(
+            f"the simulation of a new machine, drawn as the {len(self.table.rows)} rows of table "
+            f"{self.table.hash} were, independently from one population{rest}"
+        )
+
+    def _words(self, stream_words: str) -> str:
         reward = f" with the {self.settings.reward} reward" if self.settings.reward == "distance" else ""
-        return f"{self.name}{reward} ({self.stream.words})"
+        if limit := self.settings.speed_limit:
+            reward = f" with a cost of 1 for each step above {limit:.10g} m/s"
+        return f"{self.name}{reward} ({stream_words})"
 
     def spaces_of(self, task: Task) -> tuple[spaces.Space, spaces.Space]:
         return self._inspect(task.parameters, lambda env: (env.observation_space, env.action_space))
@@ -140,12 +191,11 @@ class Family:
         for name in values:
             if name not in known:
                 raise unknown("task parameter", name, known)
-        stream, table = self.stream, self.stream.table
-        if table:
-            table = replace(table, columns={k: v for k, v in table.columns.items() if k not in values})
+        stream, table = self.stream, self.stream.table and self.stream.table.without(values)
         constants = {name: parse_distribution(name, {"constant": value}) for name, value in values.items()}
         fixed = copy(self)
         fixed.stream = replace(stream, table=table, distributions={**stream.distributions, **constants})
+        fixed.held_out = self.held_out and self.held_out.without(values)
         fixed._require_possible_values()
         return fixed
 
@@ -160,6 +210,7 @@ class Family:
             written |= {name: {"choice": [fixed[name]]} for name in self.env_factory.varying & {*fixed}}
         parameters = {name: value for name, value in written.items() if name not in attributes}
         changes = {"table": None, "table_order": "random", "ignore_columns": (), "parameters": parameters}
+        changes["holdout"] = None
         changes["attributes"] = {name: value for name, value in written.items() if name in attributes}
         return self.settings.model_copy(update=changes)
 
@@ -243,7 +294,7 @@ def _env_factory(settings: FamilySettings) -> EnvFactory:
     if settings.factory:
         return EnvFactory(find_factory(settings.factory, settings.search_path, "family.factory"))
     spec = find_spec(settings.env or builtin.gymnasium_id(str(settings.base)), settings.search_path)
-    return EnvFactory(spec, {"reward": settings.reward} if settings.reward else {})
+    return EnvFactory(spec, settings.model_dump(include={"reward", "speed_limit"}, exclude_none=True))
 
 
 def _horizon(settings: FamilySettings, env_factory: EnvFactory) -> int:

@@ -19,10 +19,10 @@ _VIEW_ARGUMENTS = frozenset(signature(MujocoEnv).parameters)
 class RobotTask(MujocoEnv, EzPickle):
     metadata = {"render_modes": _RENDER_MODES}  # noqa: RUF012 (Gymnasium's convention)
 
-    def __init__(self, robot: str, **arguments: Any) -> None:
+    def __init__(self, robot: str, speed_limit: float | None = None, **arguments: Any) -> None:
         """`arguments` are the task's parameters and MujocoEnv's options for rendering."""
-        EzPickle.__init__(self, robot, **arguments)
-        self._robot = ROBOTS[robot]
+        EzPickle.__init__(self, robot, speed_limit, **arguments)
+        self._robot, self._speed_limit = ROBOTS[robot], speed_limit
         view = {name: arguments.pop(name) for name in _VIEW_ARGUMENTS & set(arguments)}
         if not any("camera" in name for name in view):
             view["camera_name"] = "track"  # a fixed camera soon loses the robot
@@ -51,5 +51,7 @@ class RobotTask(MujocoEnv, EzPickle):
         reward, healthy = robot.outcome(self.data, velocity, np.asarray(action))
         if self.render_mode == "human":
             self.render()
-        info = {"forward_velocity": float(velocity)}
+        info = {
+            name: float(value) for name, value in robot.info(velocity, healthy, self._speed_limit).items()
+        }
         return robot.observe(self.data), float(reward), not healthy, False, info

@@ -88,6 +88,11 @@ class Robot:
         cost = self.control_cost * np.square(action).sum(axis=-1) + self._contact_cost(data)
         return self.forward_weight * velocity + self.alive_bonus * healthy - cost, healthy
 
+    def info(self, velocity: Any, healthy: Any, speed_limit: float | None) -> dict[str, Any]:
+        """What a step reports. family.cost_key may name any of it."""
+        info = {"forward_velocity": velocity, "fell": 1.0 - healthy}
+        return info | {"cost": 1.0 * (abs(velocity) > speed_limit)} if speed_limit else info
+
     def observe(self, data: Any) -> np.ndarray:
         return np.concatenate([data.qpos[..., 2:], data.qvel], axis=-1)
 

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from epic_rl import limits
 from epic_rl.csv_reader import Column, Sheet, is_number, key_of
+from epic_rl.envs.source import digest
 from epic_rl.errors import InputError, unknown
 from epic_rl.summary_rows import refuse_summaries
 
@@ -21,6 +24,23 @@ class Table:
 
     def row(self, position: int) -> dict[str, Any]:
         return {name: values[position] for name, values in self.columns.items()}
+
+    @property
+    def hash(self) -> str:
+        return digest([repr(self.columns).encode()])
+
+    def without(self, names: Collection[str]) -> "Table":
+        return Table({name: values for name, values in self.columns.items() if name not in names}, self.rows)
+
+    def split(self, share: float) -> tuple["Table", "Table"]:
+        """The rows to train on, and those held out in random order. Every run on a table gets one split."""
+        order = np.random.default_rng(int(self.hash, 16)).permutation(len(self.rows)).tolist()
+        count = round(share * len(order))
+        return self._at(sorted(order[count:])), self._at(order[:count])
+
+    def _at(self, positions: list[int]) -> "Table":
+        columns = {name: [values[at] for at in positions] for name, values in self.columns.items()}
+        return Table(columns, [self.rows[at] for at in positions])
 
 
 def read_table(path: Path, known: Mapping[str, Any], open_ended: bool, ignored: Collection[str]) -> Table:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from epic_rl.envs.distributions import Distribution
-from epic_rl.envs.source import digest
 from epic_rl.envs.table import Table
 from epic_rl.seeding import Purpose, Seeds, Use
 
@@ -100,15 +99,11 @@ class TaskStream:
         return f"The task stream is not i.i.d.: {'; '.join(causes)}." if causes else None
 
     @property
-    def table_hash(self) -> str | None:
-        return digest([repr(self.table.columns).encode()]) if self.table else None
-
-    @property
     def words(self) -> str:
         parts = [f"{name} {distribution.words}" for name, distribution in sorted(self.distributions.items())]
         if self.table:
             how = "taken in order" if self.in_order else "drawn uniformly with replacement"
             parts.insert(
-                0, f"the {len(self.table.rows)} rows of table {self.table_hash}, {how}, and those rows only"
+                0, f"the {len(self.table.rows)} rows of table {self.table.hash}, {how}, and those rows only"
             )
         return ", ".join(parts) or "one task, with no parameter that varies"

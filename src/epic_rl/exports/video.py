@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,13 @@ import numpy as np
 from epic_rl.envs.family import Family
 from epic_rl.envs.tasks import EpisodeSpec, Task
 from epic_rl.errors import EpicError, EpisodeError, InputError, describe
-from epic_rl.files.policy_file import read_posterior
+from epic_rl.files.policy_file import POLICY, read_posterior
 from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator
 from epic_rl.seeding import Purpose, Seeds
 from epic_rl.storage.folder import RunFolder
-from epic_rl.training.evaluators import PolicyEvaluator
+from epic_rl.storage.records import ONNX, Record
+from epic_rl.training.controllers import ControllerEvaluator, named_controller
+from epic_rl.training.evaluators import EvalResults, Evaluator, PolicyEvaluator
 
 _CODECS = {".mp4": ("h264", "yuv420p"), ".webm": ("libvpx-vp9", "yuv420p"), ".gif": ("gif", "rgb8")}
 _MOST_FRAMES_A_SECOND = 30
@@ -55,19 +58,52 @@ def _first_frame(env: gymnasium.Env) -> np.ndarray:
     return frame
 
 
-def record_episode(
-    run: Path, video: Path, values: dict[str, Any], seed: int, **acting: Any
-) -> dict[str, Any]:
+def record_run(run: Path, video: Path, values: dict[str, Any], seed: int, **acting: Any) -> dict[str, Any]:
     family, posterior = Family(RunFolder(run).read_config().family), read_posterior(run)
     family = Family(family.single_task(values))
     seeds = Seeds(seed, Purpose.EVALUATE)
     task = family.stream.task(seeds, 0)
     posterior.model.encoder.task_values(task.parameters)
+    results = _filmed(family, EpisodeSpec(task, seeds), partial(PolicyEvaluator, posterior, **acting), video)
+    if results.first_fault:
+        raise EpisodeError(results.first_fault)
+    return {"return": float(results.returns[0]), "steps": results.steps, "task": task.parameters}
+
+
+def record_again(run: Path, video: Path, episode: int) -> dict[str, Any]:
+    """An episode of a saved certificate. One that broke is shown as far as it went."""
+    record = Record(run)
+    replay, family = record.replay(episode), Family(record.folder.read_config().family)
+    family = family.with_fixed(replay.task)
+    spec = replay.eval_set(family).spec(episode)
+    player: Callable[[GymnasiumSimulator], Evaluator]
+    if replay.controller == POLICY:
+        player = partial(PolicyEvaluator, read_posterior(run), **replay.acting)
+    elif replay.folder is None:
+        from epic_rl.exports.onnx_controller import OnnxController
+        from epic_rl.exports.onnx_file import read_onnx
+
+        player = partial(ControllerEvaluator, OnnxController(read_onnx(run / ONNX), family))
+    else:
+        player = partial(ControllerEvaluator, named_controller(replay.controller, replay.folder)[0])
+    results = _filmed(family, spec, player, video)
+    return {
+        "return": None if results.first_fault else float(results.returns[0]),
+        "recorded_return": record.return_of(episode),
+        "fault": results.first_fault,
+        "steps": results.steps,
+        "task": spec.task.parameters,
+    }
+
+
+def _filmed(
+    family: Family, spec: EpisodeSpec, player: Callable[[GymnasiumSimulator], Evaluator], video: Path
+) -> EvalResults:
     try:
         env_factory = replace(
             family.env_factory, fixed={**family.env_factory.fixed, "render_mode": "rgb_array"}
         )
-        env = env_factory.build(task.parameters)
+        env = env_factory.build(spec.task.parameters)
         height, width, _ = _first_frame(env).shape
     except Exception as error:
         remedy = _ROBOT_REMEDY if "mujoco" in sys.modules else _OWN_REMEDY
@@ -87,19 +123,17 @@ def record_episode(
         def filmed(task: Task) -> Iterator[gymnasium.Env]:
             yield _Camera(env, every, write)
 
-        evaluator = PolicyEvaluator(posterior, GymnasiumSimulator(filmed, family.horizon), **acting)
-        results = evaluator.play([EpisodeSpec(task, seeds)])
+        results = player(GymnasiumSimulator(filmed, family.horizon, family.settings.cost_key)).play([spec])
         container.mux(stream.encode())
-    if results.first_fault:
-        raise EpisodeError(results.first_fault)
-    return {"return": float(results.returns[0]), "steps": results.steps, "task": task.parameters}
+    return results
 
 
 if __name__ == "__main__":
     request = json.load(sys.stdin)
     answer = Path(request.pop("answer"))
     try:
-        reply = record_episode(Path(request.pop("run")), Path(request.pop("video")), **request)
+        record: Any = record_again if "episode" in request else record_run
+        reply = record(Path(request.pop("run")), Path(request.pop("video")), **request)
     except EpicError as error:
         reply = {"error": str(error)}
     answer.write_text(json.dumps(reply, default=str))

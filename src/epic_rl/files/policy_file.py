@@ -29,7 +29,7 @@ def pack_posterior(posterior: WeightPosterior) -> tuple[dict[str, np.ndarray], d
         "observation_space": spaces.to_json(model.observation_space),
         "action_space": spaces.to_json(model.action_space),
         "lineage": list(posterior.lineage),
-    }
+    } | ({"splits": list(posterior.splits)} if posterior.splits else {})
 
 
 def unpack_posterior(arrays: Mapping[str, np.ndarray], description: Mapping[str, Any]) -> WeightPosterior:
@@ -45,7 +45,9 @@ def unpack_posterior(arrays: Mapping[str, np.ndarray], description: Mapping[str,
             raise ValueError(f"{name} should be real numbers, not {arrays[name].dtype}")
     weights = Gaussian(arrays["mean"], arrays["std"])
     moments, lineage = Moments.from_array(arrays["moments"]), tuple(description["lineage"])
-    return WeightPosterior(model, weights, moments, lineage, part_of("critic", arrays))
+    return WeightPosterior(
+        model, weights, moments, lineage, part_of("critic", arrays), tuple(description.get("splits", ()))
+    )
 
 
 def weights_hash(posterior: WeightPosterior) -> str:

@@ -26,6 +26,7 @@ from epic_rl.nn.normaliser import Moments, Normaliser
 from epic_rl.policies.belief import BeliefPolicy, BeliefSettings
 from epic_rl.policies.model import PolicyModel
 from epic_rl.policies.posterior import WeightPosterior
+from epic_rl.rl.constraint import Penalty, root_mean_square
 from epic_rl.rl.episode_replay import EpisodeReplay, episode_rows
 from epic_rl.rl.optimisers import Arrays, in_calls, with_adam
 from epic_rl.rollouts.trajectory import Trajectory
@@ -87,20 +88,24 @@ class ReplayLearner(Learner):
             model, model.encoder.size + model.settings.code, settings.critic_hidden, rms_norm=True
         )
         self.objective, self._options = (
-            AdaptiveObjective(model, sac, decoder),
+            AdaptiveObjective(model, sac, decoder, bool(self.setup.constraint)),
             model.distribution.outputs * (not sac.squashed),
         )
-        start = {name: sac.critic.initial(rng, output_gain=0.1) for name in CRITICS}
+        critics = self.objective.critics
+        start = {name: sac.critic.initial(rng, output_gain=0.1) for name in critics}
         start |= {"log_temperature": np.array(math.log(_FIRST_TEMPERATURE), np.float32)}
         start |= {"rewards": Moments.empty(1).to_array(), "discount": np.array(0.0)}
         stored = self.setup.posterior.critic
         if stored and np.array_equal(stored["widths"], sac.critic.widths):
-            start = {name: stored[name] for name in _STORED}
-        trained = {name: start[name] for name in (*CRITICS, "log_temperature")}
+            start |= {name: stored[name] for name in _STORED}
+        trained = {name: start[name] for name in (*critics, "log_temperature")}
         trained["decoder"] = decoder.initial(rng, output_gain=1.0) if decoder else np.empty(0, np.float32)
-        self.state |= start | with_adam(trained) | {f"{name}_target": start[name] for name in CRITICS}
+        self.state |= start | with_adam(trained) | {f"{name}_target": start[name] for name in critics}
         self.state |= {"steps": np.array(0), "actor_steps": np.array(0)}
-        like = episode_rows(Trajectory.blank(1, 1, model), self._options, np.zeros((1, model.settings.code)))
+        costs = np.zeros((1, 1), np.float32) if self.setup.constraint else None
+        like = episode_rows(
+            Trajectory.blank(1, 1, model), self._options, np.zeros((1, model.settings.code)), costs
+        )
         self._replay = EpisodeReplay(settings.replay_steps, like, replay_setting)
 
     @property
@@ -124,7 +129,7 @@ class ReplayLearner(Learner):
         last_layer = (critic.widths[-2] + 1) * critic.widths[-1]
         for name in (*CRITICS, *(f"{name}_target" for name in CRITICS)) if before.count else ():
             changes[name] = self.state[name].copy()
-            changes[name][-last_layer:] *= _root_mean_square(before) / _root_mean_square(after)
+            changes[name][-last_layer:] *= root_mean_square(before) / root_mean_square(after)
         return changes
 
     def _trained_on(
@@ -134,21 +139,23 @@ class ReplayLearner(Learner):
         normaliser: Normaliser,
         lr_scale: float,
         rates: dict[str, float],
+        penalty: Penalty | None = None,
         **weights: Any,
     ) -> tuple[Arrays, Arrays]:
         """Adds the batch to the replay, and makes the updates that are now due."""
         settings, horizon = self.settings, batch.rewards.shape[1]
-        self._replay.add(episode_rows(batch, self._options, codes))
+        self._replay.add(episode_rows(batch, self._options, codes, penalty.costs if penalty else None))
         discount, steps = settings.discount_for(horizon), int(self.state["steps"] + batch.lengths.sum())
         state = self.state | self._rescaled(batch)
-        rates = rates | dict.fromkeys(CRITICS, settings.critic_learning_rate * lr_scale)
+        rates = rates | dict.fromkeys(self.objective.critics, settings.critic_learning_rate * lr_scale)
         now = UpdateInputs(
             normaliser=normaliser,
             rates=rates,
             target_rate=settings.target_rate,
-            reward_scale=_root_mean_square(Moments.from_array(state["rewards"])),
+            reward_scale=root_mean_square(Moments.from_array(state["rewards"])),
             value_scale=(1 - discount) ** -0.5,
             exploration=settings.exploration * (_LAST_EXPLORATION + (1 - _LAST_EXPLORATION) * lr_scale),
+            multiplier=penalty.multiplier if penalty else 0.0,
             **weights,
         )
         rng, in_life = self.setup.seeds.rng(Use.UPDATE, steps), isinstance(now.penalties, Priors)
@@ -157,7 +164,7 @@ class ReplayLearner(Learner):
             return run_updates(self.objective, now, state, self._sample(rng, discount, in_life), count)
 
         due = math.ceil(settings.updates_for(horizon) * steps / CRITIC_STEPS)
-        names = (*now.rates, *(f"{name}_target" for name in CRITICS), "adam_steps")
+        names = (*now.rates, *(f"{name}_target" for name in self.objective.critics), "adam_steps")
         trained = {key: value for key, value in state.items() if key.split(".")[0] in names}
         trained, metrics = in_calls(call, trained, due - int(state["actor_steps"]), _STEPS_PER_CALL)
         counts = {"steps": steps, "actor_steps": due, "discount": discount, "rewards": state["rewards"]}
@@ -176,10 +183,6 @@ class ReplayLearner(Learner):
             )
             sequences["noise"] = rng.standard_normal((*sequences["valid"].shape, model.code), np.float32)
         return steps
-
-
-def _root_mean_square(moments: Moments) -> float:
-    return math.sqrt(moments.mean[0] ** 2 + moments.variance[0]) or 1.0
 
 
 class Adaptive(ReplayLearner, PosteriorLearner):
@@ -223,7 +226,7 @@ class Adaptive(ReplayLearner, PosteriorLearner):
         priors = Priors(self.prior, tasks, settings.prior_weight, self.prior, 0.0)
         if snapshot:
             per_nat = snapshot.kl_coef(gaussian_kl(*self.posterior.weights, *snapshot.prior), batch.returns)
-            unit = _root_mean_square(Moments.from_array(self.state["rewards"])) * batch.lengths.mean()
+            unit = root_mean_square(Moments.from_array(self.state["rewards"])) * batch.lengths.mean()
             priors = priors._replace(
                 snapshot=snapshot.prior, kl_coef=settings.bound_weight * float(per_nat / unit)
             )
@@ -236,6 +239,7 @@ class Adaptive(ReplayLearner, PosteriorLearner):
             lr_scale,
             dict.fromkeys(("mean", "rho", "decoder"), settings.learning_rate * lr_scale)
             | {"log_temperature": _TEMPERATURE_RATE},
+            context.penalty,
             actor_weight=float(self.state["steps"] >= settings.warm_steps),
             # Its loss is not in units of return, so it cannot be weighed against the bound.
             encoder_weight=float(not priors.kl_coef),
@@ -270,5 +274,6 @@ ADAPTIVE = MethodSpec(
     BeliefSettings,
     [_DEFAULTS],
     has_posterior=True,
+    constrains=True,
     top_rewards={"halfcheetah": 12},
 )

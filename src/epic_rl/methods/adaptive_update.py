@@ -13,9 +13,10 @@ from epic_rl.nn.network import MLP
 from epic_rl.nn.normaliser import Normaliser
 from epic_rl.policies.belief import BeliefPolicy
 from epic_rl.policies.posterior import Gaussian
-from epic_rl.rl.losses import prior_penalty, std_of, weights_kl
+from epic_rl.rl.losses import poisson_loss, positive, prior_penalty, std_of, weights_kl
 from epic_rl.rl.optimisers import Arrays, adam_step, global_norm, update_loop
 
+COST_CRITIC = "cost_critic"
 CRITIC_STEPS = 2  # for each step of the actor and the encoder
 METRICS = ("critic_loss", "actor_loss", "belief_loss", "entropy", "temperature", "q_value", "grad_norm")
 _CODE_STD = 0.03  # a code counts as known only this well, which keeps the belief's precision finite
@@ -34,6 +35,7 @@ class UpdateInputs(NamedTuple):
     actor_weight: float
     encoder_weight: float
     penalties: Any  # the `Priors` of a life, or the `Anchor` of an adaptation
+    multiplier: float = 0.0  # of the cost critic's value
 
 
 class Priors(NamedTuple):
@@ -60,6 +62,16 @@ class AdaptiveObjective(NamedTuple):
     model: BeliefPolicy
     sac: SacObjective
     decoder: MLP | None  # if the tasks' codes are learned, and not given
+    constrained: bool = False
+
+    @property
+    def critics(self) -> tuple[str, ...]:
+        return (*CRITICS, COST_CRITIC) if self.constrained else CRITICS
+
+    def _cost_value(
+        self, critic: Array, dist_params: Any, inputs: Array, masks: Array, noise: Array
+    ) -> jax.Array:
+        return self.sac.soft_value(dist_params, [critic], inputs, masks, noise, positive)[0]
 
     def _inputs(self, now: UpdateInputs, batch: Arrays, when: str = "") -> tuple[Array, Array]:
         """The actor's, with the belief that it had then, and the critics', with the task's code."""
@@ -70,7 +82,9 @@ class AdaptiveObjective(NamedTuple):
     def _dist_params(self, weights: Array, inputs: Array) -> tuple[Array, Array]:
         return self.model.network.dist_params(jnp, weights[: self.model.network.size], inputs)
 
-    def critic_loss(self, params: Arrays, state: Arrays, batch: Arrays, now: UpdateInputs) -> jax.Array:
+    def critic_loss(
+        self, params: Arrays, state: Arrays, batch: Arrays, now: UpdateInputs
+    ) -> tuple[jax.Array, Arrays]:
         (own, later), slow = self._inputs(now, batch, "next_"), [state[f"{name}_target"] for name in CRITICS]
         dist_params = self._dist_params(state["mean"], own)
         value, entropy = self.sac.soft_value(
@@ -78,9 +92,15 @@ class AdaptiveObjective(NamedTuple):
         )
         soft = now.value_scale * value + jnp.exp(state["log_temperature"]) * entropy
         targets = (batch["rewards"] / now.reward_scale + batch["discounts"] * soft) / now.value_scale
-        return jnp.asarray(
-            self.sac.critic_loss(params, self._inputs(now, batch)[1], batch["actions"], targets)
-        )
+        inputs = self._inputs(now, batch)[1]
+        losses = {"critic_loss": self.sac.critic_loss(params, inputs, batch["actions"], targets)}
+        if self.constrained:
+            target = state[f"{COST_CRITIC}_target"]
+            value = self._cost_value(target, dist_params, later, batch["next_masks"], batch["next_noise"])
+            targets = batch["costs"] / now.value_scale + batch["discounts"] * value
+            values = self.sac.q_value(params[COST_CRITIC], inputs, self.sac.taken(batch["actions"]), positive)
+            losses["cost_loss"] = poisson_loss(values, targets)
+        return jnp.asarray(sum(losses.values())), losses
 
     def belief_loss(self, weights: Array, decoder: Array, batch: Arrays, now: UpdateInputs) -> jax.Array:
         """Of the belief after each step of a sequence, starting from the prior."""
@@ -137,6 +157,9 @@ class AdaptiveObjective(NamedTuple):
             jnp.mean, self.sac.soft_value(dist_params, critics, known, batch["masks"], batch["noise"])
         )
         actor_loss = -(now.value_scale * value + temperature * entropy)
+        if self.constrained:
+            costs = self._cost_value(state[COST_CRITIC], dist_params, known, batch["masks"], batch["noise"])
+            actor_loss += now.multiplier * now.value_scale * jnp.mean(costs)
         surplus = jax.lax.stop_gradient(entropy - self._target_entropy(now, dist_params[0], batch["masks"]))
         loss = now.actor_weight * (actor_loss + params["log_temperature"] * surplus)
         found = {
@@ -153,20 +176,20 @@ class AdaptiveObjective(NamedTuple):
 def run_updates(
     objective: AdaptiveObjective, now: UpdateInputs, state: Arrays, steps: Arrays, count: Array
 ) -> Any:
-    def critic_step(state: Arrays, batch: Arrays) -> tuple[Arrays, jax.Array]:
-        params = {name: state[name] for name in CRITICS}
-        loss, gradients = jax.value_and_grad(objective.critic_loss)(params, state, batch, now)
-        return settled(adam_step(state, gradients, now.rates), now.target_rate), loss
+    def critic_step(state: Arrays, batch: Arrays) -> tuple[Arrays, Arrays]:
+        params = {name: state[name] for name in objective.critics}
+        gradients, losses = jax.grad(objective.critic_loss, has_aux=True)(params, state, batch, now)
+        return settled(adam_step(state, gradients, now.rates), now.target_rate, objective.critics), losses
 
     def update(state: Arrays, step: Arrays) -> tuple[Arrays, Arrays]:
         state, losses = jax.lax.scan(critic_step, state, step["transitions"])
         batch = jax.tree.map(lambda column: column[0], step["transitions"])
-        params = {name: state[name] for name in now.rates if name not in CRITICS}
+        params = {name: state[name] for name in now.rates if name not in objective.critics}
         gradients, metrics = jax.grad(objective.actor_loss, has_aux=True)(params, state, batch, step, now)
-        metrics |= {"critic_loss": losses.mean(), "grad_norm": global_norm(gradients, ["mean"])}
+        metrics |= jax.tree.map(jnp.mean, losses) | {"grad_norm": global_norm(gradients, ["mean"])}
         state = adam_step(state, gradients, now.rates)
         return state | {
             "log_temperature": jnp.maximum(state["log_temperature"], _LEAST_LOG_TEMPERATURE)
         }, metrics
 
-    return update_loop(update, state, steps, count, METRICS)
+    return update_loop(update, state, steps, count, METRICS + ("cost_loss",) * objective.constrained)

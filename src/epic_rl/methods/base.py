@@ -15,6 +15,7 @@ from epic_rl.methods import METHODS, method_names
 from epic_rl.policies.belief import BeliefSettings
 from epic_rl.policies.model import PolicySettings
 from epic_rl.policies.posterior import Gaussian, WeightPosterior
+from epic_rl.rl.constraint import Constraint, Penalty
 from epic_rl.rl.episode_replay import EpisodeReplay
 from epic_rl.rollouts.trajectory import Trajectory
 from epic_rl.schema import Layer, NonNegative, OpenShare, Positive, Section, Share, Steps, Whole, Widths
@@ -57,6 +58,7 @@ class Setup:
     task_parameters: int = 0  # the width of a batch's extras["task"]
     adapt: AdaptSettings | None = None
     stream: TaskStream | None = None  # if the tasks' parameters are known
+    constraint: Constraint | None = None
 
 
 class SnapshotTarget(NamedTuple):
@@ -73,6 +75,7 @@ class UpdateContext(NamedTuple):
     visit: int = 0  # how many updates this block has had
     cut: bool = False  # a budget of steps ended some episodes early
     snapshot: SnapshotTarget | None = None
+    penalty: Penalty | None = None  # a learner with a constraint fills this in for itself
 
 
 class Learner:
@@ -152,6 +155,7 @@ class MethodSpec:
     defaults: Sequence[Tuned] = ()
     paper: Sequence[Tuned] = ()  # the preset of its source's own settings
     has_posterior: bool = False  # it learns a Gaussian over weights, and that fixes all of its behaviour
+    constrains: bool = False  # it trains to meet a limit on failures
     sequential: bool = False  # it meets one task at a time, for train.task_steps
     specialises: bool = False  # on a new task, it learns for those steps before it is scored
     adapts: Literal["each task", "one task"] | None = None  # by the [adapt] section

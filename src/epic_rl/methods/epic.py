@@ -48,7 +48,11 @@ class Epic(PosteriorLearner, Ppo):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.objective = EpicObjective(
-            self.network, self.objective.critic, self.settings, self.model.settings.noise
+            self.network,
+            self.objective.critic,
+            self.settings,
+            bool(setup.constraint),
+            self.model.settings.noise,
         )
 
     def _priors(self, batch: Trajectory, context: UpdateContext) -> _Priors:
@@ -65,4 +69,5 @@ EPIC = MethodSpec(
     defaults=[PPO_DEFAULTS],
     paper=[{"all": PAPER_SETTINGS}, {"all": PAPER_PRIOR}],
     has_posterior=True,
+    constrains=True,
 )

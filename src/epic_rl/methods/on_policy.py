@@ -48,6 +48,9 @@ class GradientLearner(Learner):
         self.network = network_of(self.model)
         self.state = with_adam({"mean": setup.posterior.weights.mean})
         self.state |= {"moments": setup.posterior.moments.to_array(), "updates": np.array(0)}
+        if setup.constraint:
+            self.state |= setup.constraint.initial_state()
+            self.metrics = (*self.metrics, "multiplier", "cost_loss")
 
     @property
     def posterior(self) -> WeightPosterior:
@@ -58,7 +61,13 @@ class GradientLearner(Learner):
         moments = self.posterior.moments
         if context.snapshot is None and self._normaliser_moves():
             moments = moments.including(self._normalised_rows(batch))
+        if constraint := self.setup.constraint:
+            context = context._replace(
+                penalty=constraint.penalty(self.state, batch, context.progress, context.cut)
+            )
         changes, metrics = self._learn(batch, moments.normaliser(self.model.scaled), context)
+        if penalty := context.penalty:
+            changes, metrics = changes | penalty.changes, metrics | {"multiplier": penalty.multiplier}
         self.commit(changes | {"moments": moments.to_array(), "updates": self.state["updates"] + 1}, batch)
         return {name: float(value) for name, value in metrics.items()}
 

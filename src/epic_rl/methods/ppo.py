@@ -1,7 +1,7 @@
 """Proximal policy optimisation. On a stream of tasks it is `multitask`: PPO with domain randomisation."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import jax
@@ -23,7 +23,7 @@ from epic_rl.rl.advantages import (
     popart_rescale,
     popart_scale,
 )
-from epic_rl.rl.losses import clipped_surrogate_loss, squared_error
+from epic_rl.rl.losses import clipped_surrogate_loss, poisson_loss, positive, squared_error
 from epic_rl.rl.optimisers import Arrays, adam_step, clip_norm, global_norm, update_loop, with_adam
 from epic_rl.rollouts.trajectory import Trajectory
 from epic_rl.schema import NonNegative, OpenShare, Positive, Share, Whole, Widths
@@ -34,6 +34,7 @@ from epic_rl.seeding import Use
 SEQUENCE_LENGTH = 32
 _MAX_GRAD_NORM = 0.5
 _POPART_RATE = 0.1
+_COST_SCALE = 5.0  # a cost critic's output times this is a value
 _MINIBATCH_METRICS = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction", "grad_norm")
 
 
@@ -55,7 +56,12 @@ class PpoObjective:
     network: Network
     critic: MLP
     settings: Any
+    constrained: bool  # it has a cost critic too
     actor_params: ClassVar[tuple[str, ...]] = ("mean",)
+
+    @property
+    def critics(self) -> tuple[str, ...]:
+        return ("critic", "cost_critic") if self.constrained else ("critic",)
 
     def actor(self, params: Arrays, noise: Array, priors: Any, per_return: Array) -> tuple[Array, Array]:
         """The weights that go with each row of `noise`, and the penalty on them."""
@@ -85,7 +91,12 @@ class PpoObjective:
         values = self.values(params["critic"], observations, minibatch["carries"], minibatch["task"])
         value_loss, entropy = squared_error(values, minibatch["targets"]) / 2, jnp.mean(entropy)
         loss = penalty + policy_loss - self.settings.entropy_weight * entropy + value_loss
-        return loss, {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy} | moved
+        metrics = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy} | moved
+        if not self.constrained:
+            return loss, metrics
+        costs = self.values(params["cost_critic"], observations, minibatch["carries"], minibatch["task"])
+        cost_loss = poisson_loss(positive(costs), minibatch["cost_targets"])
+        return loss + cost_loss, metrics | {"cost_loss": cost_loss}
 
 
 class _UpdateInputs(NamedTuple):
@@ -95,6 +106,7 @@ class _UpdateInputs(NamedTuple):
     priors: Any
     lr_scale: float
     popart_rate: float
+    cost_weight: float  # in units of reward
 
 
 class Ppo(GradientLearner):
@@ -105,10 +117,10 @@ class Ppo(GradientLearner):
         inputs = self.model.encoder.size + (setup.task_parameters or self.model.hidden_size)
         critic = MLP((inputs, *self.settings.critic_hidden, 1))
         require_weights_fit(critic.size, "critic_hidden")
-        self.objective = PpoObjective(self.network, critic, self.settings)
-        self.state |= with_adam(
-            {"critic": critic.initial(setup.seeds.rng(Use.INITIAL, episode=1), output_gain=0.1)}
-        )
+        self.objective = PpoObjective(self.network, critic, self.settings, bool(setup.constraint))
+        for number, name in enumerate(self.objective.critics, 1):
+            initial = critic.initial(setup.seeds.rng(Use.INITIAL, episode=number), output_gain=0.1)
+            self.state |= with_adam({name: initial})
         self.state["value_scale"] = np.array([0.0, 1.0], np.float32)
         self.state["task_moments"] = Moments.empty(setup.task_parameters).to_array()
 
@@ -130,9 +142,12 @@ class Ppo(GradientLearner):
             priors=self._priors(batch, context),
             lr_scale=self._lr_scale(context.progress),
             popart_rate=max(_POPART_RATE, 1 / (updates + 1)),
+            cost_weight=penalty.multiplier * penalty.reward_scale if (penalty := context.penalty) else 0.0,
         )
+        if penalty:
+            batch = replace(batch, extras={**batch.extras, "costs": penalty.costs})
         picks = self._minibatches(batch.lengths, self.setup.seeds.rng(Use.UPDATE, updates))
-        state = self._trained(*self.objective.actor_params, "critic", "value_scale")
+        state = self._trained(*self.objective.actor_params, *self.objective.critics, "value_scale")
         state, metrics = _ppo_update(self.objective, state, self._padded(batch), inputs, *picks)
         return state | {"task_moments": task_moments.to_array()}, metrics
 
@@ -173,13 +188,22 @@ def _ppo_update(
     observations = now.normaliser.apply(jnp, batch["observations"])
     tasks = now.task_normaliser.apply(jnp, batch["task"])
 
+    def advantages_of(signal: Array, values: Array) -> jax.Array:
+        return generalised_advantages(
+            signal, values, lengths, batch["terminated"], settings.discount, settings.gae_lambda
+        )
+
     old_scale = state["value_scale"]
     values = old_scale[0] + old_scale[1] * objective.values(state["critic"], observations, carries, tasks)
-    advantages = generalised_advantages(
-        batch["rewards"], values, lengths, batch["terminated"], settings.discount, settings.gae_lambda
-    )
+    advantages = advantages_of(batch["rewards"], values)
     targets = advantages + values[:, :-1]
     scale = popart_scale(old_scale, targets, played, now.popart_rate)
+    goals = {"targets": (targets - scale[0]) / scale[1]}
+    if objective.constrained:
+        costs = _COST_SCALE * positive(objective.values(state["cost_critic"], observations, carries, tasks))
+        cost_advantages = advantages_of(batch["costs"], costs)
+        goals["cost_targets"] = (cost_advantages + costs[:, :-1]) / _COST_SCALE
+        advantages -= now.cost_weight * cost_advantages
     centre, std = mean_and_std(advantages, played)
     # The surrogate is a mean over steps of standardised advantages; this many of its units
     # make one unit of an episode's return.
@@ -196,10 +220,10 @@ def _ppo_update(
             jnp, behaviour, seen, batch["actions"], batch["masks"]
         )[0],
         "advantages": (advantages - centre) / std,
-        "targets": (targets - scale[0]) / scale[1],
+        **goals,
     }
     rates = dict.fromkeys(objective.actor_params, settings.learning_rate * now.lr_scale)
-    rates["critic"] = settings.critic_learning_rate
+    rates |= dict.fromkeys(objective.critics, settings.critic_learning_rate)
 
     def update(state: Arrays, picked: tuple[Array, Array]) -> tuple[Arrays, Arrays]:
         rows, steps = picked
@@ -211,9 +235,9 @@ def _ppo_update(
         }
         params = {name: state[name] for name in rates}
         gradients, metrics = jax.grad(objective.loss, has_aux=True)(params, minibatch, now.priors, per_return)
-        clipped = clip_norm(gradients, objective.actor_params, _MAX_GRAD_NORM) | clip_norm(
-            gradients, ["critic"], _MAX_GRAD_NORM
-        )
+        clipped = clip_norm(gradients, objective.actor_params, _MAX_GRAD_NORM)
+        for name in objective.critics:
+            clipped |= clip_norm(gradients, [name], _MAX_GRAD_NORM)
         return adam_step(state, clipped, rates), metrics | {
             "grad_norm": global_norm(gradients, objective.actor_params)
         }
@@ -222,7 +246,8 @@ def _ppo_update(
         "critic": popart_rescale(objective.critic, state["critic"], old_scale, scale),
         "value_scale": scale,
     }
-    state, metrics = update_loop(update, state, (episodes, steps), count, _MINIBATCH_METRICS)
+    names = _MINIBATCH_METRICS + ("cost_loss",) * objective.constrained
+    state, metrics = update_loop(update, state, (episodes, steps), count, names)
     return state, metrics | {"explained_variance": explained_variance(values[:, :-1], targets, played)}
 
 
@@ -243,4 +268,6 @@ PPO_DEFAULTS: Tuned = {
     "ant-forward-backward": {"train": {"tasks": 6000}, "policy": {"history": "gru"}},
 }
 
-MULTITASK = MethodSpec(Ppo, PpoSettings, defaults=[PPO_DEFAULTS], paper=[{"all": PAPER_SETTINGS}])
+MULTITASK = MethodSpec(
+    Ppo, PpoSettings, defaults=[PPO_DEFAULTS], paper=[{"all": PAPER_SETTINGS}], constrains=True
+)

@@ -1,8 +1,9 @@
 """Soft actor-critic on one task, with the world policy's own network as the actor."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -25,6 +26,8 @@ from epic_rl.rl.optimisers import Arrays, adam_step, global_norm, in_calls, upda
 from epic_rl.rl.replay import Replay
 from epic_rl.rollouts.trajectory import Trajectory
 from epic_rl.seeding import Use
+
+Link = Callable[[Array], jax.Array]  # from a critic's output to its value
 
 CRITICS = ("critic1", "critic2")
 _UPDATES_PER_CALL = 50
@@ -52,20 +55,31 @@ class SacObjective(NamedTuple):
     critic: MLP
     squashed: tuple[bool, ...]  # for each continuous action; empty for discrete ones
 
-    def q_value(self, critic: Array, inputs: Array, actions: Array) -> jax.Array:
+    def q_value(self, critic: Array, inputs: Array, actions: Array, link: Link = jnp.asarray) -> jax.Array:
         """Discrete `actions` are a weight for each option, and a critic has a value for each."""
         if not self.squashed:
-            return jnp.sum(actions * self.critic.apply(jnp, self.critic.unpack(critic), inputs), axis=-1)
+            return jnp.sum(
+                actions * link(self.critic.apply(jnp, self.critic.unpack(critic), inputs)), axis=-1
+            )
         bounded = jnp.where(np.array(self.squashed), jnp.tanh(actions), actions)
         both = jnp.concatenate([inputs, bounded], axis=-1)
-        return jnp.asarray(self.critic.apply(jnp, self.critic.unpack(critic), both)[:, 0])
+        return link(self.critic.apply(jnp, self.critic.unpack(critic), both)[:, 0])
+
+    def taken(self, actions: Array) -> Array:
+        return actions if self.squashed else self.network.distribution.code(jnp, actions)
 
     def critic_loss(self, params: Arrays, inputs: Array, actions: Array, targets: Array) -> Array:
-        taken = actions if self.squashed else self.network.distribution.code(jnp, actions)
+        taken = self.taken(actions)
         return sum(squared_error(self.q_value(params[name], inputs, taken), targets) for name in CRITICS)
 
     def soft_value(
-        self, dist_params: Any, critics: Sequence[Array], inputs: Array, masks: Array, noise: Array
+        self,
+        dist_params: Any,
+        critics: Sequence[Array],
+        inputs: Array,
+        masks: Array,
+        noise: Array,
+        link: Link = jnp.asarray,
     ) -> tuple[jax.Array, jax.Array]:
         """The smaller critic's value of the actor's action, and the actor's entropy."""
         distribution, (outputs, log_std) = self.network.distribution, dist_params
@@ -75,8 +89,8 @@ class SacObjective(NamedTuple):
         else:
             actions = outputs + jnp.exp(log_std) * noise
             entropy = -squashed_log_prob(jnp, actions, log_std, noise, np.array(self.squashed))
-        values = (self.q_value(critic, inputs, actions) for critic in critics)
-        return jnp.minimum(*values), entropy
+        values = (self.q_value(critic, inputs, actions, link) for critic in critics)
+        return reduce(jnp.minimum, values), entropy
 
     def loss(
         self, params: Arrays, state: Arrays, batch: Arrays, now: _UpdateInputs
@@ -118,10 +132,10 @@ def sac_objective(
     return SacObjective(network_of(model), critic, squashed)
 
 
-def settled(state: Arrays, target_rate: Array) -> Arrays:
+def settled(state: Arrays, target_rate: Array, critics: Sequence[str] = CRITICS) -> Arrays:
     """After a step: the target networks follow the critics."""
     moved = {
-        f"{n}_target": state[f"{n}_target"] + target_rate * (state[n] - state[f"{n}_target"]) for n in CRITICS
+        f"{n}_target": state[f"{n}_target"] + target_rate * (state[n] - state[f"{n}_target"]) for n in critics
     }
     # The temperature would grow without end where masks put the entropy target out of reach.
     return state | moved | {"log_temperature": jnp.minimum(state["log_temperature"], 2.0)}

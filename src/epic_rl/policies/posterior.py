@@ -40,6 +40,7 @@ class WeightPosterior:
     lineage: tuple[int, ...]
     # For a method that stores one. Only adaptation reads it.
     critic: Mapping[str, np.ndarray] = field(default_factory=dict)
+    splits: tuple[str, ...] = ()  # of every table of tasks that shaped it
 
     @cached_property
     def normaliser(self) -> Normaliser:

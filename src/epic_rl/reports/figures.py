@@ -111,26 +111,56 @@ def diagnostics(updates: Log) -> bytes | None:
         return saved(figure, "svg")
 
 
-def return_by_parameter(name: str, heldout: Log) -> bytes:
-    svg, returns, cells = io.BytesIO(), numbers(heldout["return"]), np.array(heldout[name])
-    returns, cells = returns[np.isfinite(returns)], cells[np.isfinite(returns)]
+def return_by_parameter(name: str, given: Sequence[Any], returns: np.ndarray, failed: np.ndarray) -> bytes:
+    svg, whole = io.BytesIO(), np.isfinite(returns)
+    returns, cells, failed = returns[whole], np.array([str(cell) for cell in given])[whole], failed[whole]
     with _drawing(svg, name, "Held-out return", (4, 3)) as axes:
         try:
             values = cells.astype(float)
         except ValueError:
             common = [label for label, _ in Counter(cells.tolist()).most_common(_MOST_CATEGORIES)]
             means = [returns[cells == label].mean() for label in common]
-            axes.bar(range(len(common)), means, color=_BLUE)
+            bars = axes.bar(range(len(common)), means, color=_BLUE)
+            if failed.any():
+                axes.bar_label(bars, [f"{failed[cells == label].sum()} ×" for label in common], color=_ORANGE)
             axes.set_xticks(range(len(common)), [label[:16] for label in common], rotation=30, ha="right")
         else:
             axes.plot(
                 values[:_MOST_DOTS], returns[:_MOST_DOTS], ".", color=_BLUE, alpha=0.3, markeredgewidth=0
             )
+            _mark_failures(axes, values, returns, failed)
             if len(values) >= 40:
                 order = np.argsort(values)
                 axes.plot(
-                    binned(values[order], 8), binned(returns[order], 8), "o-", color=_ORANGE, markersize=4
+                    binned(values[order], 8), binned(returns[order], 8), "o-", color="black", markersize=4
                 )
+    return svg.getvalue()
+
+
+def _mark_failures(axes: Axes, x: np.ndarray, y: np.ndarray, failed: np.ndarray) -> None:
+    axes.plot(x[failed][:_MOST_DOTS], y[failed][:_MOST_DOTS], "x", color=_ORANGE, markersize=5)
+
+
+def parameter_map(pair: Mapping[str, np.ndarray], returns: np.ndarray, failed: np.ndarray) -> bytes:
+    svg, ((x_name, x), (y_name, y)) = io.BytesIO(), pair.items()
+    with _drawing(svg, x_name, y_name[:60], (4, 3)) as axes:
+        shown = slice(_MOST_DOTS)
+        dots = axes.scatter(
+            x[shown], y[shown], 12, returns[shown], cmap="Blues_r", linewidths=0.2, edgecolors=_GREY
+        )
+        axes.figure.colorbar(dots, label="Return")
+        _mark_failures(axes, x, y, failed)
+    return svg.getvalue()
+
+
+def return_histogram(returns: np.ndarray, failed: np.ndarray) -> bytes:
+    svg, whole = io.BytesIO(), np.isfinite(returns)
+    with _drawing(svg, "Return", "Episodes", (4, 3)) as axes:
+        parts = [returns[whole & failed], returns[whole & ~failed]]
+        edges: Any = (
+            np.unique(np.linspace(returns[whole].min(), returns[whole].max(), 31)) if whole.any() else []
+        )
+        axes.hist(parts, list(edges) if len(edges) > 1 else 1, stacked=True, color=[_ORANGE, _BLUE])
     return svg.getvalue()
 
 

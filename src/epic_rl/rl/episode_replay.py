@@ -12,6 +12,8 @@ from epic_rl.rollouts.trajectory import Trajectory
 
 Rows = dict[str, np.ndarray]
 
+_RISKY_SHARE, _RISKY_STEPS = 0.05, 4
+
 
 def require_memory_for(steps: int, bytes_per_step: int, setting: str) -> None:
     installed = (
@@ -25,7 +27,7 @@ def require_memory_for(steps: int, bytes_per_step: int, setting: str) -> None:
         )
 
 
-def episode_rows(batch: Trajectory, options: int, codes: np.ndarray) -> Rows:
+def episode_rows(batch: Trajectory, options: int, codes: np.ndarray, costs: np.ndarray | None = None) -> Rows:
     """A row for each observation, with the step that left it. `codes` has a row for each episode."""
     steps, lengths = np.arange(batch.observations.shape[1], dtype=np.int32), batch.lengths[:, None]
     episode, step = np.nonzero((steps <= lengths) & (lengths > 0))
@@ -44,7 +46,7 @@ def episode_rows(batch: Trajectory, options: int, codes: np.ndarray) -> Rows:
         "terminated": batch.terminated[episode],
         "step": step.astype(np.int32),
         "left": left,  # steps to the episode's end
-    }
+    } | ({} if costs is None else {"costs": costs[acted]})
 
 
 class EpisodeReplay:
@@ -54,6 +56,7 @@ class EpisodeReplay:
         require_memory_for(capacity, sum(c.itemsize * math.prod(c.shape[1:]) for c in like.values()), setting)
         self._columns = {name: np.zeros((capacity, *c.shape[1:]), c.dtype) for name, c in like.items()}
         self.capacity, self.end = capacity, 0
+        self._onsets: np.ndarray | None = None  # the rows at which a run of costs begins
 
     @property
     def start(self) -> int:
@@ -64,7 +67,7 @@ class EpisodeReplay:
         places = np.arange(self.end, self.end + count)[-self.capacity :] % self.capacity
         for name, column in self._columns.items():
             column[places] = rows[name][-self.capacity :]
-        self.end += count
+        self.end, self._onsets = self.end + count, None
 
     def since(self, first: int) -> Rows:
         """A copy of the rows that are still held, from that number on."""
@@ -85,17 +88,33 @@ class EpisodeReplay:
             numbers[last] = rng.integers(self.start, self.end, last.sum())
         return numbers
 
+    def _with_risky(self, numbers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Some rows are swapped for those that led up to a cost, which a safe policy makes too rare."""
+        if self._onsets is None:
+            rows = self._at(np.arange(self.start, self.end), "costs", "step", "left")
+            costly = (rows["costs"] > 0) & (rows["left"] > 0)
+            self._onsets = self.start + np.flatnonzero(costly & (~np.roll(costly, 1) | (rows["step"] == 0)))
+        if not len(self._onsets):
+            return numbers
+        picks = rng.choice(self._onsets, numbers.shape)
+        earlier = np.minimum(rng.integers(_RISKY_STEPS, size=numbers.shape), self._at(picks, "step")["step"])
+        return np.where(
+            rng.random(numbers.shape) < _RISKY_SHARE, np.maximum(picks - earlier, self.start), numbers
+        )
+
     def transitions(
         self, rng: np.random.Generator, shape: tuple[int, ...], steps: int, discount: float
     ) -> Rows:
-        """With the rewards of up to `steps` steps, and the discount of the value after those."""
+        """With the rewards and costs of up to `steps` steps, and the discount of the value after those."""
         now = self._steps(rng, shape)
+        now = self._with_risky(now, rng) if "costs" in self._columns else now
         rows = self._at(now, "observations", "carries", "actions", "masks", "codes", "terminated", "left")
         left, terminated, ahead = rows.pop("left"), rows.pop("terminated"), np.arange(steps)
         taken = np.minimum(steps, left)
-        rewards = self._at(now[..., None] + ahead, "rewards")["rewards"] * (ahead < taken[..., None])
+        for name in sorted({"rewards", "costs"} & self._columns.keys()):
+            terms = self._at(now[..., None] + ahead, name)[name] * (ahead < taken[..., None])
+            rows[name] = (terms * discount**ahead).sum(axis=-1, dtype=np.float32)
         later = self._at(now + taken, "observations", "carries", "masks")
-        rows["rewards"] = (rewards * discount**ahead).sum(axis=-1, dtype=np.float32)
         # A time limit ends the episode but not the task, so the value after it still counts.
         rows["discounts"] = np.where(terminated & (taken == left), 0, discount**taken).astype(np.float32)
         return rows | {f"next_{name}": column for name, column in later.items()}

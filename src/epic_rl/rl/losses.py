@@ -65,3 +65,13 @@ def rho_of(weights: Gaussian, noise: str) -> np.ndarray:
     if noise == "multiplicative":
         softplus = softplus / np.maximum(np.abs(weights.mean), LEAST_STD)
     return (softplus + np.log(-np.expm1(-softplus))).astype(np.float32)
+
+
+def positive(outputs: Array) -> Array:
+    """A cost critic's value. It can be tiny but never negative, which the actor would exploit."""
+    return jax.nn.softplus(outputs) + 1e-8
+
+
+def poisson_loss(values: Array, targets: Array) -> Array:
+    """It is least at the targets' mean, as a squared error is, but it also tells rare from very rare."""
+    return jnp.mean(values - targets * jnp.log(values))

@@ -18,12 +18,12 @@ _LANES = 128  # each lane holds a model, which is a few megabytes with its textu
 
 
 def play_robots(
-    robot: str, horizon: int, threads: int, specs: Sequence[EpisodeSpec], policies: PolicyBatch
+    robot: str, horizon: int, threads: int, specs: Sequence[EpisodeSpec], policies: PolicyBatch, **costs: Any
 ) -> Trajectory:
     parts = []
     for first in range(0, len(specs), _LANES):
         rows = slice(first, first + _LANES)
-        env = RobotBatch(ROBOTS[robot], specs[rows], policies.model.codec.decode, threads)
+        env = RobotBatch(ROBOTS[robot], specs[rows], policies.model.codec.decode, threads, **costs)
         parts.append(rollout(env, policies.rows(rows), specs[rows], horizon))
     return Trajectory.join(parts)
 
@@ -31,7 +31,16 @@ def play_robots(
 class RobotBatch:
     """A `VecEnv`. `data` holds live views of the batch's fields."""
 
-    def __init__(self, robot: Robot, specs: Sequence[EpisodeSpec], decode: Callable[..., Any], threads: int):
+    def __init__(
+        self,
+        robot: Robot,
+        specs: Sequence[EpisodeSpec],
+        decode: Callable[..., Any],
+        threads: int,
+        speed_limit: float | None = None,
+        cost_key: str = "cost",
+    ):
+        self._speed_limit, self._cost_key = speed_limit, cost_key
         self._robot, self._decode, count = robot, decode, len(specs)
         tasks = [tuple(complete(robot.parameters, spec.task.parameters).items()) for spec in specs]
         built = {task: robot.model(dict(task)) for task in set(tasks)}
@@ -72,9 +81,11 @@ class RobotBatch:
                 mujoco.mj_rnePostConstraint(self._models[lane], self._scratch)
                 data.cfrc_ext[lane] = self._scratch.cfrc_ext
         before, self._progress = self._progress, robot.progress(data, self._direction)
-        rewards, healthy = robot.outcome(data, (self._progress - before) / self._step_seconds, actions)
+        velocity = (self._progress - before) / self._step_seconds
+        rewards, healthy = robot.outcome(data, velocity, actions)
+        costs = robot.info(velocity, healthy, self._speed_limit).get(self._cost_key, np.nan)
         alive &= healthy
-        return EnvStep(robot.observe(data), rewards, bool(alive.any()))
+        return EnvStep(robot.observe(data), rewards, bool(alive.any()), costs)
 
     def endings(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         self._faults[self.batch.warning[:, DIVERGED, 1].any(axis=1)] = UNSTABLE

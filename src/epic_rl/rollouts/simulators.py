@@ -77,7 +77,8 @@ def simulator_for(family: Family, workers: int | None = None) -> Simulator:
     if ours and ours.is_robot:
         from epic_rl.rollouts.mujoco_batch import play_robots
 
-        return _Batched(partial(play_robots, ours.name, family.horizon, max(count, 1)), local)
+        costs = family.settings.model_dump(include={"speed_limit", "cost_key"})
+        return _Batched(partial(play_robots, ours.name, family.horizon, max(count, 1), **costs), local)
     # One worker is slower than none, and is worth it only to contain code that is not ours.
     return gymnasium_simulator(family, 0 if count == 1 and ours else count)
 

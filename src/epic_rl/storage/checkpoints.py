@@ -180,7 +180,11 @@ def verified_history(run: Path, config: Config, family: Family, is_own_family: b
         )
     with damage_reported(run / CHECKPOINT):
         arrays, description = own
-        stored = {k: v for k, v in description["settings"].items() if is_own_family or "family." not in k}
+        stored = {
+            k: v
+            for k, v in description["settings"].items()
+            if is_own_family or not k.startswith(("family.", "requirement."))
+        }
         _require_same_settings(run, stored, _binding_settings(config, family))
         history, trained_on = "", description.get("code")
         if trained_on and trained_on != family.code_hash:
@@ -203,7 +207,7 @@ def _wrote_policy(run: Path, arrays: State, description: dict[str, Any]) -> bool
 def _binding_settings(config: Config, family: Family) -> dict[str, Any]:
     sections = config.sections.items()
     settings = {f"{name}.{key}": value for name, section in sections for key, value in section}
-    if table := family.stream.table:
+    if table := family.table:
         settings["family.table"] = hashlib.sha256(repr(table.columns).encode()).hexdigest()
     binding = {key: value for key, value in settings.items() if key not in FREE_SETTINGS}
     return dict(json.loads(json.dumps(binding, default=str, sort_keys=True)))

@@ -55,6 +55,7 @@ def library_versions() -> dict[str, str]:
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+    config_name: str = CONFIG
 
     @classmethod
     def unused(cls, out: str | Path | None, name: str) -> "RunFolder":
@@ -62,10 +63,10 @@ class RunFolder:
             candidates = (Path("runs", f"{name}-{number}" if number > 1 else name) for number in count(1))
             return cls(next(path for path in candidates if not path.exists()))
         folder = cls(Path(out))
-        folder._require_unused()
+        folder.require_unused()
         return folder
 
-    def _require_unused(self) -> None:
+    def require_unused(self) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Choose a folder for --out.")
         taken = [
@@ -92,7 +93,7 @@ class RunFolder:
         settings = _config_bytes(config)
         self.path.mkdir(parents=True, exist_ok=True)
         with self.locked():
-            self._require_unused()
+            self.require_unused()
             if config.family.table:
                 write_atomically(self.path / STORED_TABLE, Path(config.family.table).read_bytes())
             if inherited:
@@ -100,21 +101,26 @@ class RunFolder:
             if folder := config.family.search_path:
                 relative = os.path.relpath(folder, self.path.resolve())
                 self.write_json(_ORIGIN, {"search_path": folder, "from_run": relative})
-            write_atomically(self.path / CONFIG, settings)
+            write_atomically(self.path / self.config_name, settings)
             self.write_json(VERSIONS, library_versions())
             yield
 
     def write_config(self, config: Config) -> None:
-        write_atomically(self.path / CONFIG, _config_bytes(config))
+        write_atomically(self.path / self.config_name, _config_bytes(config))
 
     def read_config(self) -> Config:
-        if not (self.path / CONFIG).is_file():
-            problem = f"holds no {CONFIG}, so it is not a run" if self.path.is_dir() else "is not a folder"
+        if not (self.path / self.config_name).is_file():
+            problem = (
+                f"holds no {self.config_name}, so it is not a run"
+                if self.path.is_dir()
+                else "is not a folder"
+            )
             raise InputError(f"{self.path} {problem}. Give the folder that epic train wrote.")
-        layer, complete = read_layer(self.path / CONFIG)
+        layer, complete = read_layer(self.path / self.config_name)
         if not complete:
             raise InputError(
-                f"{self.path / CONFIG} has no format number: it is damaged, or was not written by a run."
+                f"{self.path / self.config_name} has no format number: "
+                "it is damaged, or was not written by a run."
             )
         return parsed(self._following_move(layer))
 

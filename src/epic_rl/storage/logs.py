@@ -3,13 +3,15 @@
 import csv
 import io
 import random
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from epic_rl.certificates.claims import Evidence
 from epic_rl.envs.tasks import Task
+from epic_rl.training.certification import final_eval_set
 from epic_rl.training.stream_trainer import StreamTrainer
 from epic_rl.training.trainer import BlockResult
 
@@ -17,21 +19,33 @@ TASKS, BLOCKS, VISITS, UPDATES = TRAINING_LOGS = ("tasks.csv", "blocks.csv", "vi
 HELDOUT = "heldout.csv"
 
 _MOST_DRAWN_ROWS = 25_000
+_STRETCHES = 10
 _OWN_COLUMNS = {
     TASKS: ["task", "return", "return_after", "env_steps"],
     BLOCKS: ["tasks", "env_steps", "return", "kl", "lifetime_lower"],
     VISITS: ["tasks", "env_steps", "return"],
     UPDATES: ["tasks", "env_steps"],
-    HELDOUT: ["task", "return"],
 }
 
 
+def parameter_columns(names: Iterable[str], taken: Collection[str]) -> list[str]:
+    return [f"parameter.{name}" if name in taken else name for name in names]
+
+
 def header(log: str, trainer: StreamTrainer) -> bytes:
-    parameters = [
-        f"parameter.{name}" if name in _OWN_COLUMNS[TASKS] else name for name in trainer.family.stream.names
-    ]
-    further = {TASKS: parameters, HELDOUT: parameters, UPDATES: trainer.metric_names}
+    parameters = parameter_columns(trainer.family.stream.names, _OWN_COLUMNS[TASKS])
+    further = {TASKS: parameters, UPDATES: trainer.metric_names}
     return csv_bytes([_OWN_COLUMNS[log] + further.get(log, [])])
+
+
+def heldout_bytes(trainer: StreamTrainer, evidence: Evidence) -> bytes:
+    columns, rule = {"return": evidence.returns}, trainer.config.requirement
+    if rule.failures:
+        columns |= {"cost": np.asarray(evidence.costs), "failed": evidence.failed(rule).astype(int)}
+    names = parameter_columns(trainer.family.stream.names, {*_OWN_COLUMNS[TASKS], *columns})
+    tasks = map(final_eval_set(trainer).task, range(len(evidence.returns)))
+    rows = zip(tasks, *(column.tolist() for column in columns.values()), strict=True)
+    return csv_bytes([["task", *columns, *names]]) + task_rows(rows)
 
 
 def block_rows(block: BlockResult, trainer: StreamTrainer) -> dict[str, bytes]:
@@ -86,3 +100,18 @@ def read_log(path: Path) -> dict[str, list[str]]:
             row for index, row in enumerate(csv.reader(file)) if not index or rng.random() < share
         )
     return {name: [row[index] for row in rows] for index, name in enumerate(names)}
+
+
+def best_trade_off(run: Path, limit: float) -> dict[str, float]:
+    """The tenth of training with the highest return within the limit, or else with the fewest failures."""
+    blocks, updates = read_log(run / BLOCKS), read_log(run / UPDATES)
+    table = np.array([blocks["tasks"], blocks["return"], updates["failure_rate"]], float).T
+    stretches = [
+        {
+            "tasks": int(rows[-1, 0]),
+            "return": float(rows[:, 1].mean()),
+            "failure_rate": float(rows[:, 2].mean()),
+        }
+        for rows in np.array_split(table, min(_STRETCHES, len(table)))
+    ]
+    return max(stretches, key=lambda each: (-max(each["failure_rate"], limit), each["return"]))

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, FiniteFloat, model_validator
 
+from epic_rl.certificates.kinds import KINDS
 from epic_rl.files.archive import FORMAT, damage_reported, require_known_format, write_atomically
 
 
@@ -14,25 +15,33 @@ class _Stored(BaseModel):
 
 
 class _Certificate(_Stored):
-    lower: FiniteFloat | None
+    lower: FiniteFloat | None = None
+    upper: FiniteFloat | None = None
+    measured: FiniteFloat | None = None
+    required: FiniteFloat | None = None
     delta: float | None = None
     statement: str = ""
     reason: str = ""
 
     @model_validator(mode="after")
     def _is_explained(self) -> Self:
-        assert self.reason if self.lower is None else self.statement and self.delta, "it lacks its words"
+        is_withheld = self.lower is None and self.upper is None
+        assert self.reason if is_withheld else self.statement and self.delta, "it lacks its words"
         return self
 
 
 class _Certified(_Stored):
-    certificates: dict[Literal["heldout", "lifetime", "pac_bayes"], _Certificate]
+    certificates: dict[str, _Certificate]
     first_fault: str | None
+    verdict: Literal["pass", "fail", "undecided"] | None = None
     caution: str
 
     @model_validator(mode="after")
     def _has_heldout(self) -> Self:
         assert "heldout" in self.certificates, "it lacks the held-out certificate"
+        for name, certificate in self.certificates.items():
+            assert name in KINDS, f"{name} is no kind of certificate"
+            assert KINDS[name].side in certificate.model_fields_set, f"{name} has no bound"
         return self
 
 
@@ -71,6 +80,18 @@ class RunResult(_Certified):
 
 class AdaptedResult(_Certified):
     mean_return: FiniteFloat | None
+
+
+class RecordedResult(_Certified):
+    """certificate.json. Its `claims` and `replay` are parsed where they are used."""
+
+    format: int
+    first_fault: str | None = None
+    claims: dict[str, Any]
+    return_range: list[FiniteFloat] | None
+    unit: Literal["task", "machine"]
+    episodes: int
+    replay: dict[str, Any] | None
 
 
 STUDY = "study.json"

@@ -1,6 +1,7 @@
 """Returns that any library's policy earned, from a CSV file."""
 
 import hashlib
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,52 +25,127 @@ _USUAL_NAMES = (
     "episode_reward",
     "episodic_return",
 )
+_MACHINE_NAMES = (
+    "machine",
+    "machine_id",
+    "robot",
+    "robot_id",
+    "unit",
+    "unit_id",
+    "serial",
+    "device",
+    "vehicle",
+    "site",
+)
 
 
 class Returns(NamedTuple):
     values: np.ndarray  # in the file's order, with NaN for a broken episode
-    marks_breaks: bool  # the file has a column for that
-    read: dict[str, Any]  # enough for a person to see that it was read as they meant
+    marks_breaks: bool = False  # the file has a column for that
+    read: dict[str, Any] | None = None  # enough for a person to see that it was read as they meant
+    old: np.ndarray | None = None
+    groups: Sequence[Any] | None = None
+    repeats_in: str | None = None  # a column that seems to name machines, some of them more than once
+    outcomes: Mapping[str, np.ndarray] = {}
 
 
-def read_returns(path: Path, column: str | None, missing_as_broken: bool = False) -> Returns:
+def read_returns(
+    path: Path,
+    column: str | None,
+    missing_as_broken: bool = False,
+    old: str | None = None,
+    group: str | None = None,
+    outcomes: Collection[str] = (),
+) -> Returns:
+    """`outcomes` are those of "cost", "failed" and "terminated" to read if the file has them."""
     wanted = _USUAL_NAMES if column is None else (key_of(column),)
-    sheet = Sheet(path, lambda name: key_of(name) in wanted)
-    flags = [index for index, name in enumerate(sheet.names) if key_of(name) == BROKEN]
-    indices = [_index(sheet, column, wanted), *flags]
+    named = {role: name for role, name in (("old", old), ("group", group)) if name is not None}
+    sheet = Sheet(path, lambda name: key_of(name) in (*wanted, *map(key_of, named.values())))
+    places = {"new": _index(sheet, column, wanted)} | {
+        role: _index(sheet, name, (key_of(name),)) for role, name in named.items()
+    }
+    if len(set(places.values())) < len(places):
+        raise InputError(f"{path}: --column, --against and --group must each name a column of its own.")
+    keys = [key_of(name) for name in sheet.names]
+    places |= {name: keys.index(name) for name in outcomes if name in keys}
+    flags = [index for index, key in enumerate(keys) if key == BROKEN]
+    if flags and old is not None:
+        raise InputError(
+            f"{path}: its column {BROKEN!r} does not say whose episode broke. Write that word in the cell."
+        )
     # In a single column, a spreadsheet saves an empty cell as an empty row.
-    body = sheet.body(indices, limits.RETURN_ROWS, keep_gaps=missing_as_broken and len(sheet.names) == 1)
+    body = sheet.body(
+        [*places.values(), *flags], limits.RETURN_ROWS, keep_gaps=missing_as_broken and len(keys) == 1
+    )
     if body.cut_short:
         raise InputError(
             f"{path}, row {body.cut_short} has fewer cells than the header, so it may be cut off or "
             "shifted. Complete it, with empty cells if need be."
         )
-    returns = body.columns[0]
-    broken = _broken(sheet, returns, body.columns[1:], missing_as_broken)
-    whole, values = returns.where(~broken), np.full(len(broken), np.nan)
-    values[~broken] = numbers = sheet.numbers([whole])[0]
-    labels = [label.where(~broken) for label in body.labels]
-    refuse_summaries(sheet, labels, [numbers], whole.rows, drawn=True)
+    columns = dict(zip(places, body.columns, strict=False))
+    returns, groups = [columns[role] for role in ("new", "old") if role in columns], columns.get("group")
+    broken = [
+        _broken(sheet, each, body.columns[len(places) :], missing_as_broken, old is not None)
+        for each in returns
+    ]
+    values = np.full((len(returns), len(broken[0])), np.nan)
+    values[~np.array(broken)] = np.concatenate(
+        sheet.numbers([r.where(~b) for r, b in zip(returns, broken, strict=True)])
+    )
+    whole = ~np.any(broken, axis=0)
+    labels = [label.where(whole) for label in (*filter(None, [groups]), *body.labels)]
+    refuse_summaries(sheet, labels, values[:, whole].tolist(), returns[0].where(whole).rows, drawn=True)
+    if groups and "" in groups.cells:
+        raise sheet.bad_cell(groups, groups.cells.index(""), "", "Name the machine in every row")
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()[:12]
-    read: dict[str, Any] = {"header": returns.name or None, "header_row": sheet.header_row or None}
-    read |= {"first_value": returns.cells[0], "first_row": returns.rows[0]}
-    return Returns(values, bool(flags), read | {"empty_rows": body.empty_rows, "sha256": digest})
+    read: dict[str, Any] = {"header": returns[0].name or None, "header_row": sheet.header_row or None}
+    read |= {"first_value": returns[0].cells[0], "first_row": returns[0].rows[0]}
+    repeating = (
+        c.name for c in body.labels if key_of(c.name) in _MACHINE_NAMES and len(set(c.cells)) < len(c.cells)
+    )
+    return Returns(
+        values[0],
+        bool(flags),
+        read | {"empty_rows": body.empty_rows, "sha256": digest},
+        None if old is None else values[1],
+        groups.cells if groups else None,
+        None if groups else next(repeating, None),
+        {
+            name: (_costs if name == "cost" else _marks)(sheet, columns[name])
+            for name in outcomes
+            if name in columns
+        },
+    )
 
 
-def _broken(sheet: Sheet, returns: Column, flags: list[Column], missing_as_broken: bool) -> np.ndarray:
+def _marks(sheet: Sheet, flag: Column) -> np.ndarray:
+    marks = [_MARKS.get(cell.lower().removesuffix(".0")) for cell in flag.cells]
+    if None in marks:
+        raise sheet.bad_cell(flag, marks.index(None), "is neither true nor false")
+    return np.array(marks, bool)
+
+
+def _costs(sheet: Sheet, column: Column) -> np.ndarray:
+    given = np.array([cell.lower() not in (*_MISSING, BROKEN) for cell in column.cells])
+    costs = np.full(len(given), np.nan)
+    costs[given] = sheet.numbers([column.where(given)])[0]
+    return costs
+
+
+def _broken(
+    sheet: Sheet, returns: Column, flags: list[Column], missing_as_broken: bool, paired: bool
+) -> np.ndarray:
     broken = np.zeros(len(returns.cells), bool)
     for flag in flags:
-        for position, cell in enumerate(flag.cells):
-            if (mark := _MARKS.get(cell.lower().removesuffix(".0"))) is None:
-                raise sheet.bad_cell(flag, position, "is neither true nor false")
-            broken[position] |= mark
+        broken |= _marks(sheet, flag)
     for position, cell in enumerate(map(str.lower, returns.cells)):
         if cell == BROKEN or (missing_as_broken and cell in _MISSING):
             broken[position] = True
         elif cell in _MISSING and not broken[position]:
             remedy = f"If that episode broke, write {BROKEN!r} there, or add --missing-as-broken"
-            raise sheet.bad_cell(returns, position, "is not a number", remedy)
+            unpaired = "The row is unpaired, and both controllers must play every task. " * paired
+            raise sheet.bad_cell(returns, position, "is not a number", unpaired + remedy)
         elif " " in cell and not returns.name:
             remedy = "Separate columns with commas, and add a header"
             raise sheet.bad_cell(returns, position, "may be two columns", remedy)

@@ -1,115 +1,27 @@
-"""Playing a frozen policy for its certificates: on held-out tasks, on the window, and at a life's end."""
+"""The certificates at a life's end, and the PAC-Bayes one's rollouts."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from epic_rl.certificates import claims as certificates
 from epic_rl.certificates import pac_bayes
-from epic_rl.certificates.claims import Claims, Evidence
+from epic_rl.certificates.claims import Claims
+from epic_rl.certificates.kinds import KINDS
 from epic_rl.certificates.kl import gaussian_kl
 from epic_rl.certificates.wording import BATCHED, Certificate, bound_on_returns, withheld
-from epic_rl.envs.family import Family
-from epic_rl.envs.tasks import EpisodeSpec, Task
+from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.progress import OnProgress, counter
 from epic_rl.rollouts.rollout import Simulator
 from epic_rl.seeding import Purpose, Seeds
-from epic_rl.training.conditions import Conditions, check_conditions, episode_limit
-from epic_rl.training.evaluators import AdaptingEvaluator, EvalResults, Evaluator, PolicyEvaluator, play_all
+from epic_rl.training.conditions import Conditions, episode_limit
+from epic_rl.training.evaluators import AdaptingEvaluator, Evaluator, PolicyEvaluator, play_all
+from epic_rl.training.held_out import Certified, EvalSet, Identity, certify_heldout
 from epic_rl.training.inference import measure_inference
 from epic_rl.training.measures import lifelong_measures
 from epic_rl.training.stream_trainer import StreamTrainer
-
-_PILOT_TASKS = 100
-
-
-@dataclass(frozen=True)
-class EvalSet:
-    """New tasks of a family, one episode each."""
-
-    family: Family
-    seeds: Seeds
-    count: int
-    lifespan: int  # how many tasks of a changing stream there are to choose from
-
-    def task(self, index: int) -> Task:
-        return self.family.stream.task(self.seeds, index, self.lifespan)
-
-    def run(
-        self,
-        evaluator: Evaluator,
-        on_progress: OnProgress = None,
-        stage: str = "New tasks",
-        fail_fast: bool = False,
-    ) -> EvalResults:
-        specs = (EpisodeSpec(self.task(index), self.seeds) for index in range(self.count))
-        return play_all(evaluator, specs, counter(on_progress, stage, self.count), fail_fast)
-
-    def mean_return(self, results: EvalResults) -> float | None:
-        """A broken episode counts as the bottom of the range, and with no range there is no mean."""
-        return_range = self.family.return_range
-        mean = float(
-            np.mean(np.nan_to_num(results.returns, nan=return_range.low) if return_range else results.returns)
-        )
-        return None if np.isnan(mean) else mean
-
-
-@dataclass(frozen=True)
-class Identity:
-    """What a certificate is about, besides the family."""
-
-    weights: str | None = None  # their hash
-    history: str = ""  # sentences about its training, each after a space
-
-    def words(self, evaluator: Evaluator, family: Family, cut_at: np.ndarray) -> str:
-        weights = f"The weights' hash is {self.weights}, and the" if self.weights else "The"
-        return (
-            f"It covers {evaluator.words}, in one episode of {episode_limit(family.horizon, cut_at)}, "
-            f"on {family.words}. {weights} environment is {family.code_words}.{self.history}"
-        )
-
-
-def certify_heldout(
-    evaluator: Evaluator,
-    eval_set: EvalSet,
-    claims: Claims,
-    on_progress: OnProgress = None,
-    identity: Identity = Identity(),
-) -> tuple[dict[str, Any], EvalResults, Conditions]:
-    family, pilot_steps = eval_set.family, 0
-    if claims.cvar and claims.cvar_threshold is None and family.return_range:
-        # The threshold must not depend on the certifying episodes, so it has its own.
-        pilot_set = replace(
-            eval_set, seeds=replace(eval_set.seeds, purpose=Purpose.PILOT), count=_PILOT_TASKS
-        )
-        pilot = pilot_set.run(evaluator, on_progress, "Pilot tasks")
-        threshold = family.return_range.to_return(
-            float(np.quantile(family.return_range.scores(pilot.returns), claims.cvar))
-        )
-        claims, pilot_steps = claims.model_copy(update={"cvar_threshold": threshold}), pilot.steps
-    nothing_to_bound = family.return_range is None and not (claims.failures or claims.quantile)
-    results = eval_set.run(evaluator, on_progress, fail_fast=nothing_to_bound)
-    conditions = check_conditions(family, evaluator.simulator, list(results.recordings))
-    scope = (
-        f"{identity.words(evaluator, family, results.cut_at)}{conditions.notes} "
-        f"It rests on {eval_set.count} tasks drawn apart from training with seed {eval_set.seeds.seed}, "
-        "which gives the same tasks each time."
-    )
-    evidence = Evidence(results.returns, family.return_range, scope, results.terminated, results.costs)
-    evidence = replace(evidence, obstacle=family.stream.not_iid or conditions.obstacle)
-    hashes = {"weights": identity.weights, "code": family.code_hash, "table": family.stream.table_hash}
-    result = certificates.certify(evidence, claims) | {
-        "mean_return": eval_set.mean_return(results),
-        "tasks": eval_set.count,
-        "evaluation_steps": results.steps + pilot_steps,
-        "first_fault": results.first_fault,
-        "inert_parameters": list(conditions.inert),
-        "identity": hashes | {"seed": eval_set.seeds.seed},
-    }
-    return result, results, conditions
 
 
 def _obstacle(trainer: StreamTrainer) -> str | None:
@@ -131,7 +43,7 @@ def certify_window(
     posterior: WeightPosterior,
     simulator: Simulator,
     on_progress: OnProgress = None,
-    identity: Identity = Identity(),
+    identity: Identity = Identity(),  # noqa: B008
     conditions: Conditions = Conditions(),  # noqa: B008
 ) -> tuple[Certificate, int]:
     """The certificate of a world policy, and the environment steps that it took."""
@@ -165,7 +77,8 @@ def certify_window(
         mean = float(return_range.scores(returns).mean())
         kl = gaussian_kl(*posterior.weights, *snapshot.prior)
         scope = (
-            f"{identity.words(evaluator, family, results.cut_at)}{conditions.notes} It rests on {m} fresh "
+            f"{identity.words(evaluator, family, family.words, results.cut_at)}{conditions.notes} "
+            f"It rests on {m} fresh "
             f"episodes on the last {n} training tasks of seed {trainer.seeds.seed}, and on a KL of {kl:.3g} "
             f"to the prior that was frozen after task {snapshot.time}."
         )
@@ -184,7 +97,8 @@ def certify_window(
 def final_eval_set(trainer: StreamTrainer) -> EvalSet:
     # A run that starts from another may have been chosen for its score, so it gets other tasks.
     seeds = Seeds(trainer.config.train.seed, Purpose.HELDOUT, trainer.seeds.generation)
-    return EvalSet(trainer.family, seeds, trainer.config.certificate.tasks, trainer.tasks)
+    settings = trainer.config.certificate
+    return EvalSet(trainer.family, seeds, settings.tasks, trainer.tasks, settings.episodes)
 
 
 def conclude(
@@ -192,7 +106,7 @@ def conclude(
     simulator: Simulator,
     weights_hash: str | None = None,
     on_progress: OnProgress = None,
-) -> tuple[dict[str, Any], EvalResults]:
+) -> tuple[dict[str, Any], Certified]:
     evaluator, delta = PolicyEvaluator(trainer.learner.posterior, simulator), trainer.config.certificate.delta
     heldout_evaluator: Evaluator = evaluator
     if adaptation := trainer.config.per_task_adaptation:
@@ -202,9 +116,9 @@ def conclude(
     changed_at = trainer.code_changed_at
     changed = f" That code changed after task {changed_at} of training." if changed_at else ""
     identity, family = Identity(weights_hash, changed), trainer.family
-    heldout, results, conditions = certify_heldout(
-        heldout_evaluator, final_eval_set(trainer), Claims(delta=delta), on_progress, identity
-    )
+    claims = Claims.of(trainer.config.requirement, {"delta": delta})
+    certified = certify_heldout(heldout_evaluator, final_eval_set(trainer), claims, on_progress, identity)
+    heldout, results, conditions, _ = certified
     pac_bayes, window_steps = certify_window(
         trainer, evaluator.posterior, simulator, on_progress, identity, conditions
     )
@@ -225,12 +139,14 @@ def conclude(
         "measures": lifelong_measures(trainer.probes, family.return_range),
         "iid": trainer.family.stream.not_iid is None,
     } | {key: heldout[key] for key in ("first_fault", "caution", "inert_parameters", "identity")}
+    if "verdict" in heldout:
+        result["verdict"] = heldout["verdict"]
     if trainer.config.method.adapts == "one task":
         result |= _before_and_after(trainer, result, simulator, on_progress)
     elif evaluator.posterior.model.remembers:
         result["inference"], steps = measure_inference(trainer, simulator)
         result["evaluation_steps"] += steps
-    return result, results
+    return result, certified
 
 
 def _before_and_after(
@@ -242,7 +158,7 @@ def _before_and_after(
     return_before = eval_set.mean_return(before)
     return {
         "task": json.loads(json.dumps(eval_set.task(0).parameters, default=str), parse_constant=str),
-        "certificates": {"heldout": result["certificates"]["heldout"]},
+        "certificates": {name: each for name, each in result["certificates"].items() if KINDS[name].build},
         "return_before": return_before,
         "return_after": result["heldout_return"],
         "worse": return_before is not None and result["heldout_return"] < return_before,

@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from epic_rl.certificates.requirement import Requirement
 from epic_rl.envs.family import Family
 from epic_rl.envs.tasks import EpisodeSpec
+from epic_rl.errors import InputError
 from epic_rl.policies.model import PolicyModel
 from epic_rl.policies.posterior import initial_posterior
 from epic_rl.rollouts.rollout import Simulator
 from epic_rl.seeding import Purpose, Seeds
 from epic_rl.training.conditions import Conditions, check_conditions
-from epic_rl.training.evaluators import EvalResults, PolicyEvaluator, play_all
+from epic_rl.training.evaluators import EvalResults, Evaluator, PolicyEvaluator, play_all
 
 _TASKS = 8
 _SECONDS = 3.0  # after which a slow environment gets no more tasks
@@ -20,17 +22,35 @@ _SEEDS = Seeds(0, Purpose.CHECK)
 
 
 def sample_episodes(
-    family: Family, evaluator: PolicyEvaluator, first: int = 0, count: int = 4
+    family: Family, evaluator: Evaluator, first: int = 0, count: int = 4, fail_fast: bool = True
 ) -> EvalResults:
     specs = (
         EpisodeSpec(family.stream.task(_SEEDS, index, _TASKS), _SEEDS)
         for index in range(first, first + count)
     )
-    return play_all(evaluator, specs, fail_fast=True)
+    return play_all(evaluator, specs, fail_fast=fail_fast)
 
 
-def check_family(family: Family, model: PolicyModel, simulator: Simulator) -> dict[str, Any]:
+def require_costs(family: Family, requirement: Requirement, evaluator: Evaluator) -> None:
+    """Before any work. Episodes that break are left for the work itself to report."""
+    if requirement.fail_cost_above is None:
+        return
+    played = sample_episodes(family, evaluator, count=3, fail_fast=False)
+    if np.isnan(played.costs).all() and not np.isnan(played.returns).all():
+        is_robot = family.environment and family.environment.is_robot
+        remedy = "Set family.speed_limit" if is_robot else "Report it at every step, as 0 where there is none"
+        raise InputError(
+            f"requirement.fail_cost_above needs a cost, but {family.name} never reported "
+            f"info[{family.settings.cost_key!r}]. {remedy}, or name another entry in family.cost_key."
+        )
+
+
+def check_family(
+    family: Family, model: PolicyModel, simulator: Simulator, requirement: Requirement
+) -> dict[str, Any]:
     evaluator = PolicyEvaluator(initial_posterior(model, 0), simulator, "mean")
+    requirement.require_decidable(family.return_range)
+    require_costs(family, requirement, evaluator)
     conditions = check_conditions(family, simulator, list(sample_episodes(family, evaluator).recordings))
     parts, started = list[EvalResults](), time.perf_counter()
     while len(parts) < _TASKS // 2 and (not parts or time.perf_counter() - started < _SECONDS):

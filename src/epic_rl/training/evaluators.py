@@ -1,23 +1,17 @@
 """Frozen procedures that can be scored on tasks: a world policy, or any callable."""
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, Literal, Protocol
 
 import numpy as np
-from gymnasium import spaces
 
 from epic_rl.envs.audit import Recording
-from epic_rl.envs.contract import BrokenEpisodeError, CheckedEnv, called, read
 from epic_rl.envs.tasks import EpisodeSpec
-from epic_rl.errors import DivergenceError, EpisodeError, InputError
+from epic_rl.errors import DivergenceError, EpisodeError
 from epic_rl.methods.base import AdaptSettings, Learner
 from epic_rl.policies.posterior import WeightPosterior
-from epic_rl.policies.spaces import entries, flattened, is_supported
-from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator
 from epic_rl.rollouts.rollout import PolicyBatch, Simulator
 from epic_rl.rollouts.trajectory import Trajectory, bytes_per_episode
 from epic_rl.training.trainer import BlockResult, adapt_to, specialise
@@ -59,6 +53,19 @@ class EvalResults:
             np.where(whole, returns, np.nan), lengths, terminated, costs, cut_at, sentences, recordings
         )
 
+    @classmethod
+    def join(cls, batches: Iterable["EvalResults"]) -> "EvalResults":
+        parts, recordings = [], list[Recording]()
+        for batch in batches:
+            *columns, recorded = vars(batch).values()
+            parts.append(columns)
+            recordings += islice(recorded, _RECORDINGS - len(recordings))
+        return replace(cls(*map(np.concatenate, zip(*parts, strict=True))), recordings=recordings)
+
+    def leading(self, episodes: int) -> "EvalResults":
+        *columns, recordings = vars(self).values()
+        return replace(EvalResults(*(column[:episodes] for column in columns)), recordings=recordings)
+
     @property
     def steps(self) -> int:
         return int(self.lengths.sum())
@@ -89,15 +96,15 @@ def play_all(
     on_played: Callable[[int], None] = lambda done: None,
     fail_fast: bool = False,
 ) -> EvalResults:
-    remaining, parts, recordings, done = iter(specs), [], list[Recording](), 0
-    on_played(0)
-    while batch := list(islice(remaining, evaluator.batch_size)):
-        *columns, recorded = vars(evaluator.play(batch, fail_fast)).values()
-        parts.append(columns)
-        recordings += islice(recorded, _RECORDINGS - len(recordings))
-        done += len(batch)
-        on_played(done)
-    return replace(EvalResults(*map(np.concatenate, zip(*parts, strict=True))), recordings=recordings)
+    def batches() -> Iterator[EvalResults]:
+        remaining, done = iter(specs), 0
+        on_played(0)
+        while batch := list(islice(remaining, evaluator.batch_size)):
+            yield evaluator.play(batch, fail_fast)
+            done += len(batch)
+            on_played(done)
+
+    return EvalResults.join(batches())
 
 
 @dataclass(frozen=True)
@@ -204,60 +211,3 @@ class AdaptingEvaluator:
             return replace(broken, faults=np.array([fault], object))
         scored = replace(self.start, posterior=learned, draw="mean").play(specs, fail_fast)
         return replace(scored, lengths=scored.lengths + self.steps + block.evaluation_steps)
-
-
-class ControllerEvaluator:
-    """The user's own controller, on the family's Gymnasium environment, in this process."""
-
-    batch_size = 10
-
-    def __init__(self, controller: Any, simulator: GymnasiumSimulator) -> None:
-        self._controller, self.simulator, self._left_bounds = controller, simulator, False
-
-    @property
-    def words(self) -> str:
-        words = "the given policy, provided that it carries nothing from one episode to the next"
-        if self._left_bounds:
-            words += ", with actions that left the action space's bounds and were passed on unclipped"
-        return words
-
-    def play(self, specs: Sequence[EpisodeSpec], fail_fast: bool = False) -> EvalResults:
-        *columns, actions = zip(*(self._episode(spec, fail_fast) for spec in specs), strict=True)
-        return EvalResults.of(specs, self.simulator.horizon, columns, actions.__getitem__)
-
-    def _episode(self, spec: EpisodeSpec, fail_fast: bool) -> tuple[Any, ...]:
-        env, total, costs, actions = CheckedEnv(self.simulator.cost_key), 0.0, [], []
-        act = getattr(self._controller, "act", self._controller)
-        with env.opened(self.simulator.open_env(spec.task)):
-            observations = env.build().observation_space
-            if hasattr(self._controller, "reset"):
-                called("controller", self._controller.reset)
-            env.reset(spec.randomness()[0])
-            while True:
-                if is_supported(observations):
-                    read(flattened, observations, env.observation)
-                if env.terminated or env.truncated or env.steps == self.simulator.horizon:
-                    break
-                # Copies, since either side may edit in place what the other still holds.
-                actions.append(deepcopy(called("controller", act, deepcopy(env.observation))))
-                self._require_action(env.env.action_space, actions[-1])
-                env.step(deepcopy(actions[-1]))
-                total += env.reward
-                costs += [] if math.isnan(env.cost) else [env.cost]
-        if fail_fast and env.fault:
-            raise EpisodeError(spec.blame(env.fault))
-        return total, env.steps, env.terminated, sum(costs) if costs else math.nan, env.fault, actions
-
-    def _require_action(self, space: spaces.Space, action: Any) -> None:
-        if not is_supported(space) or space.shape is None:
-            return
-        try:
-            values = entries(space, action, "action")
-        except InputError as error:
-            advice = " If it returns (action, state), pass on only the action." * isinstance(action, tuple)
-            raise InputError(f"The controller's {error}.{advice}") from None
-        if not np.isfinite(values).all():
-            raise BrokenEpisodeError("the controller returned an action with NaN or infinity")
-        if isinstance(space, spaces.Box):
-            cast = values.astype(np.result_type(space.dtype, np.float32))
-            self._left_bounds |= bool(((cast < space.low.ravel()) | (cast > space.high.ravel())).any())

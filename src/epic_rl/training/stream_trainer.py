@@ -44,12 +44,25 @@ class StreamTrainer(Trainer):
             config, family=config.family.model_copy(update={"horizon": family.horizon})
         )
         train, model, adaptation = config.train, policy_model_for(family, config), config.per_task_adaptation
+        config.requirement.require_decidable(family.return_range)
         require_block_fits(model, train, family.horizon)
         if adaptation and train.steps is not None and train.steps <= adaptation.steps:
             raise InputError(f"train.steps must be more than one task's adapt.steps ({adaptation.steps}).")
-        learner = new_learner(initial_posterior(model, train.seed, inherited), config, family.stream)
+        if config.family.holdout == 1:
+            raise InputError("family.holdout = 1 leaves no row to train on. It is for certifying only.")
+        start = initial_posterior(model, train.seed, inherited)
+        if leak := family.leak(start.splits):
+            raise InputError(f"--init cannot be used. {leak}")
+        splits = tuple(dict.fromkeys(filter(None, (*start.splits, family.split))))
+        learner = new_learner(replace(start, splits=splits), config, family.stream)
         # The lifetime certificate is made of the training episodes, and a batch's may share their noise.
-        super().__init__(learner, train, None if config.family.vector else family.return_range, adaptation)
+        super().__init__(
+            learner,
+            train,
+            None if config.family.vector else family.return_range,
+            adaptation,
+            config.requirement,
+        )
         self.initial_posterior, self.planned_tasks = learner.posterior, train.tasks
         self.probes: list[Probe] = []
         self.snapshots: list[Snapshot] = []

@@ -9,6 +9,7 @@ import numpy as np
 
 from epic_rl import limits
 from epic_rl.certificates.lifetime import LifetimeCertificate
+from epic_rl.certificates.requirement import FailureRule
 from epic_rl.certificates.scores import ReturnRange
 from epic_rl.config.settings import Config, TrainSettings
 from epic_rl.envs.tasks import EpisodeSpec, Task, TaskStream
@@ -18,6 +19,7 @@ from epic_rl.methods.base import AdaptSettings, Learner, Metrics, Setup, Snapsho
 from epic_rl.methods.sac import require_can_adapt
 from epic_rl.policies.model import PolicyModel
 from epic_rl.policies.posterior import WeightPosterior
+from epic_rl.rl.constraint import failures_of
 from epic_rl.rollouts.rollout import PolicyBatch, Simulator
 from epic_rl.rollouts.trajectory import Trajectory, bytes_per_episode
 from epic_rl.seeding import Purpose, Seeds, Use
@@ -51,7 +53,9 @@ class Trainer:
         settings: TrainSettings,
         return_range: ReturnRange | None = None,
         adaptation: AdaptSettings | None = None,  # with which each task also gets a policy of its own
+        failure_rule: FailureRule = FailureRule(),  # noqa: B008
     ) -> None:
+        self._failure_rule = failure_rule
         self.learner = learner
         self.settings = settings
         self.adaptation = adaptation
@@ -67,7 +71,16 @@ class Trainer:
     @property
     def metric_names(self) -> list[str]:
         adapted = ADAPTERS[self.adaptation.method].metrics if self.adaptation else ()
-        return [*self.learner.metrics, *(f"adapt_{name}" for name in adapted)]
+        rule = self._failure_rule
+        safety = ["failure_rate"] * bool(rule.failures) + ["cost"] * (rule.fail_cost_above is not None)
+        return [*safety, *self.learner.metrics, *(f"adapt_{name}" for name in adapted)]
+
+    def _safety(self, batch: Trajectory) -> Metrics:
+        found = {
+            "failure_rate": failures_of(self._failure_rule, batch),
+            "cost": np.nan_to_num(batch.total_costs),
+        }
+        return {name: float(values.mean()) for name, values in found.items() if name in self.metric_names}
 
     def progress(self, spent: int = 0) -> float:
         """The share of the life that is over, once the current block has spent so many steps."""
@@ -132,7 +145,7 @@ class Trainer:
                 self.progress(int(spent.sum())), tasks[0].index, visit, not whole.all(), snapshot
             )
             counted = replace(batch, lengths=lengths, terminated=batch.terminated & whole)
-            metrics.append(self.learner.update(counted, context))
+            metrics.append(self._safety(batch) | self.learner.update(counted, context))
             returns.append(batch.returns.reshape(len(tasks), -1))
             steps.append(lengths.reshape(len(tasks), -1).sum(axis=1))
             spent, played = spent + steps[-1], played + int(batch.lengths.sum())
@@ -189,7 +202,17 @@ def new_learner(posterior: WeightPosterior, config: Config, stream: TaskStream |
         require_can_adapt(posterior.model, config.adapt)
     train, seeds = config.train, posterior.training_seeds
     known = len(stream.names if stream else config.policy.task_inputs)
-    setup = Setup(posterior, config.learner, seeds, train.memory, train.draws, known, config.adapt, stream)
+    setup = Setup(
+        posterior,
+        config.learner,
+        seeds,
+        train.memory,
+        train.draws,
+        known,
+        config.adapt,
+        stream,
+        config.constraint,
+    )
     return config.method.learner(setup)
 
 

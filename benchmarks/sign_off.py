@@ -1,0 +1,38 @@
+"""From a requirement to a verdict on the exported ONNX file, by the commands in the manual."""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+
+from benchmarks.tables import ROOT, fresh_run, machine, record
+
+OLD = {"tank": ["--against", "tank:proportional"], "speed-limit": []}
+
+
+def epic(*arguments):
+    command = [sys.executable, "-m", "epic_rl", *map(str, arguments), "--json"]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL).stdout)
+
+
+def sign_off(case, seed):
+    started, run = time.perf_counter(), fresh_run(f"{case}-{seed}")
+    trained = epic("train", ROOT / "examples" / f"{case}.toml", "--seed", seed, "--out", run)
+    model = epic("export", run, "--onnx", run / "controller.onnx")["onnx"]
+    result = epic("certify", model, "--family", run, *OLD[case], "--until-decided", "--out", run / "record")
+    found, seconds = result["certificates"], round(time.perf_counter() - started)
+    figures = {"env_steps": trained["env_steps"], "verdict": result["verdict"], "tasks": result["tasks"]}
+    figures |= {"return": result["mean_return"], "return_lower": found["heldout"]["lower"]}
+    figures |= {"failures": found["failure"]["failures"], "failure_upper": found["failure"]["upper"]}
+    figures |= {"gain_lower": found.get("improvement", {}).get("lower"), "seconds": seconds}
+    record("sign_off", {"case": case, "seed": seed}, figures | {"machine": machine()})
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("case", choices=OLD)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    arguments = parser.parse_args()
+    for seed in arguments.seeds:
+        sign_off(arguments.case, seed)

@@ -1,0 +1,212 @@
+"""Playing a frozen controller on new tasks or held-out machines, until the budget or the verdict."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from epic_rl import limits
+from epic_rl.certificates.claims import Claims, Evidence
+from epic_rl.certificates.verdict import SequentialTest, certify
+from epic_rl.certificates.wording import NO_RANGE
+from epic_rl.envs.family import Family
+from epic_rl.envs.tasks import EpisodeSpec, Task
+from epic_rl.errors import InputError
+from epic_rl.progress import OnProgress, counter
+from epic_rl.seeding import Purpose, Seeds
+from epic_rl.training.conditions import Conditions, check_conditions, episode_limit
+from epic_rl.training.evaluators import EvalResults, Evaluator, play_all
+
+_PILOT_TASKS = 100
+_EPISODES_AT_A_TIME = 50  # few are wasted past a verdict, and the workers stay busy
+
+
+@dataclass(frozen=True)
+class EvalSet:
+    """New tasks of a family with an episode each, or its held-out machines with several."""
+
+    family: Family
+    seeds: Seeds
+    most_tasks: int
+    lifespan: int  # how many tasks of a changing stream there are to choose from
+    machine_episodes: int = 1
+
+    def __post_init__(self) -> None:
+        if self.count > limits.EVALUATION_TASKS:
+            raise InputError(
+                f"{self.units:,} machines × {self.repeats:,} episodes is over the limit of "
+                f"{limits.EVALUATION_TASKS:,} episodes. Lower certificate.tasks or certificate.episodes."
+            )
+
+    @property
+    def units(self) -> int:
+        return min(self.most_tasks, len(held.rows)) if (held := self.family.held_out) else self.most_tasks
+
+    @property
+    def repeats(self) -> int:
+        return self.machine_episodes if self.family.held_out else 1
+
+    @property
+    def count(self) -> int:
+        """Of episodes."""
+        return self.units * self.repeats
+
+    def task(self, index: int) -> Task:
+        task, held = self.family.stream.task(self.seeds, index, self.lifespan), self.family.held_out
+        return Task(index, task.parameters | held.row(index // self.repeats)) if held else task
+
+    def spec(self, index: int) -> EpisodeSpec:
+        return EpisodeSpec(self.task(index), self.seeds)
+
+    def run(
+        self,
+        evaluator: Evaluator,
+        on_progress: OnProgress = None,
+        stage: str = "New tasks",
+        fail_fast: bool = False,
+    ) -> EvalResults:
+        specs = map(self.spec, range(self.count))
+        return play_all(evaluator, specs, counter(on_progress, stage, self.count), fail_fast)
+
+    def evidence(self, new: EvalResults, old: EvalResults | None = None) -> Evidence:
+        return Evidence(
+            new.returns,
+            self.family.return_range,
+            "",
+            new.terminated,
+            new.costs,
+            machines=np.arange(len(new.returns)) // self.repeats if self.family.held_out else None,
+            old_returns=old.returns if old else None,
+        )
+
+    def mean_return(self, results: EvalResults) -> float | None:
+        """A broken episode counts as the bottom of the range, and with no range there is no mean."""
+        return_range = self.family.return_range
+        mean = float(
+            np.mean(np.nan_to_num(results.returns, nan=return_range.low) if return_range else results.returns)
+        )
+        return None if np.isnan(mean) else mean
+
+    def words(self, episodes: int) -> str:
+        if not (held := self.family.held_out):
+            return (
+                f"It rests on {episodes} tasks drawn apart from training with seed {self.seeds.seed}, "
+                "which gives the same tasks each time."
+            )
+        return (
+            f"It rests on {episodes // self.repeats} of the {len(held.rows)} held-out rows, with "
+            f"{self.repeats} episodes each from seed {self.seeds.seed}. Those rows must have had no part in "
+            "designing or choosing the controller, and every run on this table holds out the same ones."
+        )
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What a certificate is about, besides the family."""
+
+    weights: str | None = None  # their hash
+    history: str = ""  # sentences about its training, each after a space
+    splits: tuple[str, ...] = ()  # of the tables that it was trained on
+
+    def words(self, evaluator: Evaluator, family: Family, tasks: str, cut_at: np.ndarray) -> str:
+        weights = f"The weights' hash is {self.weights}, and the" if self.weights else "The"
+        return (
+            f"It covers {evaluator.words}, in one episode of {episode_limit(family.horizon, cut_at)}, "
+            f"on {tasks}. {weights} environment is {family.code_words}.{self.history}"
+        )
+
+
+class Certified(NamedTuple):
+    result: dict[str, Any]
+    episodes: EvalResults
+    conditions: Conditions
+    evidence: Evidence
+
+
+def certify_heldout(
+    evaluator: Evaluator,
+    eval_set: EvalSet,
+    claims: Claims,
+    on_progress: OnProgress = None,
+    identity: Identity = Identity(),
+    old: tuple[Evaluator, Identity] | None = None,
+) -> Certified:
+    family, players = eval_set.family, [evaluator, old[0]] if old else [evaluator]
+    claims, pilot_steps = _with_cvar_threshold(claims, evaluator, eval_set, on_progress)
+    obstacle = family.stream.not_iid or family.leak(identity.splits)
+    if claims.until_decided and (obstacle or (family.return_range is None and claims.require is not None)):
+        raise InputError(f"No number of episodes could decide this. {obstacle or NO_RANGE}")
+    if claims.until_decided:
+        played, steps = _until_decided(players, eval_set, claims, on_progress)
+    else:
+        nothing_to_bound = family.return_range is None and not (claims.failures or claims.quantile)
+        stages = zip(players, ("New tasks", "The old controller"), strict=False)
+        played = [eval_set.run(player, on_progress, stage, nothing_to_bound) for player, stage in stages]
+        steps = sum(each.steps for each in played)
+    results = played[0]
+    conditions = check_conditions(family, evaluator.simulator, list(results.recordings))
+    scope = (
+        f"{identity.words(evaluator, family, family.heldout_words, results.cut_at)}{conditions.notes} "
+        f"{eval_set.words(len(results.returns))}"
+    )
+    if claims.until_decided:
+        scope += " Its bound allows for stopping as soon as there is a verdict."
+    evidence = replace(eval_set.evidence(*played), scope=scope, obstacle=obstacle or conditions.obstacle)
+    if old:
+        weights = f" (weights {old[1].weights})" if old[1].weights else ""
+        evidence = replace(evidence, old_words=f"{old[0].words}{weights}, on the same tasks and seeds")
+    hashes = {
+        "weights": identity.weights,
+        "code": family.code_hash,
+        "table": family.table and family.table.hash,
+    }
+    result = certify(evidence, claims) | {
+        "mean_return": eval_set.mean_return(results),
+        "tasks": evidence.units,
+        "episodes": len(results.returns),
+        "evaluation_steps": steps + pilot_steps,
+        "first_fault": next(filter(None, (each.first_fault for each in played)), None),
+        "inert_parameters": list(conditions.inert),
+        "identity": hashes | {"seed": eval_set.seeds.seed},
+    }
+    return Certified(result, results, conditions, evidence)
+
+
+def _with_cvar_threshold(
+    claims: Claims, evaluator: Evaluator, eval_set: EvalSet, on_progress: OnProgress
+) -> tuple[Claims, int]:
+    """The threshold must not depend on the certifying episodes, so it has its own."""
+    if not (claims.cvar and claims.cvar_threshold is None and (span := eval_set.family.return_range)):
+        return claims, 0
+    pilot_set = replace(
+        eval_set, seeds=replace(eval_set.seeds, purpose=Purpose.PILOT), most_tasks=_PILOT_TASKS
+    )
+    pilot = pilot_set.run(evaluator, on_progress, "Pilot tasks")
+    threshold = span.to_return(float(np.quantile(span.scores(pilot.returns), claims.cvar)))
+    return claims.model_copy(update={"cvar_threshold": threshold}), pilot.steps
+
+
+def _until_decided(
+    players: list[Evaluator], eval_set: EvalSet, claims: Claims, on_progress: OnProgress
+) -> tuple[list[EvalResults], int]:
+    """Each player's episodes up to the verdict, and all the steps that were played."""
+    test, report, repeats = (
+        SequentialTest(claims),
+        counter(on_progress, "New tasks", eval_set.count),
+        eval_set.repeats,
+    )
+    size = repeats * max(1, min(_EPISODES_AT_A_TIME, players[0].batch_size) // repeats)
+    kept, steps = [list[EvalResults]() for _ in players], 0
+    for first in range(0, eval_set.count, size):
+        report(first)
+        specs = [eval_set.spec(index) for index in range(first, min(first + size, eval_set.count))]
+        batches = [play_all(player, specs) for player in players]
+        steps += sum(batch.steps for batch in batches)
+        decided = test.decided_after(eval_set.evidence(*batches))
+        for own, batch in zip(kept, batches, strict=True):
+            own.append(batch.leading(repeats * decided) if decided else batch)
+            if len(own) == _EPISODES_AT_A_TIME:  # joining drops the recordings that are not needed
+                own[:] = [EvalResults.join(own)]
+        if decided:
+            break
+    return [EvalResults.join(own) for own in kept], steps
