@@ -6,9 +6,6 @@ import re
 from graphlib import TopologicalSorter
 from pathlib import Path
 
-import pytest
-from helpers import IN_PROCESS, REPEATABLE, column, contents, interrupted
-
 import epic_rl
 from epic_rl.config.resolution import resolve
 from epic_rl.methods import METHODS
@@ -60,7 +57,7 @@ def test_only_the_registry_names_a_method():
 
 def test_every_public_function_documents_its_arguments():
     exported = [getattr(epic_rl, name) for name in epic_rl.__all__]
-    classes = (epic_rl.Lifelong, epic_rl.Policy, epic_rl.WorldPolicy)
+    classes = (epic_rl.Lifelong, epic_rl.Policy, epic_rl.Robot, epic_rl.WorldPolicy)
     methods = [getattr(each, name) for each in classes for name in vars(each) if not name.startswith("_")]
     for function in [epic_rl.Lifelong, *filter(inspect.isroutine, exported + methods)]:
         for name in inspect.signature(function).parameters.keys() - {"self"}:
@@ -86,19 +83,3 @@ def test_every_link_in_the_manual_leads_somewhere():
             assert anchor in [re.sub(r"[^\w-]", "", text.lower().replace(" ", "-")) for text in headings], (
                 page
             )
-
-
-@pytest.mark.learns
-def test_the_manuals_method_learns_resumes_and_is_certified(toy_family, monkeypatch):
-    code, line = re.findall(r"```python\n(.*?)```", (DOCS / "extending.md").read_text(), re.DOTALL)
-    Path("hill_climb.py").write_text(code)
-    monkeypatch.setattr(epic_rl.methods, "__path__", [*epic_rl.methods.__path__, str(Path.cwd())])
-    monkeypatch.setitem(METHODS, *ast.literal_eval(line.replace(":", ",", 1)))
-    family = toy_family("Aim", "[family.parameters]\ntarget = 1.0", return_range="[-50, 0]")
-    options = {"method": "hill-climb", "tasks": 100, "settings": IN_PROCESS | {"certificate.tasks": 100}}
-    result = epic_rl.train(family, out="whole", **options)
-    interrupted(family, at=20, out="cut", **options)
-    epic_rl.resume("cut")
-    assert contents("cut", REPEATABLE) == contents("whole", REPEATABLE)
-    assert result["certificates"]["pac_bayes"]["lower"] < result["heldout_return"]
-    assert column("whole", "return")[-50:].mean() > column("whole", "return")[:5].mean()

@@ -19,6 +19,7 @@ from rigs import Rig, is_running, noted, parent_of, until
 
 import epic_rl
 from epic_rl.envs.builtin import BODY_PARTS
+from epic_rl.envs.robot_env import built_in
 from epic_rl.envs.robots import HalfCheetah
 from epic_rl.envs.tasks import EpisodeSpec, Task
 from epic_rl.files.archive import write_atomically
@@ -247,10 +248,10 @@ def test_a_folder_is_synced_after_each_rename(monkeypatch):
 
 
 def test_the_cheetah_keeps_its_mass_without_the_deprecated_attribute(capfd):
-    robot = HalfCheetah()
-    assert "settotalmass" not in robot._source[0]
-    task = dict.fromkeys(robot.parameters, 1.0)
-    nominal, resized = robot.model(task), robot.model(task | dict.fromkeys(BODY_PARTS, 1.4))
+    source, task = built_in("halfcheetah"), dict(HalfCheetah.parameters)
+    nominal, resized = (
+        source.model(HalfCheetah(), each) for each in (task, task | dict.fromkeys(BODY_PARTS, 1.4))
+    )
     assert (capfd.readouterr(), list(Path().iterdir())) == (("", ""), [])
     assert [mujoco.mj_getTotalmass(model) for model in (nominal, resized)] == pytest.approx([14, 14])
     assert not np.allclose(nominal.body_mass, resized.body_mass)

@@ -283,3 +283,26 @@ class Shown(Slider):
 
     def render(self):
         return np.zeros((16, 16, 3), np.uint8)
+
+
+class Mirror(Toy):
+    """It shows its last action and the time, in an array that it reuses, and pays what it was set up with."""
+
+    observation_space, action_space = spaces.Box(-np.inf, np.inf, (2,)), spaces.Box(0, 4, (1,))
+
+    def __init__(self, motor=None):
+        self.motor, self.shown = motor or {}, np.zeros(2, np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        self.bonus, self.shown[:] = (options or {}).pop("bonus", 0), 0
+        return super().reset(seed=seed)
+
+    def observe(self):
+        return self.shown
+
+    def pay(self, action):
+        self.shown[:] = action[0], self.steps
+        return self.bonus + self.motor.get("coil", {}).get("turns", 0) + len(self.motor.get("kind", ""))
+
+    def info(self):
+        return {"is_success": self.bonus > 0 and self.steps > 1}

@@ -9,8 +9,8 @@ import numpy as np
 from epic_rl.compiling import compiled
 from epic_rl.envs import cartpole
 from epic_rl.envs.builtin import FAMILIES
-from epic_rl.envs.robots import ROBOTS
-from epic_rl.rollouts.mujoco_batch import RobotBatch
+from epic_rl.envs.robot_batch import RobotBatch
+from epic_rl.envs.robot_env import built_in
 from epic_rl.rollouts.simulators import usable_cores
 
 
@@ -19,7 +19,7 @@ def replayed_seconds(family, specs, policies, episodes):
     if name == "cartpole":
         seconds, last = _cartpole(specs, seeds, episodes)
     else:
-        seconds, last = _robot(ROBOTS[name], specs, seeds, episodes, policies.model.codec)
+        seconds, last = _robot(built_in(name), specs, seeds, episodes, policies.model.codec)
     # An unsteered pole magnifies rounding, so only most of them end where they did.
     recorded = episodes.observations[np.arange(len(specs)), episodes.lengths]
     assert np.median(np.abs(last - recorded)) < 0.05
@@ -27,14 +27,15 @@ def replayed_seconds(family, specs, policies, episodes):
 
 
 def _robot(robot, specs, seeds, episodes, codec):
-    physics, actions = RobotBatch(robot, specs, codec.decode, usable_cores()), codec.decode(episodes.actions)
+    tasks = [{"parameters": spec.task.parameters, "physics": {}, "effects": {}} for spec in specs]
+    physics, actions = RobotBatch(robot, tasks, usable_cores()), codec.decode(episodes.actions)
     physics.reset(seeds)
     masks = episodes.played.T[: episodes.lengths.max()].copy()
     started = time.perf_counter()
     for step, alive in enumerate(masks):
-        physics.data.ctrl[:] = actions[:, step]
-        physics.batch.step(alive, robot.substeps)
-    return time.perf_counter() - started, robot.observe(physics.data)
+        physics.rules.data.ctrl[:] = actions[:, step]
+        physics.batch.step(alive, physics.substeps)
+    return time.perf_counter() - started, robot.make().observe(physics.rules.data)
 
 
 @compiled()

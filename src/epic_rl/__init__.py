@@ -19,8 +19,12 @@ if TYPE_CHECKING:
     from epic_rl.api.scoring import certify, evaluate, load
     from epic_rl.api.statistics import certify_returns, theory
     from epic_rl.api.training import adapt, resume, train
+    from epic_rl.envs.robot import Robot
+    from epic_rl.methods.base import Learner, MethodSpec, Setup, UpdateContext
     from epic_rl.policies.policy import Policy, WorldPolicy
-    from epic_rl.progress import Progress
+    from epic_rl.progress import Progress, StopTraining
+    from epic_rl.rollouts.trajectory import Trajectory
+    from epic_rl.schema import Section
     from epic_rl.studies.study import study
 
 __all__ = [
@@ -28,9 +32,17 @@ __all__ = [
     "EpicError",
     "EpisodeError",
     "InputError",
+    "Learner",
     "Lifelong",
+    "MethodSpec",
     "Policy",
     "Progress",
+    "Robot",
+    "Section",
+    "Setup",
+    "StopTraining",
+    "Trajectory",
+    "UpdateContext",
     "WorldPolicy",
     "adapt",
     "certify",
@@ -58,7 +70,11 @@ _HOMES = {
     "api.scoring": ("certify", "evaluate", "load"),
     "api.statistics": ("certify_returns", "theory"),
     "api.training": ("adapt", "resume", "train"),
-    "progress": ("Progress",),
+    "envs.robot": ("Robot",),
+    "progress": ("Progress", "StopTraining"),
+    "methods.base": ("Learner", "MethodSpec", "Setup", "UpdateContext"),
+    "rollouts.trajectory": ("Trajectory",),
+    "schema": ("Section",),
     "policies.policy": ("Policy", "WorldPolicy"),
     "studies.study": ("study",),
 }

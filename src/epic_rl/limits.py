@@ -23,6 +23,8 @@ STUDY_CELLS = 20_000
 CODE_BYTES = 100 * 2**20
 SETTINGS_BYTES = 2**20
 ONNX_BYTES = 2**30
+MODEL_BYTES = 2**30
+DELAY_STEPS = 10_000
 CSV_BYTES = 256 * 2**20
 ARCHIVE_BYTES = 16 * 2**30  # above any checkpoint that the other limits allow
 

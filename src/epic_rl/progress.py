@@ -25,6 +25,10 @@ class Progress:
     metrics: Mapping[str, float] = field(default_factory=dict, hash=False)
 
 
+class StopTraining(Exception):
+    """Raise it from `on_progress` to stop at the block's end. The run is certified, and can be resumed."""
+
+
 OnProgress = Callable[[Progress], None] | None
 
 

@@ -33,7 +33,10 @@ _SPACE = (_is(gymnasium.Space), "a gymnasium.Space")
 # A name means the same in every public function.
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     **dict.fromkeys(("run", "path", "out", "init", "onnx", "video"), _PATH),
-    "family": (_PATH[0], "a built-in family's name or the path of a TOML file, which names your environment"),
+    "family": (
+        _is(str, os.PathLike, Mapping),
+        'a built-in family\'s name, a TOML file, or a dictionary such as {"family": {"factory": MyEnv}}',
+    ),
     "source": (_PATH[0], "a built-in study's name or the path of a TOML file"),
     "folders": (lambda value: all(map(_PATH[0], value)), "paths, each an argument: report(*folders)"),
     "settings": (_is_names, 'a dictionary such as {"train.tasks": 500}'),

@@ -8,7 +8,7 @@ from typing import Any
 
 from epic_rl.api.arguments import checked
 from epic_rl.config.ignored import ignored_settings
-from epic_rl.config.resolution import resolve
+from epic_rl.config.resolution import FamilySource, resolve
 from epic_rl.envs.builtin import FAMILIES, gymnasium_id
 from epic_rl.envs.family import Family
 from epic_rl.errors import InputError
@@ -37,11 +37,11 @@ def families() -> dict[str, Any]:
 
 
 @checked
-def check(family: str | Path, *, settings: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def check(family: FamilySource, *, settings: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """Build and step a few of a family's tasks. Returns what `epic check --json` prints.
 
     Args:
-        family: A built-in family's name, or a TOML file that describes your own.
+        family: A built-in family's name, a TOML file for your own, or a dictionary of that shape.
         settings: Any settings by their dotted names, as with `--set`: {"learner.discount": 0.9}.
     """
     config = resolve(family, settings or {})[0]

@@ -50,6 +50,7 @@ def monitor(
     claims = parse(Claims, stored["claims"], "claims.")
     span = ReturnRange.checked(stored["return_range"]) if stored["return_range"] else None
     needed = ["cost"] * (claims.fail_cost_above is not None) + ["terminated"] * claims.fail_on_termination
+    needed += ["is_success"] * claims.fail_unless_success
     given = given_returns(
         returns, column, missing_as_broken, None, group, [*needed, "failed"] if needed else []
     )
@@ -102,7 +103,7 @@ def monitor(
 def _failed(given: Returns, claims: Claims, needed: list[str]) -> np.ndarray | None:
     outcomes = given.outcomes
     if all(name in outcomes for name in needed):
-        return claims.failed(given.values, outcomes.get("terminated"), outcomes.get("cost"))
+        return claims.failed(given.values, *map(outcomes.get, ("terminated", "cost", "is_success")))
     return outcomes["failed"] | np.isnan(given.values) if "failed" in outcomes else None
 
 

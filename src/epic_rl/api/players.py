@@ -12,11 +12,12 @@ import numpy as np
 from pydantic import Field
 
 from epic_rl.api.lifelong import Lifelong
-from epic_rl.config.resolution import adaptation_for, resolve
+from epic_rl.config.resolution import FamilySource, adaptation_for, resolve
 from epic_rl.config.settings import Config, EvaluationTasks, Seed
 from epic_rl.envs.builtin import family_named
 from epic_rl.envs.factory import module_of
-from epic_rl.envs.family import Family, FamilySettings
+from epic_rl.envs.family import Family
+from epic_rl.envs.family_settings import FamilySettings
 from epic_rl.envs.source import holds
 from epic_rl.errors import InputError, require_extra
 from epic_rl.files.archive import damage_reported, encode, read_archive
@@ -70,7 +71,7 @@ class Player(NamedTuple):
     replay: dict[str, Any] | None = None
 
 
-def run_of(policy: Scored) -> Path | None:
+def run_of(policy: Scored | FamilySource) -> Path | None:
     return Path(policy) if isinstance(policy, str | Path) and (Path(policy) / CONFIG).exists() else None
 
 
@@ -87,7 +88,7 @@ def _is_module(policy: Scored) -> bool:
     return bool(path and not path.exists() and re.fullmatch(r"[\w.-]+:\w+", path.name))
 
 
-def config_for(policy: Scored, family: str | Path | None) -> Config:
+def config_for(policy: Scored, family: FamilySource | None) -> Config:
     if family is None:
         if (
             not isinstance(policy, str | Path)

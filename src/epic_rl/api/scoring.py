@@ -20,6 +20,7 @@ from epic_rl.api.players import (
     run_of,
 )
 from epic_rl.certificates.claims import Claims
+from epic_rl.config.resolution import FamilySource
 from epic_rl.config.settings import Config, MachineEpisodes
 from epic_rl.envs.family import Family
 from epic_rl.errors import InputError
@@ -31,7 +32,7 @@ from epic_rl.seeding import Purpose, Seeds
 from epic_rl.storage.checkpoints import verified_history
 from epic_rl.storage.folder import RunFolder
 from epic_rl.storage.records import Episodes, Record, Replay
-from epic_rl.training.check import require_costs
+from epic_rl.training.check import require_reported
 from epic_rl.training.evaluators import Draw
 from epic_rl.training.held_out import Certified, EvalSet, certify_heldout
 
@@ -64,7 +65,7 @@ def evaluate(
     adapt_steps: int | None = None,
     adapt_method: str | None = None,
     warm_episodes: int = 0,
-    family: str | Path | None = None,
+    family: FamilySource | None = None,
     on_progress: OnProgress = None,
 ) -> dict[str, Any]:
     """Measure the mean return on new tasks. Returns what `epic evaluate --json` prints.
@@ -99,6 +100,7 @@ def evaluate(
         "min_return": float(results.returns.min()),
         "max_return": float(results.returns.max()),
         "mean_cost": float(costs.mean()) if len(costs) else None,
+        "success_rate": results.success_rate,
         "terminated": float(results.terminated.mean()),
         "tasks": len(returns),
         "evaluation_steps": results.steps,
@@ -109,7 +111,7 @@ def evaluate(
 def certify(
     policy: Scored,
     *,
-    family: str | Path | None = None,
+    family: FamilySource | None = None,
     tasks: int | None = None,
     delta: float | None = None,
     seed: int | None = None,
@@ -132,6 +134,7 @@ def certify(
     margin: float | None = None,
     episodes: int | None = None,
     good_return: float | None = None,
+    fail_unless_success: bool = False,
     out: str | Path | None = None,
     on_progress: OnProgress = None,
 ) -> dict[str, Any]:
@@ -164,6 +167,7 @@ def certify(
         margin: The new controller passes if it is no more than this much worse than the old.
         episodes: With family.holdout, how many to play on each machine. By default, `certificate.episodes`.
         good_return: With family.holdout, also bound the share of machines that reach this expected return.
+        fail_unless_success: An episode is a failure unless its last info has a true "is_success".
         out: A new folder for the record: certificate.json, episodes.csv and report.html.
         on_progress: Called with a `Progress` as the work goes on.
     """
@@ -171,7 +175,11 @@ def certify(
     config = config_for(policy, family)
     asked = {"fail_below": fail_below, "fail_on_termination": fail_on_termination, "quantile": quantile}
     asked |= {"fail_cost_above": fail_cost_above, "cvar": cvar, "cvar_threshold": cvar_threshold}
-    asked |= {"require": require, "require_failure": require_failure}
+    asked |= {
+        "require": require,
+        "require_failure": require_failure,
+        "fail_unless_success": fail_unless_success,
+    }
     asked |= {"until_decided": until_decided, "compares": against is not None, "margin": margin}
     asked |= {"delta": config.certificate.delta if delta is None else delta, "good_return": good_return}
     claims, whole = Claims.of(config.requirement, asked), Family(config.family)
@@ -192,7 +200,7 @@ def certify(
             else ""
         )
         eval_set = _eval_set(chosen, config, request, Purpose.CERTIFY, player, episodes)
-        require_costs(chosen, config.requirement, player.evaluator)
+        require_reported(chosen, config.requirement, player.evaluator)
         if record:
             record.reserve()
         identity = replace(player.identity, history=history)

@@ -17,7 +17,7 @@ from epic_rl.api.live import adapt_live
 from epic_rl.compiling import require_unforked
 from epic_rl.config.ignored import ignored_settings
 from epic_rl.config.layers import dotted_layer, merged
-from epic_rl.config.resolution import resolve, resolve_layers
+from epic_rl.config.resolution import FamilySource, resolve, resolve_layers
 from epic_rl.config.settings import Config, TrainSettings
 from epic_rl.envs.family import Family
 from epic_rl.errors import DivergenceError, EpisodeError, InputError
@@ -27,7 +27,7 @@ from epic_rl.methods.adapt import FROM_SCRATCH, scratch_policy, source_layer
 from epic_rl.methods.base import Metrics
 from epic_rl.policies.model import network_of
 from epic_rl.policies.posterior import WeightPosterior
-from epic_rl.progress import OnProgress, Progress
+from epic_rl.progress import OnProgress, Progress, StopTraining
 from epic_rl.rollouts.rollout import Simulator
 from epic_rl.rollouts.simulators import simulator_for, training_simulator
 from epic_rl.schema import parse
@@ -37,7 +37,7 @@ from epic_rl.storage.folder import REPORT, RESULT, VERSIONS, RunFolder, library_
 from epic_rl.storage.result_file import RunResult
 from epic_rl.storage.tensorboard import tensorboard_writer
 from epic_rl.training.certification import conclude, final_eval_set
-from epic_rl.training.check import require_costs, sample_episodes
+from epic_rl.training.check import require_reported, sample_episodes
 from epic_rl.training.conditions import check_conditions
 from epic_rl.training.evaluators import PolicyEvaluator
 from epic_rl.training.stream_trainer import StreamTrainer
@@ -47,7 +47,7 @@ _log = logging.getLogger("epic_rl")
 
 @checked
 def train(
-    family: str | Path,
+    family: FamilySource,
     *,
     method: str | None = None,
     tasks: int | None = None,
@@ -64,7 +64,7 @@ def train(
     """Train a world policy and certify it. Returns what `epic train --json` prints.
 
     Args:
-        family: A built-in family's name, or a TOML file that describes your own.
+        family: A built-in family's name, a TOML file for your own, or a dictionary of that shape.
         method: "epic" by default. `epic train --help` lists the others.
         tasks: How many tasks to meet in all.
         memory: How many tasks to play before each update.
@@ -81,7 +81,11 @@ def train(
     named = _given("train", method=method, tasks=tasks, memory=memory, draws=draws, seed=seed, preset=preset)
     overrides = dict(settings or {}) | named | _given("train", init=init) | _given("family", horizon=horizon)
     config, inherited = resolve(family, overrides)
-    stem = re.sub(r"[^\w.-]+", "-", Path(family).name.removesuffix(".toml"))
+    stem = re.sub(
+        r"[^\w.-]+",
+        "-",
+        config.family.source if isinstance(family, Mapping) else Path(family).name.removesuffix(".toml"),
+    )
     folder = RunFolder.unused(out, f"{stem}-{config.train.method}-seed{config.train.seed}")
     return train_into(folder, config, inherited, on_progress, started)
 
@@ -101,9 +105,9 @@ def train_into(
     require_unforked()
     for warning in ignored_settings(config, trainer.learner.model, trainer.family):
         _log.warning("Warning: %s", warning)
-    if config.requirement.fail_cost_above is not None:
+    if config.requirement.failures:
         with closing(simulator_for(trainer.family, config.train.workers)) as simulator:
-            require_costs(
+            require_reported(
                 trainer.family, config.requirement, PolicyEvaluator(trainer.initial_posterior, simulator)
             )
     final_eval_set(trainer)  # it refuses too many episodes
@@ -140,7 +144,7 @@ def continued(folder: RunFolder, changes: dict[str, Any], on_progress: OnProgres
         if result and result.get("tasks") == trainer.tasks and trainer.is_over:
             checkpointer.write_policy()
         else:
-            if folder.read_json(VERSIONS) not in (None, library_versions()):
+            if folder.read_json(VERSIONS) not in (None, library_versions(stored.train.method)):
                 _log.warning("The libraries differ from those in %s, so the bits may differ too.", VERSIONS)
             checkpointer.restore_replay()
             checkpointer.save()
@@ -168,7 +172,15 @@ def _require_room_to_grow(folder: RunFolder, trainer: StreamTrainer, stored: Con
 def _train(
     folder: RunFolder, trainer: StreamTrainer, checkpointer: Checkpointer, on_progress: OnProgress
 ) -> dict[str, Any]:
-    train, report = trainer.config.train, on_progress or (lambda progress: None)
+    train, stopping = trainer.config.train, False
+
+    def report(progress: Progress) -> None:
+        nonlocal stopping
+        try:
+            if on_progress:
+                on_progress(progress)
+        except StopTraining:
+            stopping = True
 
     def report_steps(spent: int, metrics: Metrics) -> None:
         if train.task_steps:
@@ -189,10 +201,10 @@ def _train(
                 if trainer.config.method.adapts != "one task":
                     figures = float(block.first.mean()), trainer.lifetime_lower, block.metrics
                     report(Progress("Training", trainer.tasks, train.tasks, *figures))
+                if stopping:
+                    break
             checkpointer.save()
-            result, certified = conclude(
-                trainer, simulator, weights_hash(trainer.learner.posterior), on_progress
-            )
+            result, certified = conclude(trainer, simulator, weights_hash(trainer.learner.posterior), report)
     except BaseException as error:
         checkpointer.save_if_possible()
         if isinstance(error, DivergenceError) and trainer.config.method.sequential:

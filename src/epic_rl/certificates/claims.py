@@ -71,6 +71,7 @@ class Evidence:
     machines: np.ndarray | None = None  # each episode's, numbered from 0, where one may have several
     old_returns: np.ndarray | None = None  # another controller's, on the same tasks and seeds
     old_words: str = ""
+    successes: np.ndarray | None = None
 
     @property
     def unit(self) -> str:
@@ -94,4 +95,4 @@ class Evidence:
         return bound(self.by_unit(scores), claims.delta)
 
     def failed(self, rule: FailureRule) -> np.ndarray:
-        return rule.failed(self.returns, self.terminated, self.costs)
+        return rule.failed(self.returns, self.terminated, self.costs, self.successes)

@@ -121,6 +121,8 @@ def _failure(evidence: Evidence, claims: Claims) -> Certificate:
             return withheld("The environment never reported a cost in info. Check family.cost_key.", "upper")
         if silent := int(np.sum(np.isnan(costs) & ~np.isnan(evidence.returns))):
             counted = f" Of those, {silent} reported no cost: put a cost of 0 in info where there is none."
+    if claims.fail_unless_success and np.isnan(np.asarray(evidence.successes)).all():
+        return withheld("No episode's last step had is_success in its info.", "upper")
     failures, count = int(failed.sum()), len(failed)
     is_binomial = evidence.machines is None and not claims.until_decided
     upper = (

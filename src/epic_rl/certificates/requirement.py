@@ -14,6 +14,7 @@ class FailureRule(Section):
     fail_below: Real | None = None
     fail_on_termination: bool = False
     fail_cost_above: Real | None = None
+    fail_unless_success: bool = False
 
     @property
     def failures(self) -> list[str]:
@@ -23,10 +24,14 @@ class FailureRule(Section):
             events.append("is terminated by the environment")
         if self.fail_cost_above is not None:
             events.append(f"has a total cost above {self.fail_cost_above:.10g}")
-        return events
+        return events + ["ends without success"] * self.fail_unless_success
 
     def failed(
-        self, returns: np.ndarray, terminated: np.ndarray | None, costs: np.ndarray | None
+        self,
+        returns: np.ndarray,
+        terminated: np.ndarray | None,
+        costs: np.ndarray | None,
+        successes: np.ndarray | None,
     ) -> np.ndarray:
         """A broken episode fails, and so does one that should have reported a cost and did not."""
         failed: np.ndarray = np.isnan(returns)
@@ -36,6 +41,8 @@ class FailureRule(Section):
             failed |= np.asarray(terminated)
         if self.fail_cost_above is not None:
             failed |= ~(np.asarray(costs) <= self.fail_cost_above)
+        if self.fail_unless_success:
+            failed |= np.asarray(successes) != 1
         return failed
 
 
@@ -50,7 +57,7 @@ class Requirement(FailureRule):
         if self.failure_at_most is not None and not self.failures:
             raise ValueError(
                 "requirement.failure_at_most needs to know what a failure is. "
-                "Add fail_cost_above, fail_below or fail_on_termination."
+                "Add fail_cost_above, fail_below, fail_on_termination or fail_unless_success."
             )
         return self
 

@@ -13,8 +13,8 @@ CAUTION = (
     "first and then certify once."
 )
 BATCHED = (
-    "It is made of the training episodes, and family.vector played those in batches, whose independence "
-    "cannot be checked. Use the held-out certificate."
+    "It is made of the training episodes, and family.vector or family.task played those in batches, "
+    "whose independence cannot be checked. Use the held-out certificate."
 )
 NO_POSTERIOR = (
     "The PAC-Bayes certificate needs a Gaussian over the policy's weights, which {} does not learn. "

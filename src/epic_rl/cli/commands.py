@@ -147,7 +147,7 @@ def check(family: FamilyName, sets: Sets = None) -> None:
 def train(
     family: FamilyName,
     method: Annotated[
-        str | None, Option(help=f"One of {', '.join(method_names())}. By default, epic.")
+        str | None, Option(help=f"One of {', '.join(method_names())}, or a plug-in. By default, epic.")
     ] = None,
     tasks: Annotated[int | None, Option(help="K: tasks in the life.")] = None,
     memory: Annotated[int | None, Option(help="N: tasks in a block.")] = None,
@@ -211,6 +211,9 @@ def certify(
         bool, Option("--fail-on-termination", help="So is a termination.")
     ] = False,
     fail_cost_above: Annotated[float | None, Option(help="So is a total cost above this.")] = None,
+    fail_unless_success: Annotated[
+        bool, Option("--fail-unless-success", help="So is ending without is_success.")
+    ] = False,
     quantile: Annotated[float | None, Option(help="Bound this quantile of the return, such as 0.1.")] = None,
     cvar: Annotated[float | None, Option(help="Bound the mean of this worst share, such as 0.1.")] = None,
     cvar_threshold: Annotated[float | None, Option(help="A prior guess at that share's quantile.")] = None,

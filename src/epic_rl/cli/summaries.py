@@ -72,6 +72,8 @@ def evaluation(result: Result) -> None:
     print(f"Lowest {result['min_return']:.5g}, highest {result['max_return']:.5g}.")
     cost = "" if result["mean_cost"] is None else f" The mean cost was {result['mean_cost']:.5g}."
     print(f"{result['terminated']:.1%} of episodes were terminated, as a robot's is by a fall.{cost}")
+    if result["success_rate"] is not None:
+        print(f"{result['success_rate']:.1%} of episodes succeeded.")
 
 
 def _reading(result: Result) -> None:

@@ -1,7 +1,6 @@
 """Settings that a run cannot use. Programs may rely on their being accepted, so they get a warning."""
 
 from epic_rl.config.settings import Config
-from epic_rl.envs.factory import module_of
 from epic_rl.envs.family import Family
 from epic_rl.policies.belief import BeliefPolicy
 from epic_rl.policies.model import PolicyModel
@@ -12,7 +11,7 @@ _SAC_ONLY = "adapt pull minibatch updates_per_step return_steps target_rate temp
 def ignored_settings(config: Config, model: PolicyModel, family: Family | None) -> list[str]:
     """`family` is None for `Lifelong`."""
     policy, method, ours = config.policy, config.method, family and family.environment
-    is_batched = family and ours and ours.name != "lander" and not family.env_factory.attributes
+    is_batched = family and ours and family.is_batched
     no_snapshot, one_task = not (family and config.certificate.snapshots), method.adapts == "one task"
     unscaled = method.sequential or not model.scaled.any()
     # A section and its keys, whether they are idle, and why.
@@ -32,11 +31,14 @@ def ignored_settings(config: Config, model: PolicyModel, family: Family | None) 
         "train memory": (method.sequential, "this method meets one task at a time"),
         "train tasks memory draws task_steps": (one_task, "the adapt section sets the budget"),
         "family step_timeout": (is_batched or config.train.workers == 0, "no worker plays the episodes"),
-        "family cost_key": (ours and not ours.is_robot, "this environment reports no cost"),
+        "family cost_key": (
+            ours and not (ours.is_robot or config.family.wrappers),
+            "this environment reports no cost",
+        ),
         "train failure_aim": (not config.constraint, "no limit on failures is trained to"),
         "certificate episodes": (not config.family.holdout, "there is no family.holdout"),
         "family ignore_columns": (not config.family.table, "there is no family.table"),
-        "family search_path": (family and not module_of(family.name), "the family names no module"),
+        "family search_path": (family and not family.settings.modules, "the family names no module"),
     }
     warnings = []
     for names, (is_idle, reason) in rules.items():

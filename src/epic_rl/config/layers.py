@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from epic_rl import limits
+from epic_rl.envs.factory import SECTIONS, name_of
+from epic_rl.envs.source import root_of
 from epic_rl.errors import InputError, unknown
 from epic_rl.files.archive import require_known_format
 from epic_rl.schema import Layer
 
 _SECTIONS = ("family", "requirement", "train", "policy", "learner", "adapt", "certificate", "measures")
-_NAMED_TABLES = ("parameters", "attributes")
-_PATHS = (("family", "table"), ("family", "search_path"), ("train", "init"))
+_CODE = ("factory", "vector", "task")
+_PATHS = (("family", "table"), ("family", "model"), ("family", "search_path"), ("train", "init"))
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -38,7 +40,7 @@ def written_layer(written: Mapping[str, Any], folder: Path) -> Layer:
     """Paths are taken from `folder`, where the file lies."""
     layer = _anchored(_checked(written), folder)
     family = layer.setdefault("family", {})
-    if family.keys() & {"factory", "vector"} or ":" in str(family.get("env", "")):
+    if family.keys() & {*_CODE} or family.get("wrappers") or ":" in str(family.get("env", "")):
         family.setdefault("search_path", str(folder.resolve()))
     return layer
 
@@ -65,7 +67,7 @@ def merged(layers: Iterable[Layer]) -> Layer:
         for section, values in layer.items():
             target = result.setdefault(section, {})
             for key, value in values.items():
-                target[key] = {**target.get(key, {}), **value} if key in _NAMED_TABLES else value
+                target[key] = {**target.get(key, {}), **value} if key in SECTIONS else value
     return result
 
 
@@ -75,20 +77,34 @@ def _checked(written: Mapping[str, Any]) -> Layer:
             raise InputError(f"{section!r} must be a section, or stand under one: {', '.join(_SECTIONS)}.")
         if section not in _SECTIONS:
             raise unknown("section", section, _SECTIONS)
-        for key in _NAMED_TABLES:
+        for key in SECTIONS:
             if not isinstance(values.get(key, {}), Mapping):
                 raise InputError(f"{section}.{key} must be a table of names, such as [family.{key}].")
     return {section: dict(values) for section, values in written.items()}
 
 
 def _anchored(layer: Layer, folder: Path) -> Layer:
+    _name_callables(layer.get("family", {}))
     for section, key in _PATHS:
-        if isinstance(value := layer.get(section, {}).get(key), str):
+        if isinstance(value := layer.get(section, {}).get(key), str | Path):
             try:
                 layer[section][key] = str((folder / Path(value).expanduser()).resolve())
             except (ValueError, RuntimeError):
                 raise InputError(f"{section}.{key} cannot be {value!r}: it is not a valid path.") from None
     return layer
+
+
+def _name_callables(family: dict[str, Any]) -> None:
+    def named(value: Any) -> Any:
+        if isinstance(value, Mapping) and "use" in value:
+            return {**value, "use": named(value["use"])}
+        if callable(value) and (root := root_of(getattr(value, "__module__", ""))):
+            family.setdefault("search_path", str(root))
+        return name_of(value) if callable(value) else value
+
+    family.update({key: named(family[key]) for key in _CODE if key in family})
+    if isinstance(family.get("wrappers"), list | tuple):
+        family["wrappers"] = [named(each) for each in family["wrappers"]]
 
 
 def parse_pairs(pairs: Iterable[str], flag: str) -> dict[str, Any]:

@@ -8,10 +8,10 @@ from typing import Any
 from epic_rl.certificates.requirement import Requirement
 from epic_rl.certificates.wording import NO_POSTERIOR
 from epic_rl.config.defaults import LONG_TASKS, default_layers, preset_layers, requirement_layer
-from epic_rl.config.layers import dotted_layer, merged, read_layer
+from epic_rl.config.layers import dotted_layer, merged, read_layer, written_layer
 from epic_rl.config.settings import CertificateSettings, Config, MeasureSettings, TrainSettings
 from epic_rl.envs.builtin import FAMILIES, family_named
-from epic_rl.envs.family import FamilySettings
+from epic_rl.envs.family_settings import FamilySettings
 from epic_rl.errors import InputError, require_extra
 from epic_rl.files.policy_file import read_posterior
 from epic_rl.methods import ADAPT, METHODS
@@ -21,15 +21,19 @@ from epic_rl.policies.model import network_of
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.schema import Layer, Section, parse
 
+FamilySource = str | Path | Mapping[str, Any]
 
-def resolve(source: str | Path, overrides: Mapping[str, Any]) -> tuple[Config, WeightPosterior | None]:
+
+def resolve(source: FamilySource, overrides: Mapping[str, Any]) -> tuple[Config, WeightPosterior | None]:
     """The settings, and the world policy that train.init names."""
     written, complete = family_layer(source)
     return resolve_layers(written, dotted_layer(overrides), complete)
 
 
-def family_layer(source: str | Path, folder: Path = Path()) -> tuple[Layer, bool]:
-    """As `read_layer`, for a built-in family's name or a file in `folder`."""
+def family_layer(source: FamilySource, folder: Path = Path()) -> tuple[Layer, bool]:
+    """As `read_layer`, for a built-in family's name, a file in `folder`, or a dictionary."""
+    if isinstance(source, Mapping):
+        return written_layer(source, folder), False
     name = str(source).lower()
     if name not in FAMILIES and (name.endswith(".toml") or (folder / source).is_file()):
         return read_layer(folder / source)

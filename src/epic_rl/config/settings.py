@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 
 from epic_rl import limits
 from epic_rl.certificates.requirement import Requirement
-from epic_rl.envs.family import FamilySettings
+from epic_rl.envs.family_settings import FamilySettings
 from epic_rl.methods.base import AdaptSettings, MethodSpec, method_named
 from epic_rl.policies.model import PolicySettings
 from epic_rl.rl.constraint import Constraint

@@ -52,22 +52,27 @@ class Environment(NamedTuple):
 
     @property
     def is_robot(self) -> bool:
-        return self.entry_point == _ROBOT
+        return self.entry_point == ROBOT
+
+    @property
+    def is_traceable(self) -> bool:
+        """Its dynamics also run in JAX."""
+        return self is _CARTPOLE
 
     def return_range(self, horizon: int, top_reward: float | None = None) -> list[float]:
         steps = self.step_range[0], top_reward or self.step_range[1]
         return [round(self.fixed_range[end] + horizon * steps[end], 6) for end in (0, 1)]
 
 
-_ROBOT = "epic_rl.envs.robot_env:RobotTask"
+ROBOT = "epic_rl.envs.robot_env:RobotTask"
 _CARTPOLE = Environment("cartpole", "epic_rl.envs.cartpole:CartPoleTask", CARTPOLE, (0, 1))
 _LANDER = Environment("lander", "epic_rl.envs.lander:LanderTask", LANDER, (-0.3, 0), (-300, 350))
-_CHEETAH = Environment("halfcheetah", _ROBOT, PLANAR_ROBOT, (-1, 8))
-_HOPPER = Environment("hopper", _ROBOT, PLANAR_ROBOT, (-0.1, 4.5))
-_WALKER = Environment("walker", _ROBOT, PLANAR_ROBOT, (-0.1, 7))
-_SWIMMER = Environment("swimmer", _ROBOT, STEERED_ROBOT, (-0.4, 0.4), (-50, 50))
-_ANT = Environment("ant", _ROBOT, STEERED_ROBOT, (-3, 5))
-_HUMANOID = Environment("humanoid", _ROBOT, STEERED_ROBOT, (0, 8))
+_CHEETAH = Environment("halfcheetah", ROBOT, PLANAR_ROBOT, (-1, 8))
+_HOPPER = Environment("hopper", ROBOT, PLANAR_ROBOT, (-0.1, 4.5))
+_WALKER = Environment("walker", ROBOT, PLANAR_ROBOT, (-0.1, 7))
+_SWIMMER = Environment("swimmer", ROBOT, STEERED_ROBOT, (-0.4, 0.4), (-50, 50))
+_ANT = Environment("ant", ROBOT, STEERED_ROBOT, (-3, 5))
+_HUMANOID = Environment("humanoid", ROBOT, STEERED_ROBOT, (0, 8))
 
 
 class BuiltIn(NamedTuple):

@@ -12,6 +12,8 @@ import numpy as np
 
 from epic_rl.errors import InputError, located
 
+SUCCESS = "is_success"
+
 
 class BrokenEpisodeError(Exception):
     """Its text is a clause with a subject, such as "the environment returned a reward of nan"."""
@@ -43,6 +45,7 @@ class CheckedEnv:
     def __init__(self, cost_key: str, on_step: Callable[[], None] = lambda: None) -> None:
         self._cost_key, self._on_step = cost_key, on_step
         self.steps, self.terminated, self.truncated, self.fault = 0, False, False, ""
+        self.info: Any = {}
 
     @contextmanager
     def opened(self, opener: AbstractContextManager[gymnasium.Env]) -> Iterator[None]:
@@ -82,6 +85,15 @@ class CheckedEnv:
         self.terminated, self.truncated = _flag(terminated, "terminated"), _flag(truncated, "truncated")
         self.steps += 1
         self._on_step()
+
+    @property
+    def success(self) -> float:
+        """As the latest step's info has it, or NaN. What is not plainly true is no success."""
+        return (
+            float(np.size(flag) == 1 and np.ravel(flag)[0] == 1)
+            if (flag := self.info.get(SUCCESS)) is not None
+            else math.nan
+        )
 
     def mask(self) -> Any:
         mask = self.info.get("action_mask")
@@ -143,7 +155,7 @@ def _mujoco_warnings(env: gymnasium.Env) -> list[np.ndarray]:
 
 
 def _require_stable(warnings: np.ndarray) -> None:
-    from epic_rl.envs.robots import DIVERGED, UNSTABLE
+    from epic_rl.envs.mjcf import DIVERGED, UNSTABLE
 
     if warnings[DIVERGED].any():
         raise BrokenEpisodeError(UNSTABLE)

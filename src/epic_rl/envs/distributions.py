@@ -2,8 +2,9 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -42,6 +43,25 @@ def parse_distribution(key: str, written: Any, depth: int = 0) -> Distribution:
 
 def is_constant(written: Any) -> bool:
     return not isinstance(written, Mapping) or "constant" in written
+
+
+def nested_values(table: Mapping[str, Any], depth: int = 0) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """Each value or distribution in a table, with the keys that lead to it."""
+    for key, written in table.items():
+        if isinstance(written, Mapping) and not written:
+            yield (key,), {"constant": {}}
+        elif isinstance(written, Mapping) and depth < _DEEPEST and not _means_a_distribution(written):
+            yield from (((key, *keys), value) for keys, value in nested_values(written, depth + 1))
+        else:
+            yield (key,), written
+
+
+def _means_a_distribution(written: Mapping[str, Any]) -> bool:
+    """A misspelt one counts, so that it is refused and not passed on as a table."""
+    lists = (str(key).lower() for key, value in written.items() if isinstance(value, list | tuple))
+    return any(key in _KINDS for key in written) or any(
+        get_close_matches(key, _KINDS, 1, 0.8) for key in lists
+    )
 
 
 def _is_number(value: Any) -> bool:

@@ -2,20 +2,52 @@
 
 import inspect
 import logging
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import reduce
 from types import ModuleType
 from typing import Any
+from uuid import uuid4
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from epic_rl.envs.attributes import set_attributes
+from epic_rl.envs.effects import WithEffects
 from epic_rl.envs.source import import_afresh
 from epic_rl.errors import InputError, located, unknown
 
 _log = logging.getLogger("epic_rl")
+
+SECTIONS = (
+    "parameters",
+    "attributes",
+    "physics",
+    "effects",
+    "reset_options",
+)  # of [family], which hold values
+_GIVEN = "python_objects"  # a module that exists only in the process that was handed them
+
+
+@contextmanager
+def _closed_on_error(env: Any) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        env.close()
+        raise
+
+
+class _WithOptions(gymnasium.Wrapper):
+    def __init__(self, env: gymnasium.Env, options: dict[str, Any]) -> None:
+        super().__init__(env)
+        self._options = options
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        return self.env.reset(seed=seed, options=deepcopy(self._options) | (options or {}))
 
 
 @dataclass(frozen=True)
@@ -25,24 +57,50 @@ class EnvFactory:
     # Parameters with these names are set on the unwrapped environment; the rest are arguments.
     attributes: frozenset[str] = frozenset()
     varying: frozenset[str] = frozenset()  # those that a batched simulator gets as arrays
+    # For a parameter that is not a plain argument: its section of [family], and its keys within that.
+    routes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    wrappers: tuple[Callable[[gymnasium.Env], gymnasium.Env], ...] = ()
+
+    def sections(self, parameters: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+        """One task's values, laid out as [family] has them."""
+        sections: dict[str, Any] = {name: {} for name in SECTIONS}
+        for name, value in parameters.items():
+            *tables, key = self.routes.get(
+                name, ("attributes" if name in self.attributes else "parameters", name)
+            )
+            reduce(lambda table, inner: table.setdefault(inner, {}), tables, sections)[key] = value
+        return sections
 
     def build(self, parameters: Mapping[str, Any]) -> gymnasium.Env:
         """It gets its own copy of every parameter, since it may use up a list or edit a table."""
         return self.build_sharing(deepcopy(parameters))
 
     def build_sharing(self, parameters: Mapping[str, Any]) -> gymnasium.Env:
+        given = self.sections(parameters)
+        env = self._single(parameters)
+        with _closed_on_error(env):
+            if given["reset_options"]:
+                env = _WithOptions(env, given["reset_options"])
+            for wrapper in self.wrappers:
+                if not isinstance(env := wrapper(env), gymnasium.Env):
+                    raise InputError(
+                        f"An entry of family.wrappers returned {type(env).__name__}, not an Env."
+                    )
+            return WithEffects(env, given["effects"]) if given["effects"] else env
+
+    def _single(self, parameters: Mapping[str, Any]) -> gymnasium.Env:
         env: gymnasium.Env = self._built(parameters)
         return env
 
     def _built(self, parameters: Mapping[str, Any]) -> Any:
-        env = self._make({**self.fixed, **{k: v for k, v in parameters.items() if k not in self.attributes}})
-        try:
-            set_attributes(
-                env.unwrapped, {name: parameters[name] for name in self.attributes & {*parameters}}
-            )
-        except BaseException:
-            env.close()
-            raise
+        given = self.sections(parameters)
+        env = self._make({**self.fixed, **given["parameters"]})
+        with _closed_on_error(env):
+            if given["physics"]:
+                from epic_rl.envs.robot_env import with_physics
+
+                env = with_physics(env, given["physics"])
+            set_attributes(env.unwrapped, given["attributes"])
         return env
 
     def _make(self, arguments: Mapping[str, Any]) -> Any:
@@ -82,6 +140,14 @@ def find_factory(factory: str, folder: str | None, key: str) -> Callable[..., An
     module_name, _, name = factory.partition(":")
     if not (module_name and name):
         raise InputError(f"{key} cannot be {factory!r}: write it as 'module:function'.")
+    if module_name in ("__main__", _GIVEN):
+        if not callable(found := getattr(sys.modules.get(module_name), name, None)):
+            remedy = f"Define {name} again in this program, or move" if module_name == "__main__" else "Move"
+            raise InputError(
+                f"{key} {factory!r} exists only in the Python program that gave it. {remedy} it to a module "
+                "and give a family that names that, as with --family or --init."
+            )
+        return found
     module = imported(module_of(factory), folder, f"{key} {factory!r}")
     callables = {found: value for found, value in vars(module).items() if callable(value)}
     if name not in callables:
@@ -106,3 +172,14 @@ def imported(module: str, folder: str | None, key: str) -> ModuleType:
 def module_of(source: str) -> str:
     """The module that a family's source names, or "" if it names none."""
     return source.rpartition(":")[0].removesuffix(".py")
+
+
+def name_of(given: Callable[..., Any]) -> str:
+    """As module:name, which is how settings hold it."""
+    module, name = getattr(given, "__module__", ""), getattr(given, "__name__", "")
+    if getattr(sys.modules.get(module), name, None) is given:
+        return f"{module}:{name}"
+    holder = vars(sys.modules.setdefault(_GIVEN, ModuleType(_GIVEN)))
+    name = next((key for key, value in holder.items() if value is given), f"object_{uuid4().hex[:8]}")
+    holder[name] = given
+    return f"{_GIVEN}:{name}"

@@ -5,63 +5,50 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import gymnasium
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
-from pydantic import Field
 
 from epic_rl import limits
 from epic_rl.certificates.scores import ReturnRange
 from epic_rl.envs import builtin
 from epic_rl.envs.attributes import public_attributes
 from epic_rl.envs.builtin import complete
-from epic_rl.envs.distributions import is_constant, parse_distribution
-from epic_rl.envs.factory import EnvFactory, find_factory, find_spec, module_of
+from epic_rl.envs.distributions import is_constant, nested_values, parse_distribution
+from epic_rl.envs.factory import SECTIONS, EnvFactory, find_factory, find_spec, module_of
+from epic_rl.envs.family_settings import FamilySettings
+from epic_rl.envs.robot import Robot
 from epic_rl.envs.source import hash_of, source_files
 from epic_rl.envs.table import Table, read_table
 from epic_rl.envs.tasks import Task, TaskStream
 from epic_rl.envs.vector import VectorFactory
 from epic_rl.errors import InputError, located, require_extra, unknown
-from epic_rl.schema import Positive, Real, Section, Whole
+from epic_rl.seeding import Purpose, Seeds
+
+if TYPE_CHECKING:
+    from epic_rl.envs.robot_rules import RobotSource
 
 T = TypeVar("T")
 
-
-class FamilySettings(Section):
-    base: str | None = None
-    env: str | None = None
-    factory: str | None = None
-    vector: str | None = None
-    search_path: str | None = None
-    horizon: Annotated[Whole, Field(ge=1, le=limits.HORIZON)] | None = None
-    return_range: tuple[Real, Real] | None = None
-    reward: Literal["alive", "distance"] | None = None
-    speed_limit: Positive | None = None
-    table: str | None = None
-    holdout: Annotated[Positive, Field(le=1)] | None = None
-    table_order: Literal["random", "sequential"] = "random"
-    ignore_columns: tuple[str, ...] = ()
-    cost_key: str = "cost"
-    step_timeout: Annotated[Positive, Field(le=1e6)] = 60.0
-    parameters: dict[str, Any] = Field(default_factory=dict)
-    attributes: dict[str, Any] = Field(default_factory=dict)
-
-    @property
-    def source(self) -> str:
-        return self.base or self.env or self.factory or self.vector or ""
+_TRIAL_TASKS = 3
 
 
 class Family:
     """Checks its settings against the environment, so building one imports the user's code."""
 
     def __init__(self, settings: FamilySettings) -> None:
-        if sum(map(bool, (settings.base, settings.env, settings.factory, settings.vector))) != 1:
+        if (
+            sum(map(bool, (settings.base, settings.env, settings.factory, settings.vector, settings.task)))
+            != 1
+        ):
             raise InputError(
-                "A family needs exactly one of family.base, family.env, family.factory and family.vector."
+                "A family needs exactly one of family.base, family.env, family.factory and family.vector, "
+                "or else family.task with family.model."
             )
         self.name = settings.source
         self.environment = builtin.family_named(settings.base).environment if settings.base else None
@@ -71,7 +58,9 @@ class Family:
             raise InputError("family.reward applies only to the built-in CartPole families. Remove it.")
         if settings.speed_limit and not (self.environment and self.environment.is_robot):
             raise InputError("family.speed_limit applies only to the built-in robots. Remove it.")
-        self.env_factory = _env_factory(settings)
+        self.model_files = _model_files(settings, self.environment)
+        self.robot = _robot_source(settings, self.environment, hash_of(self.model_files))
+        self.env_factory = _env_factory(settings, self.robot)
         self.settings, self.horizon = settings, _horizon(settings, self.env_factory)
         self.return_range = ReturnRange.checked(settings.return_range) if settings.return_range else None
         with _explained(f"{self.name} cannot be inspected"):
@@ -82,7 +71,9 @@ class Family:
         varying = self.env_factory.varying | {*(self.stream.table.columns if self.stream.table else ())}
         self.env_factory = replace(self.env_factory, attributes=attributes, varying=varying)
         self._require_possible_values()
-        self.code_files = [] if self.environment else self._code_files()
+        if settings.task:
+            self._require_rows_apart()
+        self.code_files = self._code_files()
         self.code_hash = hash_of(self.code_files)
         self.table = self.stream.table  # all of it, where the stream keeps only the rows to train on
         self.held_out = self._hold_out(settings.holdout) if settings.holdout else None
@@ -119,23 +110,56 @@ class Family:
 
     def _code_files(self) -> list[Path]:
         """The environment's own file comes first. A file that a parameter names, such as a model, counts."""
-        modules = (module_of(self.name), getattr(self.env_factory.creator, "__module__", ""))
+        modules = self.settings.modules
+        if not self.environment:
+            own = self.robot.make if self.robot else self.env_factory.creator
+            modules = [module_of(self.name), getattr(own, "__module__", ""), *modules]
         values = (value for name in self.stream.names for value in self.stream.examples(name))
         named = [Path(value) for value in values if isinstance(value, str) and os.path.isfile(value)]  # noqa: PTH113
         return list(
-            dict.fromkeys([*(file for name in modules for file in source_files(name).values()), *named])
+            dict.fromkeys(
+                [
+                    *(file for name in modules for file in source_files(name).values()),
+                    *self.model_files,
+                    *named,
+                ]
+            )
         )
 
     @property
     def is_stock(self) -> bool:
         """A built-in environment, varied only in ways that the package's own tests cover."""
         has_idle_goal = "goal" in self.stream.names and self.settings.reward != "distance"
-        return bool(self.environment and not self.env_factory.attributes and not has_idle_goal)
+        is_changed = self.env_factory.attributes or self.env_factory.routes or self.code_files
+        return bool(self.environment and not (is_changed or self.settings.wrappers or has_idle_goal))
+
+    @property
+    def is_batched(self) -> bool:
+        """Whether a batched simulator can play it. What needs a Gymnasium environment rules that out."""
+        settings = self.settings
+        if settings.wrappers or settings.reset_options or (settings.effects and not self.robot):
+            return False
+        has_own = self.robot or (self.environment and self.environment.is_traceable)
+        return bool(settings.vector or (has_own and not self.env_factory.attributes))
+
+    @property
+    def trains_in_users_batches(self) -> bool:
+        """Then its training episodes may not be independent."""
+        return self.is_batched and not self.environment
+
+    def _require_rows_apart(self) -> None:
+        from epic_rl.envs.robot_batch import require_rows_apart
+
+        assert self.robot is not None
+        tasks = [self.stream.task(Seeds(0, Purpose.CHECK), index).parameters for index in range(_TRIAL_TASKS)]
+        with _explained(f"{self.name} cannot be played"):
+            require_rows_apart(self.robot, [self.env_factory.sections(task) for task in tasks])
 
     @property
     def code_words(self) -> str:
         if self.environment:
-            return f"built into epic-rl {version('epic-rl')}"
+            additions = f", with code and models {self.code_hash}" if self.code_hash else ""
+            return f"built into epic-rl {version('epic-rl')}{additions}"
         return f"code {self.code_hash}" if self.code_hash else "code that is in no file"
 
     def alternatives(self, name: str) -> list[Any]:
@@ -165,7 +189,9 @@ class Family:
         reward = f" with the {self.settings.reward} reward" if self.settings.reward == "distance" else ""
         if limit := self.settings.speed_limit:
             reward = f" with a cost of 1 for each step above {limit:.10g} m/s"
-        return f"{self.name}{reward} ({stream_words})"
+        model = f" on the model {self.model_files[0].name}" if self.model_files else ""
+        wrappers = "".join(f" in {name}{arguments or ''}" for name, arguments in self.settings.wrapper_calls)
+        return f"{self.name}{model}{reward}{wrappers} ({stream_words})"
 
     def spaces_of(self, task: Task) -> tuple[spaces.Space, spaces.Space]:
         return self._inspect(task.parameters, lambda env: (env.observation_space, env.action_space))
@@ -201,18 +227,15 @@ class Family:
 
     def single_task(self, values: Mapping[str, Any]) -> FamilySettings:
         """The settings of one task: the given values, the family's constants, and the rest nominal."""
-        stream, attributes = self.with_fixed(values).stream, self.env_factory.attributes
+        stream = self.with_fixed(values).stream
         examples = {name: stream.examples(name) for name in stream.names}
         fixed = dict(self._arguments if self.environment else {})
         fixed |= {name: found[0] for name, found in examples.items() if len(found) == 1}
         written = {name: {"constant": v} if isinstance(v, Mapping) else v for name, v in fixed.items()}
         if self.settings.vector:  # it still gets an array for whatever varied
             written |= {name: {"choice": [fixed[name]]} for name in self.env_factory.varying & {*fixed}}
-        parameters = {name: value for name, value in written.items() if name not in attributes}
-        changes = {"table": None, "table_order": "random", "ignore_columns": (), "parameters": parameters}
-        changes["holdout"] = None
-        changes["attributes"] = {name: value for name, value in written.items() if name in attributes}
-        return self.settings.model_copy(update=changes)
+        changes = {"table": None, "table_order": "random", "ignore_columns": (), "holdout": None}
+        return self.settings.model_copy(update=changes | self.env_factory.sections(written))
 
     def require_numeric(self, task_inputs: Sequence[str]) -> None:
         for name in task_inputs:
@@ -225,7 +248,7 @@ class Family:
     def _accepted_arguments(self) -> tuple[dict[str, Any], bool]:
         if self.environment:
             return {name: known.nominal for name, known in self.environment.parameters.items()}, False
-        return self.env_factory.arguments()
+        return (dict(self.robot.make().parameters), False) if self.robot else self.env_factory.arguments()
 
     def _stream(self) -> TaskStream:
         settings = self.settings
@@ -233,16 +256,17 @@ class Family:
             if name not in self._arguments and not self._open_ended:
                 error = unknown("argument", name, self._arguments, "family.parameters.")
                 raise InputError(f"{error} An attribute of the environment goes under family.attributes.")
+        values = [each for section in SECTIONS for each in self._named_values(section)]
         distributions = {
-            name: parse_distribution(f"family.{section}.{name}", written)
-            for section in ("parameters", "attributes")
-            for name, written in getattr(settings, section).items()
+            name: parse_distribution(f"family.{'.'.join(keys)}", each) for name, keys, each in values
         }
+        routes = {name: keys for name, keys, _ in values if keys[1:] != (name,)}
+        self.env_factory = replace(self.env_factory, routes=routes)
         table = self._table(TaskStream(distributions)) if settings.table else None
         in_order = settings.table_order == "sequential"
         if in_order and not table:
             raise InputError("family.table_order needs a family.table.")
-        names = [*settings.parameters, *settings.attributes, *(table.columns if table else ())]
+        names = [*(name for name, _, _ in values), *(table.columns if table else ())]
         if twice := [name for name in names if names.count(name) > 1]:
             raise InputError(
                 f"{twice[0]!r} is given twice among the parameters, attributes and table. Keep one."
@@ -251,20 +275,43 @@ class Family:
         angles = frozenset(name for name, parameter in known.items() if parameter.is_angle)
         return TaskStream(distributions, table, in_order, angles)
 
+    def _named_values(self, section: str) -> Iterator[tuple[str, tuple[str, ...], Any]]:
+        """Each parameter's name, its keys within [family], and what was written for it."""
+        for key, written in getattr(self.settings, section).items():
+            takes_a_number = section == "parameters" and isinstance(self._arguments.get(key), int | float)
+            is_flat = (
+                takes_a_number
+                or section in ("attributes", "effects")
+                or (section == "parameters" and self.settings.vector)
+            )
+            for keys, value in [((key,), written)] if is_flat else nested_values({key: written}):
+                if section == "physics":  # TOML splits a key at its dots unless it is in quotes
+                    if len(keys) < 2:
+                        raise InputError(
+                            f"family.physics.{key} needs scale, add or set, as in {{ scale = 1.1 }}."
+                        )
+                    keys = (".".join(keys[:-1]), keys[-1])
+                name = ".".join(keys if section in ("parameters", "attributes") else (section, *keys))
+                yield name, (section, *keys), value
+
     def _table(self, others: TaskStream) -> Table:
         path, ignored = Path(str(self.settings.table)), self.settings.ignore_columns
-        if self.environment:
+        if self.environment or self.robot:
             return read_table(path, self._arguments, False, ignored)
         # The attributes are known only once an environment is built, which may take the table's arguments.
         draft = replace(others, table=(table := read_table(path, self._arguments, True, ignored)))
         self.env_factory = replace(self.env_factory, varying=self.env_factory.varying | {*table.columns})
         first = draft.example_tasks()[0].parameters
-        arguments = {k: v for k, v in first.items() if k in self._arguments or k in self.settings.parameters}
+        arguments = {
+            k: v
+            for k, v in first.items()
+            if k in {*self._arguments, *self.settings.parameters, *self.env_factory.routes}
+        }
         self._found_attributes = self._inspect(arguments, lambda env: public_attributes(env.unwrapped))
         return read_table(path, self._found_attributes | self._arguments, self._open_ended, ignored)
 
     def _is_attribute(self, name: str) -> bool:
-        if name in self.settings.attributes or name in self.settings.parameters:
+        if name in {*self.settings.attributes, *self.settings.parameters, *self.env_factory.routes}:
             return name in self.settings.attributes
         return name not in self._arguments and name in self._found_attributes
 
@@ -272,7 +319,7 @@ class Family:
         if self.environment is None:
             return
         table = self.stream.table
-        for name in set(self.stream.names) - self.env_factory.attributes:
+        for name in set(self.stream.names) - self.env_factory.attributes - {*self.env_factory.routes}:
             for value in self.stream.examples(name):
                 try:
                     complete(self.environment.parameters, {name: value})
@@ -284,17 +331,54 @@ class Family:
                     raise InputError(f"{where}: {error}") from None
 
 
-def _env_factory(settings: FamilySettings) -> EnvFactory:
+def _model_files(settings: FamilySettings, ours: builtin.Environment | None) -> list[Path]:
+    if not (settings.model or settings.task):
+        return []
+    if not (settings.model and (settings.task or (ours and ours.is_robot))):
+        raise InputError("family.model goes with family.task or a built-in robot, and family.task needs it.")
+    from epic_rl.envs.mjcf import model_files
+
+    return model_files(settings.model)
+
+
+def _robot_source(
+    settings: FamilySettings, ours: builtin.Environment | None, version: str | None
+) -> "RobotSource | None":
+    if not (settings.task or (ours and ours.is_robot)):
+        return None
+    from epic_rl.envs.robot_env import built_in
+    from epic_rl.envs.robot_rules import RobotSource
+
+    if ours:
+        source = built_in(ours.name, settings.speed_limit)
+        return replace(source, path=settings.model or source.path, version=version)
+    task = find_factory(str(settings.task), settings.search_path, "family.task")
+    if not (isinstance(task, type) and issubclass(task, Robot)):
+        raise InputError(f"family.task {settings.task!r} must be a subclass of epic_rl.Robot.")
+    return RobotSource(task, str(settings.model), version)
+
+
+def _env_factory(settings: FamilySettings, robot: "RobotSource | None") -> EnvFactory:
+    wrappers = tuple(
+        partial(find_factory(name, settings.search_path, "family.wrappers"), **arguments)
+        for name, arguments in settings.wrapper_calls
+    )
     if settings.vector:
+        if settings.physics:
+            raise InputError("family.physics cannot reach into family.vector. Vary one of its arguments.")
         written = settings.parameters | settings.attributes
         varying = frozenset(name for name, value in written.items() if not is_constant(value))
-        return VectorFactory(
-            find_factory(settings.vector, settings.search_path, "family.vector"), varying=varying
-        )
+        maker = find_factory(settings.vector, settings.search_path, "family.vector")
+        return VectorFactory(maker, varying=varying, wrappers=wrappers)
     if settings.factory:
-        return EnvFactory(find_factory(settings.factory, settings.search_path, "family.factory"))
+        return EnvFactory(
+            find_factory(settings.factory, settings.search_path, "family.factory"), wrappers=wrappers
+        )
+    if settings.task:
+        return EnvFactory(EnvSpec("Robot", builtin.ROBOT), {"robot": robot}, wrappers=wrappers)
     spec = find_spec(settings.env or builtin.gymnasium_id(str(settings.base)), settings.search_path)
-    return EnvFactory(spec, settings.model_dump(include={"reward", "speed_limit"}, exclude_none=True))
+    fixed = {"robot": robot} if robot else settings.model_dump(include={"reward"}, exclude_none=True)
+    return EnvFactory(spec, fixed, wrappers=wrappers)
 
 
 def _horizon(settings: FamilySettings, env_factory: EnvFactory) -> int:

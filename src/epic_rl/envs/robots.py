@@ -1,106 +1,84 @@
-"""The MuJoCo robots' rules, shared by their batched simulator and Gymnasium environments.
+"""The built-in MuJoCo robots' rules."""
 
-Each rule reads the fields of one MjData, or the same fields with a leading batch axis.
-"""
-
-import copy
 from collections.abc import Mapping
-from functools import cached_property
 from importlib.resources import files
 from typing import Any, ClassVar
-from xml.etree import ElementTree
 
-import mujoco
 import numpy as np
 
-from epic_rl.envs.builtin import BODY_PARTS, PLANAR_ROBOT, STEERED_ROBOT, Parameter
-
-# MuJoCo quietly restarts a simulation that blows up, and only counts one of these warnings.
-DIVERGED = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC", "CTRL")]
-UNSTABLE = "the environment became numerically unstable"
+from epic_rl.envs.builtin import BODY_PARTS
+from epic_rl.envs.robot import Robot
 
 
-class Robot:
+class Runner(Robot):
+    """It is paid for its speed in one direction, as Gymnasium's robots are."""
+
     xml: str
-    parameters: Mapping[str, Parameter] = STEERED_ROBOT
-    substeps: int
     control_cost: float
     forward_weight = 1.0
     alive_bonus = 0.0
     reset_noise: float
     normal_velocity_noise = False
+    parameters: ClassVar[Mapping[str, float]] = {"gravity_scale": 1.0, "direction": 0.0}
     # The geoms that BODY_PARTS scale, each with how many of its size entries change.
     parts: tuple[tuple[str, int], ...] = ()
-    # What the rules read besides qpos and qvel.
-    derived_fields: ClassVar[tuple[str, ...]] = ()
-    feels_contacts = False
 
-    @property
-    def path(self) -> str:
-        return str(files("gymnasium") / "envs" / "mujoco" / "assets" / self.xml)
+    def __init__(self, speed_limit: float | None = None) -> None:
+        self._speed_limit = speed_limit
 
-    def model(self, task: Mapping[str, float]) -> mujoco.MjModel:
-        scales = [task[name] for name in BODY_PARTS] if self.parts else []
-        resized = any(scale != 1 for scale in scales)
-        model = self._compile(scales) if resized else copy.copy(self._nominal)
-        model.opt.gravity[:] *= task["gravity_scale"]
-        return model
+    @classmethod
+    def path(cls) -> str:
+        return str(files("gymnasium") / "envs" / "mujoco" / "assets" / cls.xml)
 
-    @cached_property
-    def _nominal(self) -> mujoco.MjModel:
-        return self._compile([])
+    def edit(self, spec: Any, task: Mapping[str, float]) -> None:
+        spec.option.gravity[:] *= task["gravity_scale"]
+        for (geom, entries), name in zip(self.parts, BODY_PARTS, strict=False):
+            if task[name] != 1:
+                spec.geom(geom).size[:entries] *= task[name]
 
-    @cached_property
-    def _source(self) -> tuple[str, float]:
-        """The XML, and apart from it the total mass, since MuJoCo has deprecated `settotalmass`."""
-        root, total_mass = ElementTree.parse(self.path).getroot(), -1.0
-        for compiler in root.iter("compiler"):
-            total_mass = float(compiler.attrib.pop("settotalmass", total_mass))
-        return ElementTree.tostring(root, "unicode"), total_mass
-
-    def _compile(self, scales: list[float]) -> mujoco.MjModel:
-        """Compiling afresh is what makes mass, inertia and collision bounds follow a new size."""
-        xml, total_mass = self._source
-        spec = mujoco.MjSpec.from_string(xml)
-        for (geom, entries), scale in zip(self.parts, scales, strict=False):
-            spec.geom(geom).size[:entries] *= scale
-        model = spec.compile()
-        if total_mass > 0:
-            mujoco.mj_setTotalmass(model, total_mass)
-            mujoco.mj_setConst(model, mujoco.MjData(model))
-        return model
-
-    def start(self, model: mujoco.MjModel, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    def start(self, model: Any, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         noise = self.reset_noise
         qpos = model.qpos0 + rng.uniform(-noise, noise, model.nq)
         if self.normal_velocity_noise:
             return qpos, noise * rng.standard_normal(model.nv)
         return qpos, rng.uniform(-noise, noise, model.nv)
 
-    def progress(self, data: Any, direction: Any) -> Any:
-        """How far the robot is along the direction that it is paid for."""
-        place = self._place(data)
-        return place[..., 0] * np.cos(direction) + place[..., 1] * np.sin(direction)
+    def control(self, data: Any) -> np.ndarray:
+        self._before = self._progress(data)
+        return super().control(data)
 
-    def outcome(self, data: Any, velocity: Any, action: np.ndarray) -> tuple[Any, Any]:
-        """The reward for a step, and whether the robot may go on."""
-        healthy = self._healthy(data)
-        cost = self.control_cost * np.square(action).sum(axis=-1) + self._contact_cost(data)
-        return self.forward_weight * velocity + self.alive_bonus * healthy - cost, healthy
-
-    def info(self, velocity: Any, healthy: Any, speed_limit: float | None) -> dict[str, Any]:
-        """What a step reports. family.cost_key may name any of it."""
-        info = {"forward_velocity": velocity, "fell": 1.0 - healthy}
-        return info | {"cost": 1.0 * (abs(velocity) > speed_limit)} if speed_limit else info
+    def update(self, data: Any) -> None:
+        self._velocity, self._is_healthy = (
+            (self._progress(data) - self._before) / data.dt,
+            self._healthy(data),
+        )
 
     def observe(self, data: Any) -> np.ndarray:
         return np.concatenate([data.qpos[..., 2:], data.qvel], axis=-1)
 
-    def _place(self, data: Any) -> np.ndarray:
+    def reward(self, data: Any) -> Any:
+        cost = self.control_cost * np.square(data.action).sum(axis=-1) + self._contact_cost(data)
+        return self.forward_weight * self._velocity + self.alive_bonus * self._is_healthy - cost
+
+    def cost(self, data: Any) -> Any:
+        return np.abs(self._velocity) > self._speed_limit if self._speed_limit else None
+
+    def terminated(self, data: Any) -> Any:
+        return ~self._is_healthy
+
+    def info(self, data: Any) -> dict[str, np.ndarray]:
+        return {"forward_velocity": self._velocity, "fell": ~self._is_healthy}
+
+    def _progress(self, data: Any) -> Any:
+        """How far the robot is along the direction that it is paid for."""
+        place, direction = self._place(data), data.task["direction"]
+        return place[..., 0] * np.cos(direction) + place[..., 1] * np.sin(direction)
+
+    def _place(self, data: Any) -> Any:
         return data.qpos
 
     def _healthy(self, data: Any) -> Any:
-        return np.True_
+        return np.ones(len(data.qpos), bool)
 
     def _contact_cost(self, data: Any) -> Any:
         return 0.0
@@ -111,10 +89,10 @@ def _per_body(field: np.ndarray) -> np.ndarray:
     return field[..., 1:, :].reshape(*field.shape[:-2], -1)
 
 
-class _Planar(Robot):
-    parameters = PLANAR_ROBOT
+class _Planar(Runner):
+    parameters = dict.fromkeys(("gravity_scale", *BODY_PARTS), 1.0)
 
-    def progress(self, data: Any, direction: Any) -> Any:
+    def _progress(self, data: Any) -> Any:
         return data.qpos[..., 0].copy()
 
 
@@ -151,21 +129,21 @@ class Walker(_Upright):
         return (height > 0.8) & (height < 2.0) & (np.abs(data.qpos[..., 2]) < 1.0)
 
 
-class Swimmer(Robot):
+class Swimmer(Runner):
     xml = "swimmer.xml"
     substeps, control_cost, reset_noise = 4, 0.5e-4, 0.1
 
 
-class Ant(Robot):
+class Ant(Runner):
     xml = "ant.xml"
     substeps, control_cost, alive_bonus = 5, 0.5, 1.0
     reset_noise, normal_velocity_noise = 0.1, True
-    derived_fields, feels_contacts = ("xpos",), True
+    fields = ("xpos", "cfrc_ext")
 
     def observe(self, data: Any) -> np.ndarray:
         return np.concatenate([super().observe(data), _per_body(data.cfrc_ext).clip(-1, 1)], axis=-1)
 
-    def _place(self, data: Any) -> np.ndarray:
+    def _place(self, data: Any) -> Any:
         return data.xpos[..., 1, :]
 
     def _healthy(self, data: Any) -> Any:
@@ -175,17 +153,17 @@ class Ant(Robot):
         return 5e-4 * np.square(data.cfrc_ext.clip(-1, 1)).sum(axis=(-2, -1))
 
 
-class Humanoid(Robot):
+class Humanoid(Runner):
     xml = "humanoid.xml"
     substeps, control_cost, forward_weight, alive_bonus, reset_noise = 5, 0.1, 1.25, 5.0, 1e-2
-    derived_fields, feels_contacts = ("subtree_com", "cinert", "cvel", "qfrc_actuator"), True
+    fields = ("subtree_com", "cinert", "cvel", "qfrc_actuator", "cfrc_ext")
 
     def observe(self, data: Any) -> np.ndarray:
         bodies = [_per_body(data.cinert), _per_body(data.cvel)]
         forces = [data.qfrc_actuator[..., 6:], _per_body(data.cfrc_ext)]
         return np.concatenate([super().observe(data), *bodies, *forces], axis=-1)
 
-    def _place(self, data: Any) -> np.ndarray:
+    def _place(self, data: Any) -> Any:
         return data.subtree_com[..., 0, :]
 
     def _healthy(self, data: Any) -> Any:
@@ -195,11 +173,11 @@ class Humanoid(Robot):
         return np.minimum(5e-7 * np.square(data.cfrc_ext).sum(axis=(-2, -1)), 10.0)
 
 
-ROBOTS: dict[str, Robot] = {
-    "halfcheetah": HalfCheetah(),
-    "hopper": Hopper(),
-    "walker": Walker(),
-    "swimmer": Swimmer(),
-    "ant": Ant(),
-    "humanoid": Humanoid(),
+ROBOTS: dict[str, type[Runner]] = {
+    "halfcheetah": HalfCheetah,
+    "hopper": Hopper,
+    "walker": Walker,
+    "swimmer": Swimmer,
+    "ant": Ant,
+    "humanoid": Humanoid,
 }

@@ -24,15 +24,23 @@ def hash_of(files: Iterable[Path]) -> str | None:
     return digest(contents) if contents else None
 
 
+def _file_of(module_name: str) -> Path:
+    return Path(getattr(sys.modules.get(module_name), "__file__", None) or "")
+
+
+def root_of(module_name: str) -> Path | None:
+    """The folder from which a loaded module of the user's own is imported."""
+    file = _file_of(module_name)
+    if not file.is_file() or file.suffix != ".py" or {"site-packages", "dist-packages"} & set(file.parts):
+        return None
+    return file.parents[module_name.count(".") + (file.name == "__init__.py")]
+
+
 def source_files(module_name: str) -> dict[str, Path]:
     """A loaded module's file, and every file of the user's that it imports, by module name."""
-    file = Path(getattr(sys.modules.get(module_name), "__file__", None) or "")
-    if not file.is_file():
+    if not (file := _file_of(module_name)).is_file():
         return {}
-    if file.suffix != ".py" or {"site-packages", "dist-packages"} & set(file.parts):
-        return {module_name: file}
-    root = file.parents[module_name.count(".") + (file.name == "__init__.py")]
-    return {module_name: file} | _imported_from(root, module_name)
+    return {module_name: file} | (_imported_from(root, module_name) if (root := root_of(module_name)) else {})
 
 
 def _imported_from(root: Path, module_name: str) -> dict[str, Path]:

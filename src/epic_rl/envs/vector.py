@@ -16,7 +16,7 @@ from epic_rl.errors import InputError
 class VectorFactory(EnvFactory):
     """`build` gives a batch of one, so checks and certificates never rest on a batch's independence."""
 
-    def build_sharing(self, parameters: Mapping[str, Any]) -> gymnasium.Env:
+    def _single(self, parameters: Mapping[str, Any]) -> gymnasium.Env:
         return _BatchOfOne(self.build_batch([parameters]))
 
     def build_batch(self, tasks: Sequence[Mapping[str, Any]]) -> VectorEnv:
@@ -61,7 +61,7 @@ class _BatchOfOne(gymnasium.Env):
         return self.batch.unwrapped
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        observations, info = self.batch.reset(seed=seed)
+        observations, info = self.batch.reset(seed=seed, **({"options": options} if options else {}))
         return self._only(observations), _only_info(info)
 
     def step(self, action: Any) -> Any:

@@ -1,5 +1,7 @@
 """The methods, a line each. A method's code is imported only when it is used. Private."""
 
+from importlib.metadata import EntryPoint, entry_points
+
 ADAPT = "adapt"  # the method of a run that `epic adapt` writes, which users do not choose by name
 
 METHODS = {
@@ -20,3 +22,15 @@ METHODS = {
 
 def method_names() -> list[str]:
     return [name for name in METHODS if name != ADAPT]
+
+
+def plug_ins() -> dict[str, EntryPoint]:
+    """The methods of other installed packages. None can replace one of ours."""
+    found = {entry.name.lower(): entry for entry in entry_points(group="epic_rl.methods")}
+    return {name: entry for name, entry in found.items() if name not in METHODS}
+
+
+def package_of(method: str) -> dict[str, str]:
+    """A plug-in's package, with its version."""
+    entry = None if method in METHODS else plug_ins().get(method)
+    return {entry.dist.name: entry.dist.version} if entry and entry.dist else {}

@@ -1,7 +1,8 @@
 """What a method is: a learner that only updates, and one specification of the rest."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import chain
 from pkgutil import resolve_name
 from typing import Annotated, Any, Literal, NamedTuple, get_args
@@ -10,8 +11,9 @@ import numpy as np
 from pydantic import Field
 
 from epic_rl.envs.tasks import Task, TaskStream
-from epic_rl.errors import DivergenceError, unknown
-from epic_rl.methods import METHODS, method_names
+from epic_rl.errors import DivergenceError, InputError, located, unknown
+from epic_rl.methods import METHODS, method_names, package_of, plug_ins
+from epic_rl.nn.normaliser import Moments
 from epic_rl.policies.belief import BeliefSettings
 from epic_rl.policies.model import PolicySettings
 from epic_rl.policies.posterior import Gaussian, WeightPosterior
@@ -19,7 +21,7 @@ from epic_rl.rl.constraint import Constraint, Penalty
 from epic_rl.rl.episode_replay import EpisodeReplay
 from epic_rl.rollouts.trajectory import Trajectory
 from epic_rl.schema import Layer, NonNegative, OpenShare, Positive, Section, Share, Steps, Whole, Widths
-from epic_rl.seeding import Seeds
+from epic_rl.seeding import Seeds, Use
 
 State = dict[str, np.ndarray]
 Metrics = dict[str, float]
@@ -60,6 +62,11 @@ class Setup:
     stream: TaskStream | None = None  # if the tasks' parameters are known
     constraint: Constraint | None = None
 
+    @property
+    def initial_state(self) -> State:
+        """The world policy to start from: its weights' "mean" and "std", and the normaliser's "moments"."""
+        return {**self.posterior.weights._asdict(), "moments": self.posterior.moments.to_array()}
+
 
 class SnapshotTarget(NamedTuple):
     """A snapshot prior to train against. While there is one, the normaliser must not move."""
@@ -70,6 +77,8 @@ class SnapshotTarget(NamedTuple):
 
 
 class UpdateContext(NamedTuple):
+    """Where in the life an update comes."""
+
     progress: float = 0.0  # the share of the life that is over
     task: int = 0  # the index of the block's first task
     visit: int = 0  # how many updates this block has had
@@ -94,7 +103,28 @@ class Learner:
 
     @property
     def posterior(self) -> WeightPosterior:
-        raise NotImplementedError
+        """By default it is the entries of the state that `Setup.initial_state` has."""
+        weights = Gaussian(*(np.asarray(self.state[name], np.float32) for name in ("mean", "std")))
+        return replace(
+            self.setup.posterior, weights=weights, moments=Moments.from_array(self.state["moments"])
+        )
+
+    def rng(self, context: UpdateContext) -> np.random.Generator:
+        """A new generator for this update, which is the same after a resume."""
+        return self.setup.seeds.rng(Use.UPDATE, context.task, context.visit)
+
+    def moments_after(self, batch: Trajectory, context: UpdateContext) -> np.ndarray:
+        """The normaliser's moments with this batch's observations, unless a snapshot has frozen them."""
+        moments = self.posterior.moments
+        return (
+            moments if context.snapshot else moments.including(batch.inputs[:, :-1][batch.played])
+        ).to_array()
+
+    def log_probs(self, xp: Any, weights: Any, batch: Trajectory) -> Any:
+        """Of the batch's actions, with a row of `weights` for each episode. `xp` is NumPy or JAX's NumPy."""
+        inputs = self.posterior.normaliser.apply(xp, batch.inputs[:, :-1])
+        masks = batch.masks if batch.masks.size else None
+        return self.model.network.evaluate_actions(xp, weights, inputs, batch.actions, masks)[0]
 
     def behaviour(self, task: int, visit: int) -> WeightPosterior:
         """What gathers the next episodes. It is told only a task's index."""
@@ -164,9 +194,29 @@ class MethodSpec:
 
 
 def method_named(name: str) -> MethodSpec:
-    if name not in METHODS:
-        raise unknown("method", name, method_names())
-    spec: MethodSpec = resolve_name(METHODS[name])
+    if name in METHODS:
+        spec: MethodSpec = resolve_name(METHODS[name])
+        return spec
+    return _plug_in(name)
+
+
+@cache
+def _plug_in(name: str) -> MethodSpec:
+    if name not in (found := plug_ins()):
+        raise unknown("method", name, [*method_names(), *found])
+    whose = f"The method {name} of the package {', '.join(package_of(name))}"
+    try:
+        spec = found[name].load()
+    except Exception as error:
+        raise InputError(f"{whose} does not load: {located(error)}.") from error
+    if not (
+        isinstance(spec, MethodSpec)
+        and isinstance(spec.settings, type)
+        and issubclass(spec.settings, Section)
+    ):
+        raise InputError(
+            f"{whose} must be an epic_rl.MethodSpec, with a subclass of epic_rl.Section as settings."
+        )
     return spec
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from epic_rl.config.settings import Config
+from epic_rl.envs.factory import SECTIONS
 from epic_rl.errors import InputError
 from epic_rl.files.archive import write_atomically
 from epic_rl.storage.checkpoints import FREE_SETTINGS
@@ -75,9 +76,9 @@ def _read(path: Path, cell: dict[str, Any] | None) -> Run:
 def _settings(run: Run, of_family: bool) -> dict[str, str]:
     written = run.config.written() if run.config else {}
     flat = {f"{name}.{key}": value for name, section in written.items() for key, value in section.items()}
-    for key in ("family.parameters", "family.attributes"):
+    for key in (f"family.{name}" for name in SECTIONS):
         flat |= {f"{key}.{name}": value for name, value in flat.pop(key, {}).items()}
-    for key in flat.keys() & {"family.table", "train.init"}:  # each run has its own copy
+    for key in flat.keys() & {"family.table", "family.model", "train.init"}:  # each run has its own copy
         flat[key] = hashlib.sha256(Path(flat[key]).read_bytes()).hexdigest()[:6]
     return {
         key: value if isinstance(value, str) else json.dumps(value, default=str)

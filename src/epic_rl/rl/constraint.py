@@ -27,7 +27,7 @@ class Penalty(NamedTuple):
 
 
 def failures_of(rule: FailureRule, batch: Trajectory) -> np.ndarray:
-    return rule.failed(batch.returns, batch.terminated, batch.total_costs)
+    return rule.failed(batch.returns, batch.terminated, batch.total_costs, batch.successes)
 
 
 @dataclass(frozen=True)
@@ -90,9 +90,11 @@ class Constraint:
         costs = reported * (rule.fail_cost_above is not None)
         if rule.fail_on_termination:
             costs += _FAILURE_COST * (batch.terminated[:, None] & (np.arange(costs.shape[1]) == lengths - 1))
-        if rule.fail_below is not None:  # no one step is to blame, so all share it
-            low = batch.played & (batch.returns < rule.fail_below)[:, None]
-            costs += _FAILURE_COST * low / np.maximum(lengths, 1)
+        at_the_end = FailureRule(fail_below=rule.fail_below, fail_unless_success=rule.fail_unless_success)
+        # No one step is to blame for those, so all share the cost.
+        costs += (
+            _FAILURE_COST * batch.played * failures_of(at_the_end, batch)[:, None] / np.maximum(lengths, 1)
+        )
         return costs.astype(np.float32)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -64,8 +65,8 @@ class _Instances:
             rows[row] = flattened(self._model.observation_space, env.observation)
         return rows
 
-    def endings(self) -> tuple[list[int], list[bool], str]:
-        return [env.steps for env in self._envs], [env.terminated for env in self._envs], ""
+    def endings(self) -> tuple[Any, ...]:
+        return tuple(zip(*((env.steps, env.terminated, "", env.success) for env in self._envs), strict=True))
 
 
 @dataclass(frozen=True)

@@ -1,92 +1,55 @@
-"""MuJoCo episodes side by side on `mujoco.batch`, each on its own task's model."""
+"""Rollouts on the batched MuJoCo simulator."""
 
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
 from typing import Any
 
-import mujoco
 import numpy as np
-from mujoco.batch import Batch, SimulationError
 
-from epic_rl.envs.builtin import complete
-from epic_rl.envs.robots import DIVERGED, ROBOTS, UNSTABLE, Robot
+from epic_rl.envs.contract import SUCCESS, BrokenEpisodeError, called
+from epic_rl.envs.family import Family
+from epic_rl.envs.robot_batch import RobotBatch
 from epic_rl.envs.tasks import EpisodeSpec
+from epic_rl.errors import EpisodeError
 from epic_rl.rollouts.rollout import EnvStep, PolicyBatch, rollout
 from epic_rl.rollouts.trajectory import Trajectory
 
-_LANES = 128  # each lane holds a model, which is a few megabytes with its textures
+_LANES = 128  # each lane holds a model, which may be large
 
 
 def play_robots(
-    robot: str, horizon: int, threads: int, specs: Sequence[EpisodeSpec], policies: PolicyBatch, **costs: Any
+    family: Family, threads: int, specs: Sequence[EpisodeSpec], policies: PolicyBatch
 ) -> Trajectory:
     parts = []
     for first in range(0, len(specs), _LANES):
         rows = slice(first, first + _LANES)
-        env = RobotBatch(ROBOTS[robot], specs[rows], policies.model.codec.decode, threads, **costs)
-        parts.append(rollout(env, policies.rows(rows), specs[rows], horizon))
+        tasks = [family.env_factory.sections(spec.task.parameters) for spec in specs[rows]]
+        try:
+            batch = called("environment", RobotBatch, family.robot, tasks, threads)
+            env = _Lanes(batch, policies.model.codec.decode, family.settings.cost_key)
+            parts.append(rollout(env, policies.rows(rows), specs[rows], family.horizon))
+        except BrokenEpisodeError as error:
+            raise EpisodeError(
+                f"On the batch of tasks {specs[0].task.index} to {specs[-1].task.index}, {error}."
+            ) from None
     return Trajectory.join(parts)
 
 
-class RobotBatch:
-    """A `VecEnv`. `data` holds live views of the batch's fields."""
+class _Lanes:
+    """A `VecEnv`."""
 
-    def __init__(
-        self,
-        robot: Robot,
-        specs: Sequence[EpisodeSpec],
-        decode: Callable[..., Any],
-        threads: int,
-        speed_limit: float | None = None,
-        cost_key: str = "cost",
-    ):
-        self._speed_limit, self._cost_key = speed_limit, cost_key
-        self._robot, self._decode, count = robot, decode, len(specs)
-        tasks = [tuple(complete(robot.parameters, spec.task.parameters).items()) for spec in specs]
-        built = {task: robot.model(dict(task)) for task in set(tasks)}
-        self._models = [built[task] for task in tasks]
-        self._direction = np.array([spec.task.parameters.get("direction", 0.0) for spec in specs])
-        model = self._models[0]
-        self._step_seconds, self._scratch = model.opt.timestep * robot.substeps, mujoco.MjData(model)
-        self.batch = Batch(model, count, min(threads, count), persistent=robot.feels_contacts)
-        self.batch.set_models(self._models)
-        names = ("qpos", "qvel", "ctrl", *robot.derived_fields)
-        self.data = SimpleNamespace(**{name: self.batch.bind(name) for name in names})
-        self.data.cfrc_ext = np.zeros((count, model.nbody, 6))
-        self._alive, self._lengths = np.ones(count, bool), np.zeros(count, np.int32)
-        self._faults = np.full(count, "", object)
+    def __init__(self, batch: RobotBatch, decode: Callable[..., Any], cost_key: str) -> None:
+        self._batch, self._decode, self._cost_key = batch, decode, cost_key
+        self._successes = np.full(len(batch.alive), np.nan)
 
     def reset(self, seeds: Sequence[int]) -> EnvStep:
-        robot, data = self._robot, self.data
-        for lane, seed in enumerate(seeds):
-            data.qpos[lane], data.qvel[lane] = robot.start(self._models[0], np.random.default_rng(seed))
-        self.batch.forward()
-        self._progress = robot.progress(data, self._direction)
-        return EnvStep(robot.observe(data), np.zeros(len(seeds)), True)
+        return EnvStep(called("environment", self._batch.reset, seeds), np.zeros(len(seeds)), True)
 
     def step(self, raw_actions: np.ndarray) -> EnvStep:
-        robot, data, alive = self._robot, self.data, self._alive
-        data.ctrl[:] = actions = self._decode(raw_actions)
-        self._lengths += alive
-        try:
-            self.batch.step(None if alive.all() else alive, robot.substeps)
-        except SimulationError as error:
-            alive[error.ids] = False
-            self._faults[error.ids] = [f"MuJoCo raised {self.batch.error(lane)}" for lane in error.ids]
-        if robot.feels_contacts:
-            # Stepping leaves contact forces at zero. A force sensor would fill them, but at
-            # an earlier Runge-Kutta stage than the one that Gymnasium reports.
-            for lane in np.flatnonzero(alive):
-                self.batch.get_data(lane, self._scratch)
-                mujoco.mj_rnePostConstraint(self._models[lane], self._scratch)
-                data.cfrc_ext[lane] = self._scratch.cfrc_ext
-        before, self._progress = self._progress, robot.progress(data, self._direction)
-        velocity = (self._progress - before) / self._step_seconds
-        rewards, healthy = robot.outcome(data, velocity, actions)
-        costs = robot.info(velocity, healthy, self._speed_limit).get(self._cost_key, np.nan)
-        alive &= healthy
-        return EnvStep(robot.observe(data), rewards, bool(alive.any()), costs)
+        stepping = self._batch.alive.copy()
+        observations, rewards, info = called("environment", self._batch.step, self._decode(raw_actions))
+        if SUCCESS in info:
+            self._successes[stepping] = info[SUCCESS][stepping] != 0
+        return EnvStep(observations, rewards, bool(self._batch.alive.any()), info.get(self._cost_key, np.nan))
 
-    def endings(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        self._faults[self.batch.warning[:, DIVERGED, 1].any(axis=1)] = UNSTABLE
-        return self._lengths, ~self._alive, self._faults
+    def endings(self) -> tuple[np.ndarray, ...]:
+        return self._batch.lengths, ~self._batch.alive, self._batch.faults, self._successes

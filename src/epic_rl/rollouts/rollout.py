@@ -54,8 +54,8 @@ class VecEnv(Protocol):
 
     def step(self, raw_actions: np.ndarray) -> EnvStep: ...
 
-    def endings(self) -> tuple[Any, Any, Any]:
-        """The lengths, whether each episode was terminated, and the faults."""
+    def endings(self) -> tuple[Any, ...]:
+        """The lengths, whether each episode was terminated, the faults, and the successes."""
 
 
 class Simulator(Protocol):
@@ -101,7 +101,7 @@ def rollout(env: VecEnv, policies: PolicyBatch, specs: Sequence[EpisodeSpec], ho
         record.costs[:, t] = latest.cost
         dist_params.append(step.dist_params)
         t += 1
-    record.lengths[:], record.terminated[:], record.faults[:] = env.endings()
+    record.lengths[:], record.terminated[:], record.faults[:], record.successes[:] = env.endings()
     if dist_params[0] is not None:
         outputs, log_std = (np.array(each).swapaxes(0, 1) for each in zip(*dist_params, strict=True))
         allowed = None if masks is None else masks[:, :t]

@@ -67,25 +67,30 @@ def usable_cores() -> int:
 def simulator_for(family: Family, workers: int | None = None) -> Simulator:
     """`workers` is the number of threads or processes: None for all cores, 0 for this process."""
     count = usable_cores() if workers is None else workers
-    # Attributes belong to the Gymnasium environment, which the fast simulators never build.
-    ours = None if family.env_factory.attributes else family.environment
-    local = local_simulator(family)
-    if ours and ours.name == "cartpole":
-        from epic_rl.rollouts.cartpole_scan import play_cartpole
+    ours, local = family.environment, local_simulator(family)
+    if ours and family.is_batched:
+        return _Batched(_batch_player(family, count), local)
+    # One worker is slower than none, and is worth it only to contain code that is not ours.
+    is_ours = ours and not (family.env_factory.attributes or family.env_factory.wrappers)
+    return gymnasium_simulator(family, 0 if count == 1 and is_ours else count)
 
-        return _Batched(partial(play_cartpole, family.settings.reward or "alive", family.horizon), local)
-    if ours and ours.is_robot:
+
+def _batch_player(family: Family, threads: int) -> Callable[..., Trajectory]:
+    if family.robot:
         from epic_rl.rollouts.mujoco_batch import play_robots
 
-        costs = family.settings.model_dump(include={"speed_limit", "cost_key"})
-        return _Batched(partial(play_robots, ours.name, family.horizon, max(count, 1), **costs), local)
-    # One worker is slower than none, and is worth it only to contain code that is not ours.
-    return gymnasium_simulator(family, 0 if count == 1 and ours else count)
+        return partial(play_robots, family, max(threads, 1))
+    from epic_rl.rollouts.cartpole_scan import play_cartpole
+
+    return partial(play_cartpole, family.settings.reward or "alive", family.horizon)
 
 
 def training_simulator(family: Family, simulator: Simulator, workers: int | None) -> Simulator:
     """A faster way to play blocks on `simulator`. Held-out episodes never take it."""
-    if isinstance(family.env_factory, VectorFactory):
+    if family.settings.task and family.is_batched:
+        threads = usable_cores() if workers is None else workers
+        return _Batched(_batch_player(family, threads), simulator, marks_faults=False)
+    if isinstance(family.env_factory, VectorFactory) and family.is_batched:
         player = VectorPlayer(family.env_factory, family.settings.cost_key, family.horizon)
         return _Batched(partial(player.play, simulator), simulator, marks_faults=False)
     if workers not in (0, 1) and isinstance(simulator, GymnasiumSimulator | WorkerSimulator):

@@ -24,6 +24,7 @@ class Trajectory:
     # These have one entry for each episode.
     lengths: np.ndarray
     terminated: np.ndarray  # ended by the task itself, not by a time limit
+    successes: np.ndarray  # 1 or 0 from the last step's info, or NaN
     faults: np.ndarray  # what broke the episode, or ""
     # The trainer adds "weight_noise", the ε of θ = μ + σ⊙ε, and "task", the parameters as numbers.
     # A simulator with a budget of its own adds "cut", for an episode that the budget ended.
@@ -41,6 +42,7 @@ class Trajectory:
             costs=np.full((count, horizon), np.nan),
             lengths=np.zeros(count, np.int32),
             terminated=np.zeros(count, bool),
+            successes=np.full(count, np.nan),
             faults=np.full(count, "", object),
         )
 

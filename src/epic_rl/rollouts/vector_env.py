@@ -11,7 +11,7 @@ from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import iterate
 
-from epic_rl.envs.contract import BrokenEpisodeError, called, read, returned_parts
+from epic_rl.envs.contract import SUCCESS, BrokenEpisodeError, called, read, returned_parts
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.envs.vector import VectorFactory
 from epic_rl.errors import EpisodeError
@@ -32,6 +32,7 @@ class _CheckedBatch:
         self._cost_key, self._horizon = player.cost_key, player.horizon
         self._running, self._terminated = np.ones(env.num_envs, bool), np.zeros(env.num_envs, bool)
         self._lengths = np.zeros(env.num_envs, np.int32)
+        self._successes = np.full(env.num_envs, np.nan)
         self._is_discrete = isinstance(model.codec, DiscreteActions)
 
     def reset(self, seeds: Sequence[int]) -> EnvStep:
@@ -52,6 +53,9 @@ class _CheckedBatch:
             given = info.get(f"_{self._cost_key}", True)
             costs = np.where(given, self._numbers(info[self._cost_key], "cost"), np.nan)
         ended, cut = self._numbers(terminated, "terminated") != 0, self._numbers(truncated, "truncated") != 0
+        successes = self._numbers(info[SUCCESS], "success") == 1 if SUCCESS in info else np.nan
+        reported = np.where(info.get(f"_{SUCCESS}", True), successes, np.nan)
+        self._successes = np.where(self._running, reported, self._successes)
         self._lengths += self._running
         self._terminated |= self._running & ended
         self._running &= ~(ended | cut) & (self._lengths < self._horizon)
@@ -85,8 +89,8 @@ class _CheckedBatch:
             allowed[row] = read(self._model.codec.allowed, holder["action_mask"][row])
         return allowed
 
-    def endings(self) -> tuple[np.ndarray, np.ndarray, str]:
-        return self._lengths, self._terminated, ""
+    def endings(self) -> tuple[Any, ...]:
+        return self._lengths, self._terminated, "", self._successes
 
 
 @dataclass(frozen=True)

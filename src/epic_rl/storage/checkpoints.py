@@ -13,6 +13,7 @@ import numpy as np
 
 from epic_rl.config.settings import Config
 from epic_rl.envs.family import Family
+from epic_rl.envs.source import hash_of
 from epic_rl.errors import InputError
 from epic_rl.files.archive import damage_reported, encode, read_archive, write_atomically
 from epic_rl.files.policy_file import POLICY, pack_posterior, read_posterior, weights_hash
@@ -156,7 +157,11 @@ def _ends_a_row(path: Path, size: int) -> bool:
 def _require_same_settings(run: Path, stored: dict[str, Any], now: dict[str, Any]) -> None:
     for key, value in stored.items():
         if now.get(key) != value:
-            was = "The table's content has changed" if key == "family.table" else f"It was {value!r}"
+            was = (
+                "Its content has changed"
+                if key in ("family.table", "family.model") and value
+                else f"It was {value!r}"
+            )
             raise InputError(
                 f"{key} in {run / CONFIG} is not what the run began with. {was}. Put it back, "
                 "and certify other tasks with --family, or start a new run with --init."
@@ -209,5 +214,7 @@ def _binding_settings(config: Config, family: Family) -> dict[str, Any]:
     settings = {f"{name}.{key}": value for name, section in sections for key, value in section}
     if table := family.table:
         settings["family.table"] = hashlib.sha256(repr(table.columns).encode()).hexdigest()
+    if family.model_files:
+        settings["family.model"] = hash_of(family.model_files)
     binding = {key: value for key, value in settings.items() if key not in FREE_SETTINGS}
     return dict(json.loads(json.dumps(binding, default=str, sort_keys=True)))

@@ -112,7 +112,8 @@ class Record:
         }
         stored["replay"] = replay and replay.model_dump(mode="json")
         write_atomically(self.path / EPISODES, episodes.to_csv())
-        self.folder.write_json(VERSIONS, library_versions())
+        if not (self.path / VERSIONS).exists():
+            self.folder.write_json(VERSIONS, library_versions())
         self.folder.write_json(CERTIFICATE, stored)
         return stored
 

@@ -57,7 +57,7 @@ def read_returns(
     group: str | None = None,
     outcomes: Collection[str] = (),
 ) -> Returns:
-    """`outcomes` are those of "cost", "failed" and "terminated" to read if the file has them."""
+    """`outcomes` are columns to read if the file has them: "cost", and any flags."""
     wanted = _USUAL_NAMES if column is None else (key_of(column),)
     named = {role: name for role, name in (("old", old), ("group", group)) if name is not None}
     sheet = Sheet(path, lambda name: key_of(name) in (*wanted, *map(key_of, named.values())))

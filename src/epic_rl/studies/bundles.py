@@ -1,11 +1,11 @@
 """The files that travel to another machine and back, by their paths within a folder."""
 
 import os
-from importlib.machinery import PathFinder
 from pathlib import Path
 
 from epic_rl import limits
-from epic_rl.envs.family import FamilySettings
+from epic_rl.envs.family_settings import FamilySettings
+from epic_rl.envs.source import holds
 from epic_rl.errors import InputError
 from epic_rl.files.archive import write_atomically
 from epic_rl.storage.folder import CONFIG, REPORT, RESULT, VERSIONS
@@ -24,8 +24,10 @@ def pack_run(folder: Path) -> Bundle:
 
 def pack_code(family: FamilySettings) -> Bundle:
     """All of the folder that holds the user's module, since that may import or read its neighbours."""
-    package = family.source.partition(":")[0].partition(".")[0]
-    if not (family.search_path and PathFinder.find_spec(package, [family.search_path])):
+    package = next(
+        (name for name in family.modules if family.search_path and holds(family.search_path, name)), None
+    )
+    if not (family.search_path and package):
         return {}
     bundle, room = {}, limits.CODE_BYTES
     for folder, subfolders, names in os.walk(family.search_path):

@@ -93,7 +93,7 @@ def shared_code(cells: Sequence[Cell]) -> dict[str, Any]:
 
 def _code_key(cell: Cell) -> tuple[str | None, ...]:
     family = cell.config.family
-    return family.search_path, family.source
+    return family.search_path, *family.modules
 
 
 def run_cells(cells: Sequence[Cell], out: Path, code: dict[str, Any]) -> Generator[Cell]:

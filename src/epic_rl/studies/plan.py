@@ -17,7 +17,7 @@ from epic_rl.config.layers import dotted_layer, merged, read_toml, written_layer
 from epic_rl.config.resolution import adaptation_for, family_layer, resolve_layers
 from epic_rl.config.settings import Config, EvaluationTasks, Seed
 from epic_rl.errors import InputError, unknown
-from epic_rl.methods import method_names
+from epic_rl.methods import method_names, plug_ins
 from epic_rl.methods.base import method_named
 from epic_rl.methods.sac import require_can_adapt
 from epic_rl.policies.posterior import WeightPosterior
@@ -131,8 +131,8 @@ def _require_sound(study: StudySettings, sweep: dict[str, list[Any]], layers: li
         if len(set(map(repr, values))) < len(values):
             raise InputError(f"study.{key} lists a value twice. Keep one.")
     for method in study.methods:
-        if method not in method_names():
-            raise unknown("method", method, method_names())
+        if method not in [*method_names(), *plug_ins()]:
+            raise unknown("method", method, [*method_names(), *plug_ins()])
     for key in merged(layers).get("train", {}).keys() & {"seed", "method"}:
         raise InputError(f"train.{key} cannot be set in a study. List it under study.{key}s.")
     for key in sweep:
@@ -179,8 +179,8 @@ def _fingerprint(asked: Layer, adaptation: tuple[int, int] | None) -> str:
     asked = merged([{"family": {}, "train": {}}, asked])
     for section, key in (("family", "search_path"), ("train", "workers"), ("train", "checkpoint_seconds")):
         asked[section].pop(key, None)
-    if table := asked["family"].get("table"):
-        asked["family"]["table"] = hashlib.sha256(Path(table).read_bytes()).hexdigest()
+    for key in asked["family"].keys() & {"table", "model"}:
+        asked["family"][key] = hashlib.sha256(Path(asked["family"][key]).read_bytes()).hexdigest()
     if init := asked["train"].get("init"):
         asked["train"]["init"] = Path(init).name
     return hashlib.sha256(json.dumps([asked, adaptation], sort_keys=True, default=str).encode()).hexdigest()

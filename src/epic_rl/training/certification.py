@@ -29,6 +29,8 @@ def _obstacle(trainer: StreamTrainer) -> str | None:
         return reason
     if not trainer.config.certificate.snapshots:
         return "No snapshot prior was planned. Train with --preset certified, or set certificate.snapshots."
+    if not trainer.is_over:
+        return "Training was stopped early, so its number of tasks depends on the data."
     if trainer.tasks < trainer.planned_tasks:
         return "The step budget cut the life short, so its number of tasks depends on the data."
     if not trainer.snapshots:
@@ -125,7 +127,7 @@ def conclude(
     notes = f" The tasks are those of seed {trainer.seeds.seed}, and the environment is {family.code_words}."
     limit, draws = episode_limit(family.horizon, results.cut_at), trainer.config.method.has_posterior
     lifetime = trainer.lifetime.certificate(delta, limit, draws, notes + changed + conditions.notes)
-    if conditions.obstacle or family.settings.vector:
+    if conditions.obstacle or family.trains_in_users_batches:
         lifetime = withheld(conditions.obstacle or BATCHED)
     result = {
         "family": trainer.family.name,
@@ -137,6 +139,7 @@ def conclude(
         "heldout_return": heldout["mean_return"],
         "certificates": heldout["certificates"] | {"lifetime": lifetime, "pac_bayes": pac_bayes},
         "measures": lifelong_measures(trainer.probes, family.return_range),
+        "finished": trainer.is_over,
         "iid": trainer.family.stream.not_iid is None,
     } | {key: heldout[key] for key in ("first_fault", "caution", "inert_parameters", "identity")}
     if "verdict" in heldout:

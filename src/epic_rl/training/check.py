@@ -31,12 +31,19 @@ def sample_episodes(
     return play_all(evaluator, specs, fail_fast=fail_fast)
 
 
-def require_costs(family: Family, requirement: Requirement, evaluator: Evaluator) -> None:
+def require_reported(family: Family, requirement: Requirement, evaluator: Evaluator) -> None:
     """Before any work. Episodes that break are left for the work itself to report."""
-    if requirement.fail_cost_above is None:
+    if requirement.fail_cost_above is None and not requirement.fail_unless_success:
         return
     played = sample_episodes(family, evaluator, count=3, fail_fast=False)
-    if np.isnan(played.costs).all() and not np.isnan(played.returns).all():
+    if np.isnan(played.returns).all():
+        return
+    if requirement.fail_unless_success and played.success_rate is None:
+        raise InputError(
+            f"requirement.fail_unless_success needs info['is_success'] at an episode's last step, and "
+            f"{family.name} never reported it. Report it at every step, since the horizon may end an episode."
+        )
+    if requirement.fail_cost_above is not None and np.isnan(played.costs).all():
         is_robot = family.environment and family.environment.is_robot
         remedy = "Set family.speed_limit" if is_robot else "Report it at every step, as 0 where there is none"
         raise InputError(
@@ -50,7 +57,7 @@ def check_family(
 ) -> dict[str, Any]:
     evaluator = PolicyEvaluator(initial_posterior(model, 0), simulator, "mean")
     requirement.require_decidable(family.return_range)
-    require_costs(family, requirement, evaluator)
+    require_reported(family, requirement, evaluator)
     conditions = check_conditions(family, simulator, list(sample_episodes(family, evaluator).recordings))
     parts, started = list[EvalResults](), time.perf_counter()
     while len(parts) < _TASKS // 2 and (not parts or time.perf_counter() - started < _SECONDS):
@@ -86,6 +93,10 @@ def _warnings(family: Family, returns: np.ndarray, conditions: Conditions, cut_a
             f"{outside} of {len(returns)} returns lie outside the declared range {family.return_range}."
         )
     if family.stream.not_iid:
-        given = "With family.vector, no" if family.settings.vector else "Only the lifetime"
+        given = (
+            "In a batched simulator of your own, no"
+            if family.trains_in_users_batches
+            else "Only the lifetime"
+        )
         warnings.append(f"{family.stream.not_iid} {given} certificate will be given.")
     return warnings

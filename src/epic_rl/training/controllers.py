@@ -102,7 +102,15 @@ class ControllerEvaluator:
                 costs += [] if math.isnan(env.cost) else [env.cost]
         if fail_fast and env.fault:
             raise EpisodeError(spec.blame(env.fault))
-        return total, env.steps, env.terminated, sum(costs) if costs else math.nan, env.fault, actions
+        return (
+            total,
+            env.steps,
+            env.terminated,
+            sum(costs) if costs else math.nan,
+            env.success,
+            env.fault,
+            actions,
+        )
 
     def _require_action(self, space: spaces.Space, action: Any) -> None:
         if not is_supported(space) or space.shape is None:

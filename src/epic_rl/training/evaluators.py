@@ -29,6 +29,7 @@ class EvalResults:
     lengths: np.ndarray  # with any steps of adaptation or of warm episodes
     terminated: np.ndarray
     costs: np.ndarray
+    successes: np.ndarray
     cut_at: np.ndarray  # the length, if the environment truncated it before the horizon; otherwise 0
     faults: np.ndarray  # for a broken episode, a sentence that names its task; otherwise ""
     recordings: Iterable[Recording] = ()  # of unbroken episodes, made only as they are read
@@ -41,7 +42,7 @@ class EvalResults:
         columns: Iterable[Any],
         actions_of: Callable[[int], Sequence[Any]],
     ) -> "EvalResults":
-        returns, lengths, terminated, costs, faults = map(np.asarray, columns)
+        returns, lengths, terminated, costs, successes, faults = map(np.asarray, columns)
         sentences = np.array([f and spec.blame(f) for spec, f in zip(specs, faults, strict=True)], object)
         whole = sentences == ""
         recordings = (
@@ -50,7 +51,14 @@ class EvalResults:
         )
         cut_at = np.where(whole & ~terminated & (lengths < horizon), lengths, 0)
         return cls(
-            np.where(whole, returns, np.nan), lengths, terminated, costs, cut_at, sentences, recordings
+            np.where(whole, returns, np.nan),
+            lengths,
+            terminated,
+            costs,
+            successes,
+            cut_at,
+            sentences,
+            recordings,
         )
 
     @classmethod
@@ -69,6 +77,12 @@ class EvalResults:
     @property
     def steps(self) -> int:
         return int(self.lengths.sum())
+
+    @property
+    def success_rate(self) -> float | None:
+        """None if the environment never says. An episode that broke, or did not say, is no success."""
+        succeeded = (self.successes == 1) & ~np.isnan(self.returns)
+        return None if np.isnan(self.successes).all() else float(succeeded.mean())
 
     @property
     def first_fault(self) -> str | None:
@@ -162,7 +176,7 @@ class PolicyEvaluator:
         results = EvalResults.of(
             specs,
             self.simulator.horizon,
-            (played.returns, played.lengths, played.terminated, played.total_costs, faults),
+            (played.returns, played.lengths, played.terminated, played.total_costs, played.successes, faults),
             lambda row: [decode(action) for action in played.actions[row, : played.lengths[row]]],
         )
         return replace(results, lengths=np.asarray(steps))
@@ -207,7 +221,9 @@ class AdaptingEvaluator:
             fault = f"While adapting to {spec.task}: {error}"
             if fail_fast:
                 raise EpisodeError(fault) from None
-            broken = EvalResults.of(specs, 0, ([np.nan], [0], [False], [np.nan], [fault]), lambda row: [])
+            broken = EvalResults.of(
+                specs, 0, ([np.nan], [0], [False], [np.nan], [np.nan], [fault]), lambda row: []
+            )
             return replace(broken, faults=np.array([fault], object))
         scored = replace(self.start, posterior=learned, draw="mean").play(specs, fail_fast)
         return replace(scored, lengths=scored.lengths + self.steps + block.evaluation_steps)

@@ -75,6 +75,7 @@ class EvalSet:
             "",
             new.terminated,
             new.costs,
+            successes=new.successes,
             machines=np.arange(len(new.returns)) // self.repeats if self.family.held_out else None,
             old_returns=old.returns if old else None,
         )
@@ -162,6 +163,7 @@ def certify_heldout(
     }
     result = certify(evidence, claims) | {
         "mean_return": eval_set.mean_return(results),
+        "success_rate": results.success_rate,
         "tasks": evidence.units,
         "episodes": len(results.returns),
         "evaluation_steps": steps + pilot_steps,

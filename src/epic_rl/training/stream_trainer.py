@@ -31,7 +31,7 @@ def policy_model_for(family: Family, config: Config) -> PolicyModel:
     examples = family.stream.example_tasks()
     model = config.policy.build(*family.spaces_of(examples[0]))
     family.require_numeric(config.policy.task_inputs)
-    if family.environment is None or family.env_factory.attributes:
+    if not family.is_stock:
         for task in examples[1:]:
             model.require_spaces(*family.spaces_of(task), f"the task with {task.parameters}")
     return model
@@ -59,7 +59,7 @@ class StreamTrainer(Trainer):
         super().__init__(
             learner,
             train,
-            None if config.family.vector else family.return_range,
+            None if family.trains_in_users_batches else family.return_range,
             adaptation,
             config.requirement,
         )
