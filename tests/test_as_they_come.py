@@ -109,6 +109,12 @@ def test_nested_arguments_options_and_wrappers_reach_the_environment_in_workers(
     assert adapted["return_after"] == 3 * 2 * 7
 
 
+def test_a_setting_overrides_one_nested_value_and_keeps_the_rest():
+    family = mirror(parameters={"motor": {"kind": "dc", "coil": {"turns": {"uniform": [1, 2]}}}})
+    settings = {"family.parameters.motor.coil.turns": 5, "train.workers": 0}
+    assert set(epic_rl.check(family, settings=settings)["returns"]) == {3 * (2 + 5)}
+
+
 def test_a_nested_key_that_the_environment_ignores_is_named():
     family = mirror(parameters={"motor": {"coil": {"truns": {"uniform": [1, 2]}}}})
     assert epic_rl.check(family, settings={"train.workers": 0})["inert_parameters"] == ["motor.coil.truns"]

@@ -58,7 +58,7 @@ def assert_same(one, other):
 )
 @pytest.mark.parametrize("name", ["masked", "tank"])
 def test_a_group_gives_the_bits_of_its_episodes_played_alone(toy_family, name, settings):
-    path = EXAMPLES / "tank.toml" if name == "tank" else toy_family("batches:Company", PAYS, horizon=6)
+    path = EXAMPLES / "fleet.toml" if name == "tank" else toy_family("batches:Company", PAYS, horizon=6)
     family, specs, policies = block_of(path, settings)
     simulator = local_simulator(family)
     assert_same(simulator.play(specs, policies, group=5), simulator.play(specs, policies))

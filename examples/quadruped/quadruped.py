@@ -4,11 +4,11 @@ import numpy as np
 
 import epic_rl
 
-STAND = np.tile([0.0, 0.8, -1.6], 4)
-LIFT = np.array([0.0, 0.25, -0.5])  # folds a leg straight up
+STAND = np.tile([0.0, 0.94, -1.6], 4)
+LIFT = np.array([0.0, 0.18, -0.36])  # folds a leg straight up
 REACH = np.tile([0.25, 0.5, 0.4], 4)  # radians that a whole action adds to each joint's target
 TROT = np.array([0, np.pi, np.pi, 0])  # diagonal legs swing together
-STRIDES_A_SECOND = 2.5
+STRIDES_A_SECOND = 3
 COMMANDS = ("forward", "sideways", "turn")  # in m/s, m/s and rad/s
 
 

@@ -5,7 +5,7 @@
     <!-- Only the feet collide. The task ends an episode before anything else would. -->
     <geom contype="0" conaffinity="0" rgba="0.2 0.45 0.7 1"/>
     <joint damping="0.1" armature="0.01"/>
-    <position kp="40" kv="1" forcerange="-25 25"/>
+    <position kp="60" kv="1.5" forcerange="-25 25"/>
     <default class="foot">
       <!-- With priority, a contact takes the foot's friction and not the larger of the two. -->
       <geom type="sphere" pos="0 0 -0.2" size="0.022" mass="0.05" contype="1" priority="1" rgba="0.1 0.1 0.1 1"/>
@@ -21,8 +21,8 @@
     <body name="trunk" pos="0 0 0.3">
       <freejoint/>
       <camera name="track" mode="trackcom" pos="0 -1.4 0.6" xyaxes="1 0 0 0 0.4 1"/>
-      <geom type="box" size="0.2 0.07 0.05" mass="5"/>
-      <body name="front_left_hip" pos="0.19 0.06 0">
+      <geom type="box" size="0.22 0.08 0.05" mass="5"/>
+      <body name="front_left_hip" pos="0.22 0.09 0">
         <joint name="front_left_hip" axis="1 0 0" range="-0.6 0.6"/>
         <geom type="sphere" size="0.04" mass="0.6"/>
         <body name="front_left_thigh" pos="0 0.07 0">
@@ -35,7 +35,7 @@
           </body>
         </body>
       </body>
-      <body name="front_right_hip" pos="0.19 -0.06 0">
+      <body name="front_right_hip" pos="0.22 -0.09 0">
         <joint name="front_right_hip" axis="1 0 0" range="-0.6 0.6"/>
         <geom type="sphere" size="0.04" mass="0.6"/>
         <body name="front_right_thigh" pos="0 -0.07 0">
@@ -48,7 +48,7 @@
           </body>
         </body>
       </body>
-      <body name="rear_left_hip" pos="-0.19 0.06 0">
+      <body name="rear_left_hip" pos="-0.22 0.09 0">
         <joint name="rear_left_hip" axis="1 0 0" range="-0.6 0.6"/>
         <geom type="sphere" size="0.04" mass="0.6"/>
         <body name="rear_left_thigh" pos="0 0.07 0">
@@ -61,7 +61,7 @@
           </body>
         </body>
       </body>
-      <body name="rear_right_hip" pos="-0.19 -0.06 0">
+      <body name="rear_right_hip" pos="-0.22 -0.09 0">
         <joint name="rear_right_hip" axis="1 0 0" range="-0.6 0.6"/>
         <geom type="sphere" size="0.04" mass="0.6"/>
         <body name="rear_right_thigh" pos="0 -0.07 0">
@@ -91,6 +91,6 @@
     <position name="rear_right_knee" joint="rear_right_knee"/>
   </actuator>
   <keyframe>
-    <key name="stand" qpos="0 0 0.3 1 0 0 0  0 0.8 -1.6  0 0.8 -1.6  0 0.8 -1.6  0 0.8 -1.6"/>
+    <key name="stand" qpos="0 0 0.3 1 0 0 0  0 0.94 -1.6  0 0.94 -1.6  0 0.94 -1.6  0 0.94 -1.6"/>
   </keyframe>
 </mujoco>

@@ -67,7 +67,18 @@ def merged(layers: Iterable[Layer]) -> Layer:
         for section, values in layer.items():
             target = result.setdefault(section, {})
             for key, value in values.items():
-                target[key] = {**target.get(key, {}), **value} if key in SECTIONS else value
+                target[key] = _overridden(target.get(key, {}), value) if key in SECTIONS else value
+    return result
+
+
+def _overridden(table: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A dotted name reaches into a nested table that is already there."""
+    result = dict(table)
+    for name, value in changes.items():
+        outer = next((key for key in table if str(name).startswith(f"{key}.")), None)
+        if outer and name not in table and isinstance(table[outer], Mapping):
+            name, value = outer, _overridden(result[outer], {name.removeprefix(f"{outer}."): value})
+        result[name] = value
     return result
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from copy import copy
 from dataclasses import replace
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -19,19 +18,18 @@ from epic_rl.certificates.scores import ReturnRange
 from epic_rl.envs import builtin
 from epic_rl.envs.attributes import public_attributes
 from epic_rl.envs.builtin import complete
-from epic_rl.envs.distributions import is_constant, nested_values, parse_distribution
-from epic_rl.envs.factory import SECTIONS, EnvFactory, find_factory, find_spec, module_of
+from epic_rl.envs.distributions import nested_values, parse_distribution
+from epic_rl.envs.factory import SECTIONS, EnvFactory, module_of
 from epic_rl.envs.family_settings import FamilySettings
-from epic_rl.envs.robot import Robot
+from epic_rl.envs.makers import env_factory_of, model_files_of, robot_source_of
 from epic_rl.envs.source import hash_of, source_files
 from epic_rl.envs.table import Table, read_table
 from epic_rl.envs.tasks import Task, TaskStream
-from epic_rl.envs.vector import VectorFactory
 from epic_rl.errors import InputError, located, require_extra, unknown
 from epic_rl.seeding import Purpose, Seeds
 
 if TYPE_CHECKING:
-    from epic_rl.envs.robot_rules import RobotSource
+    pass
 
 T = TypeVar("T")
 
@@ -58,9 +56,9 @@ class Family:
             raise InputError("family.reward applies only to the built-in CartPole families. Remove it.")
         if settings.speed_limit and not (self.environment and self.environment.is_robot):
             raise InputError("family.speed_limit applies only to the built-in robots. Remove it.")
-        self.model_files = _model_files(settings, self.environment)
-        self.robot = _robot_source(settings, self.environment, hash_of(self.model_files))
-        self.env_factory = _env_factory(settings, self.robot)
+        self.model_files = model_files_of(settings, self.environment)
+        self.robot = robot_source_of(settings, self.environment, hash_of(self.model_files))
+        self.env_factory = env_factory_of(settings, self.robot)
         self.settings, self.horizon = settings, _horizon(settings, self.env_factory)
         self.return_range = ReturnRange.checked(settings.return_range) if settings.return_range else None
         with _explained(f"{self.name} cannot be inspected"):
@@ -95,13 +93,10 @@ class Family:
     def leak(self, trained_on: Sequence[str]) -> str | None:
         """Why a policy that was trained on these splits may have met the held-out rows."""
         others = [split.partition(":")[0] for split in trained_on if split != self.split]
+        if not (self.table and self.held_out and others):
+            return None
         # Holding out all of another table is the user's word that its machines are new.
-        if (
-            self.table
-            and self.held_out
-            and others
-            and (self.settings.holdout != 1 or self.table.hash in others)
-        ):
+        if self.settings.holdout != 1 or self.table.hash in others:
             return (
                 "The policy was trained on another split of this table, or on another table, so it may have "
                 "met the held-out machines. Train with this table and this family.holdout."
@@ -116,15 +111,8 @@ class Family:
             modules = [module_of(self.name), getattr(own, "__module__", ""), *modules]
         values = (value for name in self.stream.names for value in self.stream.examples(name))
         named = [Path(value) for value in values if isinstance(value, str) and os.path.isfile(value)]  # noqa: PTH113
-        return list(
-            dict.fromkeys(
-                [
-                    *(file for name in modules for file in source_files(name).values()),
-                    *self.model_files,
-                    *named,
-                ]
-            )
-        )
+        code = (file for name in modules for file in source_files(name).values())
+        return list(dict.fromkeys([*code, *self.model_files, *named]))
 
     @property
     def is_stock(self) -> bool:
@@ -329,56 +317,6 @@ class Family:
                         row = table.rows[table.columns[name].index(value)]
                         where = f"{self.settings.table}, row {row}, column {name!r}"
                     raise InputError(f"{where}: {error}") from None
-
-
-def _model_files(settings: FamilySettings, ours: builtin.Environment | None) -> list[Path]:
-    if not (settings.model or settings.task):
-        return []
-    if not (settings.model and (settings.task or (ours and ours.is_robot))):
-        raise InputError("family.model goes with family.task or a built-in robot, and family.task needs it.")
-    from epic_rl.envs.mjcf import model_files
-
-    return model_files(settings.model)
-
-
-def _robot_source(
-    settings: FamilySettings, ours: builtin.Environment | None, version: str | None
-) -> "RobotSource | None":
-    if not (settings.task or (ours and ours.is_robot)):
-        return None
-    from epic_rl.envs.robot_env import built_in
-    from epic_rl.envs.robot_rules import RobotSource
-
-    if ours:
-        source = built_in(ours.name, settings.speed_limit)
-        return replace(source, path=settings.model or source.path, version=version)
-    task = find_factory(str(settings.task), settings.search_path, "family.task")
-    if not (isinstance(task, type) and issubclass(task, Robot)):
-        raise InputError(f"family.task {settings.task!r} must be a subclass of epic_rl.Robot.")
-    return RobotSource(task, str(settings.model), version)
-
-
-def _env_factory(settings: FamilySettings, robot: "RobotSource | None") -> EnvFactory:
-    wrappers = tuple(
-        partial(find_factory(name, settings.search_path, "family.wrappers"), **arguments)
-        for name, arguments in settings.wrapper_calls
-    )
-    if settings.vector:
-        if settings.physics:
-            raise InputError("family.physics cannot reach into family.vector. Vary one of its arguments.")
-        written = settings.parameters | settings.attributes
-        varying = frozenset(name for name, value in written.items() if not is_constant(value))
-        maker = find_factory(settings.vector, settings.search_path, "family.vector")
-        return VectorFactory(maker, varying=varying, wrappers=wrappers)
-    if settings.factory:
-        return EnvFactory(
-            find_factory(settings.factory, settings.search_path, "family.factory"), wrappers=wrappers
-        )
-    if settings.task:
-        return EnvFactory(EnvSpec("Robot", builtin.ROBOT), {"robot": robot}, wrappers=wrappers)
-    spec = find_spec(settings.env or builtin.gymnasium_id(str(settings.base)), settings.search_path)
-    fixed = {"robot": robot} if robot else settings.model_dump(include={"reward"}, exclude_none=True)
-    return EnvFactory(spec, fixed, wrappers=wrappers)
 
 
 def _horizon(settings: FamilySettings, env_factory: EnvFactory) -> int:

@@ -12,7 +12,7 @@ from epic_rl.rollouts.trajectory import Trajectory
 
 Rows = dict[str, np.ndarray]
 
-_RISKY_SHARE, _RISKY_STEPS = 0.05, 4
+_RISKY_SHARE, _RISKY_STEPS, _RECENCY = 0.1, 4, 3
 
 
 def require_memory_for(steps: int, bytes_per_step: int, setting: str) -> None:
@@ -96,7 +96,10 @@ class EpisodeReplay:
             self._onsets = self.start + np.flatnonzero(costly & (~np.roll(costly, 1) | (rows["step"] == 0)))
         if not len(self._onsets):
             return numbers
-        picks = rng.choice(self._onsets, numbers.shape)
+        # Most are from early in the life and long since mended, so the latest are favoured.
+        picks = self._onsets[
+            (len(self._onsets) * rng.power(_RECENCY, numbers.shape)).astype(int) % len(self._onsets)
+        ]
         earlier = np.minimum(rng.integers(_RISKY_STEPS, size=numbers.shape), self._at(picks, "step")["step"])
         return np.where(
             rng.random(numbers.shape) < _RISKY_SHARE, np.maximum(picks - earlier, self.start), numbers

@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
@@ -92,6 +92,7 @@ class Record:
         self.path.mkdir(parents=True, exist_ok=True)
 
     def keep_inputs(self, config: Config, files: Mapping[str, bytes]) -> None:
+        config = replace(config, train=config.train.model_copy(update={"init": None}))
         with self.folder.created(config, None):
             for name, content in files.items():
                 write_atomically(self.path / name, content)
