@@ -44,8 +44,8 @@ class Walk(epic_rl.Robot):
 
     def reward(self, data):
         turning = np.abs(data.qvel[:, 5] - self.command[:, 2])
-        penalty = 2 * (1 - self.up[:, 2]) + 0.1 * np.mean(data.action**2, axis=1)
-        return np.maximum(0.75 * np.exp(-2 * self.error) + 0.25 * np.exp(-turning) - penalty, 0)
+        upright, effort = np.exp(-20 * (1 - self.up[:, 2])), np.mean(data.action**2, axis=1)
+        return 0.5 * np.exp(-2 * self.error) + 0.15 * np.exp(-turning) + 0.25 * upright + 0.1 * (1 - effort)
 
     def cost(self, data):
         return self.error

@@ -158,7 +158,7 @@ def _require_same_settings(run: Path, stored: dict[str, Any], now: dict[str, Any
     for key, value in stored.items():
         if now.get(key) != value:
             was = (
-                "Its content has changed"
+                f"The {key.removeprefix('family.')}'s content has changed"
                 if key in ("family.table", "family.model") and value
                 else f"It was {value!r}"
             )
