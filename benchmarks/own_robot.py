@@ -9,7 +9,7 @@ from benchmarks.tables import ROOT, RUNS, record, trained
 from epic_rl.envs.robots import Hopper
 
 QUADRUPED = ROOT / "examples" / "quadruped" / "quadruped.toml"
-CASES = {"infers": [], "no-inference": ["--set", "policy.infer=false"]}
+CASES = {"gru": [], "no-history": ["--set", "policy.history=false"]}
 COPY = """[family]
 base = "hopper-gravity"
 model = "hopper.xml"
