@@ -259,10 +259,10 @@ _DEFAULTS: Tuned = {
     "cartpole": {"train": {"tasks": 400, "memory": 10}},
     "lander": _robot(2000, discount=0.995),
     "halfcheetah": _robot(1000),
-    # With older steps in its replay, it takes a fifth of a life to unlearn diving forward.
-    "hopper": _robot(1800, replay_steps=100_000, return_steps=2),
+    "hopper": _robot(1800),
     "walker": _robot(1800),
-    "hopper-bodyparts": {"learner": {"exploration": 0.3}},
+    # With older steps in its replay, it takes a fifth of a life to unlearn diving forward.
+    "hopper-bodyparts": {"learner": {"exploration": 0.3, "replay_steps": 100_000, "return_steps": 2}},
     "walker-bodyparts": {"learner": {"exploration": 0.3}},
     "swimmer": _robot(500, discount=0.998),
     "ant": _robot(10_000, 10, exploration=0.2) | {"policy": {"hidden": [128, 128]}},
