@@ -19,6 +19,7 @@ from helpers import (
 )
 
 import epic_rl
+from epic_rl.config.resolution import resolve
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.methods import METHODS
 from epic_rl.methods.base import method_named
@@ -89,7 +90,7 @@ def test_a_fork_leaves_its_learner_as_it_was(toy_family, method):
         EpisodeSpec(trainer.family.stream.task(SEEDS, 0), SEEDS),
         simulator_for(trainer.family, workers=0),
     )
-    first, again = (specialise(spec, trainer.learner, 60, simulator)[0].weights.mean for _ in range(2))
+    first, again = (specialise(spec, trainer.learner, 60, None, simulator)[0].weights.mean for _ in range(2))
     assert np.array_equal(first, again)
     np.testing.assert_equal(trainer.learner.state, before)
     assert len(before["kept"]) == 1
@@ -108,6 +109,40 @@ def test_each_source_has_a_preset_that_fits(method):
         trainer_of("hopper-gravity", {"train.method": method} | p) for p in ({"train.preset": "paper"}, {})
     )
     assert paper.config.learner != usual.config.learner
+
+
+@pytest.mark.parametrize(
+    ("family", "method", "setting", "value"),
+    [
+        ("halfcheetah-bodyparts", "ewc", "learner.penalty", 1e-6),
+        ("hopper-gravity", "ewc", "learner.penalty", 1e-7),
+        ("hopper-bodyparts", "ewc", "learner.penalty", 1e-4),
+        ("walker-bodyparts", "ewc", "learner.penalty", 1e-5),
+        ("walker-gravity", "lpg-ftw", "learner.columns", 5),
+        ("walker-bodyparts", "lpg-ftw", "learner.columns", 10),
+        ("hopper-gravity", "single-task", "train.task_updates", 100),
+        ("walker-gravity", "lpg-ftw", "train.task_updates", 201),
+        ("walker-gravity", "vblrl", "train.task_steps", 40_000),
+        ("hopper-gravity", "vblrl", "family.horizon", 400),
+        ("hopper-gravity", "vblrl", "family.return_range", (-40, 1800)),
+    ],
+)
+def test_a_preset_has_its_sources_values(family, method, setting, value):
+    section, key = setting.split(".")
+    config, _ = resolve(family, {"train.method": method, "train.preset": "paper"})
+    assert getattr(getattr(config, section), key) == pytest.approx(value, rel=1e-9, abs=0)
+
+
+def test_a_count_of_updates_ends_each_task_in_life_and_in_the_certificate(toy_family):
+    settings = small("single-task") | {"train.task_steps": 10**6, "train.task_updates": 3}
+    family = toy_family("Echo")
+    trainer = trainer_of(family, settings)
+    batch = trainer.settings.draws * trainer.family.horizon
+    assert [block.steps.tolist() for block in trained_blocks(trainer)] == [[3 * batch]] * 4
+    epic_rl.train(family, settings=settings | {"certificate.tasks": 1, "measures.probes": 0}, out="run")
+    result = epic_rl.certify("run", tasks=2)
+    assert result["evaluation_steps"] == 2 * (3 * batch + trainer.family.horizon)
+    assert "in 3 updates" in result["certificates"]["heldout"]["statement"]
 
 
 @pytest.mark.parametrize(

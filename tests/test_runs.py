@@ -99,6 +99,7 @@ def test_steps_are_counted_and_the_last_block_may_be_partial(toy_family):
         ({"train.steps": 20}, [6, 12, 18, 20]),
         ({"train.steps": 1}, [1]),
         ({"train.task_steps": 20}, [20, 40, 60, 80, 100]),
+        ({"train.task_steps": 20, "train.task_updates": 1000}, [20, 40, 60, 80, 100]),
         ({"train.task_steps": 20, "train.steps": 50}, [20, 40, 50]),
         ({"train.method": "epicg-sac", "adapt.steps": 4, "train.steps": 27}, [10, 20, 27]),
     ],

@@ -287,6 +287,16 @@ def test_the_papers_figures_are_sound_studies(figure, size):
     cells = plan(f"figure-{figure}{size}")
     assert {"epic", "epicg", "multitask"} <= {cell.config.train.method for cell in cells}
     assert len({cell.name for cell in cells}) == len(cells)
+    if (figure, size) == (1, ""):
+        assert {cell.most_steps for cell in cells} == {10_000_000}
+
+
+def test_a_built_in_study_that_an_earlier_release_began_keeps_its_grid():
+    shutil.copytree(FIXTURES / "format-1" / "figure-2", "old")
+    assert epic_rl.study("figure-2", out="old", dry_run=True)["cells"] == 120
+    assert epic_rl.study("figure-2", out="new", dry_run=True)["cells"] == 150
+    with pytest.raises(epic_rl.InputError, match="a different study"):
+        epic_rl.study("figure-3", out="old", dry_run=True)
 
 
 @pytest.mark.slow

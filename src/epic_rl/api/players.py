@@ -252,7 +252,7 @@ def _with_adaptation(
         learner = new_learner(evaluator.posterior, config, None)
         with damage_reported(path / CHECKPOINT):
             learner.restore(part_of("learner", read_archive(path / CHECKPOINT)[0]))
-        return AdaptingEvaluator.specialising(evaluator, learner, steps)
+        return AdaptingEvaluator.specialising(evaluator, learner, steps, config.train.task_updates)
     network_of(evaluator.posterior.model)
     adaptation = adaptation_for(config, evaluator.posterior, steps, request.adapt_method)
     require_can_adapt(evaluator.posterior.model, adaptation)

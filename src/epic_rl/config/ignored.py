@@ -29,6 +29,7 @@ def ignored_settings(config: Config, model: PolicyModel, family: Family | None) 
         "policy encoder_hidden": (not model.remembers, "policy.infer is false"),
         "adapt temperature": (isinstance(model, BeliefPolicy), "the stored critic has its own"),
         "train memory": (method.sequential, "this method meets one task at a time"),
+        "train task_updates": (not config.train.task_steps, "there is no train.task_steps"),
         "train tasks memory draws task_steps": (one_task, "the adapt section sets the budget"),
         "family step_timeout": (is_batched or config.train.workers == 0, "no worker plays the episodes"),
         "family cost_key": (

@@ -61,6 +61,8 @@ def resolve_layers(
         # A run's own file takes no tuned defaults, which may have changed since it was written.
         layers = [written, *presets, inherited_layer, overrides]
     else:
+        # A preset may set the horizon, which the return range follows.
+        family = parse(FamilySettings, merged([*presets, chosen])["family"], "family.")
         defaults = [_base_layer(family, method), *default_layers(method, family.base)]
         long_tasks = LONG_TASKS if train.task_steps and not method.sequential else {}
         requirement = parse(Requirement, chosen.get("requirement", {}), "requirement.")

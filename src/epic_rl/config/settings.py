@@ -27,6 +27,7 @@ class TrainSettings(Section):
     draws: _BlockSide = 4
     steps: Steps | None = None
     task_steps: Steps | None = None
+    task_updates: Steps | None = None
     seed: Seed = 0
     init: str | None = None
     workers: Workers | None = None

@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -54,7 +54,10 @@ class Cell:
     def most_steps(self) -> int:
         """That it can learn from."""
         train, adapt = self.config.train, self.config.per_task_adaptation
-        each = train.task_steps or train.draws * (self.config.family.horizon or 0)
+        visit = train.draws * (self.config.family.horizon or 0)
+        each = min(
+            train.task_steps or visit, visit * train.task_updates if train.task_updates else limits.STEPS
+        )
         return min(train.tasks * (each + (adapt.steps if adapt else 0)), train.steps or limits.STEPS)
 
 
@@ -90,6 +93,19 @@ def plan(source: str | Path) -> list[Cell]:
         names[cell.name] = count = names.get(cell.name, 0) + 1
         cells[index] = replace(cell, name=cell.name if count == 1 else f"{cell.name}-{count}")
     return sorted(cells, key=lambda cell: study.seeds.index(cell.config.train.seed))
+
+
+def plan_for(source: str | Path, stored: Mapping[str, Any] | None) -> list[Cell]:
+    """As `plan`. A built-in study that an earlier release began keeps that release's cells."""
+    cells, path = plan(source), _study_file(source)
+    if stored is None or stored == records_of(cells) or path.parent != _BUILT_IN:
+        return cells
+    earlier = map(plan, sorted((_BUILT_IN / "earlier").glob(f"{path.stem}.*.toml")))
+    return next((each for each in earlier if records_of(each) == stored), cells)
+
+
+def records_of(cells: Iterable[Cell]) -> dict[str, dict[str, Any]]:
+    return {cell.name: cell.record for cell in cells}
 
 
 def _study_file(source: str | Path) -> Path:

@@ -22,7 +22,7 @@ from epic_rl.schema import Section, Whole, parse
 from epic_rl.storage.folder import REPORT, RESULT, RunFolder
 from epic_rl.storage.result_file import ADAPTED, FAILURE, STUDY, read_cells, write_cells
 from epic_rl.studies import local
-from epic_rl.studies.plan import Cell, plan
+from epic_rl.studies.plan import Cell, plan_for, records_of
 
 _log = logging.getLogger("epic_rl")
 
@@ -56,7 +56,7 @@ def study(
         if jobs:
             raise InputError("Give --jobs for this machine or --ray for a cluster, not both.")
         require_extra("ray", "ray")
-    cells = plan(source)
+    cells = plan_for(source, read_cells(folder))
     _require_same_study(folder, cells)
     left = [cell for cell in cells if not _is_done(folder / cell.name, cell)]
     work = {"study": str(folder), "cells": len(cells), "cells_left": len(left)}
@@ -75,7 +75,7 @@ def study(
         folder.mkdir(parents=True, exist_ok=True)
         stack.enter_context(RunFolder(folder).locked())
         _require_same_study(folder, cells)
-        write_cells(folder, {cell.name: cell.record for cell in cells})
+        write_cells(folder, records_of(cells))
         count = counter(on_progress, "Cells", len(cells))
         try:
             for cell in left:
@@ -101,7 +101,7 @@ def study(
 
 
 def _require_same_study(folder: Path, cells: Sequence[Cell]) -> None:
-    stored, wanted = read_cells(folder), {cell.name: cell.record for cell in cells}
+    stored, wanted = read_cells(folder), records_of(cells)
     if stored is None:
         if folder.is_file():
             raise InputError(f"{folder} is a file. Choose a folder for --out.")

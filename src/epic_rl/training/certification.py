@@ -114,7 +114,8 @@ def conclude(
     if adaptation := trainer.config.per_task_adaptation:
         heldout_evaluator = AdaptingEvaluator.adapting(evaluator, adaptation)
     elif steps := trainer.config.specialising_steps:
-        heldout_evaluator = AdaptingEvaluator.specialising(evaluator, trainer.learner, steps)
+        updates = trainer.settings.task_updates
+        heldout_evaluator = AdaptingEvaluator.specialising(evaluator, trainer.learner, steps, updates)
     changed_at = trainer.code_changed_at
     changed = f" That code changed after task {changed_at} of training." if changed_at else ""
     identity, family = Identity(weights_hash, changed), trainer.family

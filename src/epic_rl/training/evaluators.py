@@ -188,7 +188,6 @@ class AdaptingEvaluator:
 
     start: PolicyEvaluator
     learn: Callable[[EpisodeSpec], tuple[WeightPosterior, BlockResult]]
-    steps: int
     words: str
     batch_size = 1
 
@@ -199,15 +198,18 @@ class AdaptingEvaluator:
 
         how = "soft actor-critic" if settings.method == "sac" else "on-policy fine-tuning"
         words = f"{start.words}, after {settings.steps} steps of {how} on that task alone"
-        return cls(start, learn, settings.steps, words)
+        return cls(start, learn, words)
 
     @classmethod
-    def specialising(cls, start: PolicyEvaluator, learner: Learner, steps: int) -> "AdaptingEvaluator":
+    def specialising(
+        cls, start: PolicyEvaluator, learner: Learner, steps: int, updates: int | None
+    ) -> "AdaptingEvaluator":
+        sooner = f", or in {updates} updates if those come sooner" if updates else ""
         words = (
-            f"the policy that the method learns in {steps} steps of each task, starting each time "
+            f"the policy that the method learns in {steps} steps of each task{sooner}, starting each time "
             f"from what it knew at the end of its life, with {start.action_words}"
         )
-        return cls(start, lambda spec: specialise(spec, learner, steps, start.simulator), steps, words)
+        return cls(start, lambda spec: specialise(spec, learner, steps, updates, start.simulator), words)
 
     @property
     def simulator(self) -> Simulator:
@@ -226,4 +228,4 @@ class AdaptingEvaluator:
             )
             return replace(broken, faults=np.array([fault], object))
         scored = replace(self.start, posterior=learned, draw="mean").play(specs, fail_fast)
-        return replace(scored, lengths=scored.lengths + self.steps + block.evaluation_steps)
+        return replace(scored, lengths=scored.lengths + block.steps + block.evaluation_steps)

@@ -82,10 +82,11 @@ class Trainer:
         }
         return {name: float(values.mean()) for name, values in found.items() if name in self.metric_names}
 
-    def progress(self, spent: int = 0) -> float:
-        """The share of the life that is over, once the current block has spent so many steps."""
+    def progress(self, spent: int = 0, visits: int = 0) -> float:
+        """The share of the life that is over, once the current block has spent so many steps and visits."""
         settings = self.settings
-        tasks = self.tasks + spent / (settings.task_steps or np.inf)
+        within = max(spent / (settings.task_steps or np.inf), visits / (settings.task_updates or np.inf))
+        tasks = self.tasks + within
         return max(tasks / settings.tasks, (self.env_steps + spent) / (settings.steps or np.inf))
 
     def play(self, tasks: Sequence[Task], simulator: Simulator) -> Trajectory:
@@ -126,7 +127,7 @@ class Trainer:
         snapshot: SnapshotTarget | None = None,
         on_update: Callable[[int, Metrics], None] = lambda spent, metrics: None,
     ) -> BlockResult:
-        """One update, or with train.task_steps as many visits to the same tasks as that allows."""
+        """One update, or with train.task_steps as many visits to the same tasks as the budgets allow."""
         (groups, batches), self.pending = zip(*self.pending, strict=True), []
         tasks = [task for group in groups for task in group]
         batch = Trajectory.join(batches)
@@ -142,7 +143,7 @@ class Trainer:
             lengths = _within(lengths.ravel(), budget - spent.sum()).astype(np.int32)
             whole = (lengths == batch.lengths) & ~batch.extras.get("cut", np.False_)
             context = UpdateContext(
-                self.progress(int(spent.sum())), tasks[0].index, visit, not whole.all(), snapshot
+                self.progress(int(spent.sum()), visit), tasks[0].index, visit, not whole.all(), snapshot
             )
             counted = replace(batch, lengths=lengths, terminated=batch.terminated & whole)
             metrics.append(self._safety(batch) | self.learner.update(counted, context))
@@ -150,7 +151,8 @@ class Trainer:
             steps.append(lengths.reshape(len(tasks), -1).sum(axis=1))
             spent, played = spent + steps[-1], played + int(batch.lengths.sum())
             on_update(int(spent.sum()), metrics[-1])
-            if spent.max() >= (task_steps or 0) or spent.sum() >= budget:
+            out_of_steps = spent.max() >= (task_steps or 0) or spent.sum() >= budget
+            if out_of_steps or visit + 1 == self.settings.task_updates:
                 break
             batch = self.collect(tasks, simulator, visit + 1)
         means = np.mean(returns, axis=2)
@@ -238,12 +240,12 @@ def adapt_to(
 
 
 def specialise(
-    spec: EpisodeSpec, learner: Learner, steps: int, simulator: Simulator
+    spec: EpisodeSpec, learner: Learner, steps: int, updates: int | None, simulator: Simulator
 ) -> tuple[WeightPosterior, BlockResult]:
     """As `adapt_to`, by a method's own way of meeting a task. The learner is left as it is."""
     fork = copy.copy(learner)
     fork.setup = replace(learner.setup, seeds=_own_seeds(spec))
-    return _learn_one_task(fork, spec.task, steps, simulator)
+    return _learn_one_task(fork, spec.task, steps, simulator, updates)
 
 
 def _own_seeds(spec: EpisodeSpec) -> Seeds:
@@ -252,9 +254,10 @@ def _own_seeds(spec: EpisodeSpec) -> Seeds:
 
 
 def _learn_one_task(
-    learner: Learner, task: Task, steps: int, simulator: Simulator
+    learner: Learner, task: Task, steps: int, simulator: Simulator, updates: int | None = None
 ) -> tuple[WeightPosterior, BlockResult]:
-    trainer = Trainer(learner, TrainSettings(tasks=1, draws=learner.setup.draws, task_steps=steps))
+    budget = TrainSettings(tasks=1, draws=learner.setup.draws, task_steps=steps, task_updates=updates)
+    trainer = Trainer(learner, budget)
     trainer.play([task], simulator)
     result = trainer.learn(simulator)
     return learner.posterior, result

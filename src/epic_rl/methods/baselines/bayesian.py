@@ -28,6 +28,10 @@ _VBLRL_PAPER: Layer = {
     | {"candidates": 500, "elites": 50, "rounds": 5},
     "learner": {"updates_per_step": 5, "random_steps": 400, "replay_steps": 1_000_000},
 }
+_VBLRL_ROBOTS: Tuned = {
+    "hopper": {"family": {"horizon": 400}},
+    "walker": {"family": {"horizon": 400}, "train": {"task_steps": 40_000}},
+}
 
 
 def planning_method(
@@ -36,7 +40,7 @@ def planning_method(
     """`paper` is the [learner] section of its source."""
     tuned: Tuned = {"cartpole": _CARTPOLE, "halfcheetah": {"policy": {"lookahead": 6}}}
     defaults = [*model_based_defaults(policy), FEW_HELDOUT_TASKS, tuned]
-    printed: list[Tuned] = [{"all": _VBLRL_PAPER}, {"all": {"learner": paper}}]
+    printed: list[Tuned] = [{"all": _VBLRL_PAPER}, _VBLRL_ROBOTS, {"all": {"learner": paper}}]
     return MethodSpec(learner, settings, policy, defaults, printed, sequential=True, specialises=True)
 
 

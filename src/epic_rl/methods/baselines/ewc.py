@@ -46,7 +46,6 @@ _DEFAULTS: Tuned = {
     "cartpole": {"learner": {"step_size": 0.02, "penalty": 0.01}},
     "halfcheetah": {"train": {"draws": 4}, "learner": {"step_size": 0.5}},
 }
-_PAPER: Tuned = {
-    place: {"learner": {"penalty": 1e-6 if place == "all" else 1e-7}} for place in ("all", "hopper", "walker")
-}
+_PENALTIES = {"all": 1e-6, "hopper": 1e-7, "walker": 1e-7, "hopper-bodyparts": 1e-4, "walker-bodyparts": 1e-5}
+_PAPER: Tuned = {place: {"learner": {"penalty": penalty}} for place, penalty in _PENALTIES.items()}
 EWC = policy_search_method(Ewc, EwcSettings, _DEFAULTS, specialises=False, paper=_PAPER)

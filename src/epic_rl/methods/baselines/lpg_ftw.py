@@ -112,4 +112,5 @@ class LpgFtw(PolicySearch):
 
 
 _DEFAULTS: Tuned = {"cartpole": {"train": {"draws": 6}, "learner": {"step_size": 0.03}}}
-LPG_FTW = policy_search_method(LpgFtw, LpgFtwSettings, _DEFAULTS, specialises=True)
+_PAPER: Tuned = {"walker-bodyparts": {"learner": {"columns": 10}}}
+LPG_FTW = policy_search_method(LpgFtw, LpgFtwSettings, _DEFAULTS, specialises=True, paper=_PAPER)

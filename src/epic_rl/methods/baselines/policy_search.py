@@ -32,6 +32,7 @@ class PolicySearch(Sequential):
 
     step_setting = "learner.step_size"
     metrics = ("entropy", "approx_kl", "step_norm")
+    updates_taken_back = 1  # on each task, by `_settle`
     _last_played: tuple[np.ndarray, FlatBatch]
     _last_rollouts: Rollouts
 
@@ -108,9 +109,11 @@ def policy_search_method(
             "learner": {"discount": 0.92, "gae_lambda": 1.0},
         },
     }
+    extra = learner.updates_taken_back
     printed: Tuned = {  # in LPG-FTW's experiments
         place: {
-            "train": {"tasks": tasks, "draws": episodes, "task_steps": iterations * episodes * 1000},
+            "train": {"tasks": tasks, "draws": episodes, "task_updates": iterations + extra}
+            | {"task_steps": (iterations + extra) * episodes * 1000},
             "policy": {"action_std": 1.0},
             "learner": {"step_size": step_size, "discount": 0.995, "gae_lambda": 0.97},
         }
@@ -136,6 +139,8 @@ class SingleTaskSettings(NaturalSettings, KeepingSettings):
 
 
 class SingleTask(PolicySearch):
+    updates_taken_back = 0
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self._keep_for_each_task(self._network.size)
