@@ -1,5 +1,6 @@
 """ONNX Runtime against the Python policy, and videos."""
 
+import hashlib
 import shlex
 import sys
 from dataclasses import replace
@@ -114,8 +115,9 @@ def test_the_printed_command_certifies_the_exported_controller(epic, cartpole_ru
     policy = world.mean() if draw == "mean" else world.sample(draw)
     assert_same_episode("new/cart.onnx", policy, gymnasium.make("CartPole-v1"), 200)
     certified = epic(*shlex.split(done.stdout.splitlines()[-1])[1:], "--json").json
-    weights = "mean weights" if draw == "mean" else "draw 3 of the weights"
-    assert f"{weights}, with deterministic actions" in certified["certificates"]["heldout"]["statement"]
+    digest = hashlib.sha256(Path("new/cart.onnx").read_bytes()).hexdigest()
+    assert (certified["controller"]["sha256"], certified["controller"]["origin"]["draw"]) == (digest, draw)
+    assert certified["certificates"]["heldout"]["lower"] > 190
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Every kind of certificate, in one table: its title, its statement, and the test that decides it."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -65,9 +66,8 @@ def _range_of(evidence: Evidence) -> ReturnRange:
 
 
 def _measured(evidence: Evidence, returns: np.ndarray) -> float:
-    return float(
-        np.sum(evidence.by_unit(np.nan_to_num(returns, nan=_range_of(evidence).low)) / evidence.units)
-    )
+    units = evidence.by_unit(np.nan_to_num(returns, nan=_range_of(evidence).low))
+    return math.fsum(units / evidence.units)  # exact, so that the order of a log cannot show
 
 
 def _on_returns(score: float, evidence: Evidence, claims: Claims, subject: str) -> Certificate:

@@ -42,9 +42,8 @@ def require_supported(observation_space: spaces.Space, action_space: spaces.Spac
 def flattened(space: spaces.Space, value: Any, key: str = "observation") -> np.ndarray:
     """As `gymnasium.spaces.flatten`, in float32. That would cut a fraction or wrap an index in silence."""
     is_floats = type(value) is np.ndarray and value.dtype.kind == "f"
-    if (
-        is_floats and type(space) is spaces.Box and value.shape == space.shape
-    ):  # the usual case, and a hot one
+    # The usual case, and a hot one.
+    if is_floats and type(space) is spaces.Box and value.shape == space.shape:
         return np.array(value, np.float32).ravel()
     if isinstance(space, spaces.Dict):
         if missing := [name for name in space if not (isinstance(value, Mapping) and name in value)]:

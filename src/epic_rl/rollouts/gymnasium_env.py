@@ -54,8 +54,6 @@ class _Instances:
                 if masks is None:
                     masks = np.ones((len(observations), model.distribution.outputs), bool)
                 masks[row] = read(model.codec.allowed, mask)
-        if masks is not None and len(masks) == 1:  # a planner takes a lone episode's mask as one vector
-            masks = masks[0]
         rewards, costs = np.array([env.reward for env in self._envs]), [env.cost for env in self._envs]
         return EnvStep(observations, rewards, bool(self._running), costs, masks)
 
@@ -110,6 +108,11 @@ class GymnasiumSimulator:
 def grouped(
     specs: Sequence[EpisodeSpec], policies: PolicyBatch, group: int
 ) -> list[tuple[Sequence[EpisodeSpec], PolicyBatch]]:
-    places = [slice(first, first + group) for first in range(0, len(specs), group)]
     # A lone episode gets its weights as one vector, which is all that a planner takes.
-    return [(specs[rows], policies.rows(rows if group > 1 else rows.start)) for rows in places]
+    return [
+        (specs[rows], policies.rows(rows if group > 1 else rows.start)) for rows in slices(len(specs), group)
+    ]
+
+
+def slices(count: int, size: int) -> list[slice]:
+    return [slice(first, first + size) for first in range(0, count, size)]

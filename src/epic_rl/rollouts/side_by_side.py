@@ -9,7 +9,7 @@ import numpy as np
 
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.errors import EpisodeError
-from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator
+from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator, slices
 from epic_rl.rollouts.rollout import PolicyBatch
 from epic_rl.rollouts.trajectory import Trajectory
 from epic_rl.rollouts.workers import WorkerSimulator
@@ -68,5 +68,5 @@ class SideBySide:
 
 def _rows_to_check(specs: Sequence[EpisodeSpec], group: int) -> slice:
     """The first group that holds two tasks, since only there can one's parameters leak into another."""
-    groups = [slice(first, first + group) for first in range(0, len(specs), group)]
+    groups = slices(len(specs), group)
     return next((rows for rows in groups if len({spec.task.index for spec in specs[rows]}) > 1), groups[0])

@@ -74,7 +74,7 @@ class _CheckedBatch:
     def _rows(self, observations: Any) -> np.ndarray:
         space, count = self._model.observation_space, len(self._running)
         if isinstance(space, spaces.Box) and np.shape(observations) == (count, *space.shape):
-            return np.asarray(observations, np.float32).reshape(count, -1)
+            return np.array(observations, np.float32).reshape(count, -1)  # the simulator may reuse its array
         each = called("environment", lambda: list(iterate(self._env.observation_space, observations)))
         if len(each) != count:
             raise BrokenEpisodeError(f"the environment returned {len(each)} observations, not {count}")

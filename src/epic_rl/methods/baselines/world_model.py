@@ -62,7 +62,7 @@ class ModelPolicy(PolicyModel):
             # Its own randomness follows from its episode's, so that the episode can be repeated.
             rng = np.random.default_rng(np.frombuffer(np.float32(noise).tobytes(), np.uint32))
             carry["controller"].append(self.world_model.controller(params, rng))
-        return carry["controller"][0](inputs, noise[0], mask)[None], None
+        return carry["controller"][0](inputs, noise[0], None if mask is None else np.ravel(mask))[None], None
 
 
 def action_code(xp: Any, distribution: ActionDistribution, action: Array) -> Array:
