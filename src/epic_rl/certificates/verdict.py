@@ -13,8 +13,7 @@ from epic_rl.certificates.wording import CAUTION, Certificate
 
 _EDGE = 1e-12  # a threshold at an end of the range would divide by zero
 _NO_RETRY = (
-    "Trying again with more tasks would raise the chance of a false pass. Either divide --delta among all "
-    "attempts, or use --until-decided from the start."
+    "Trying again with more tasks would raise the chance of a false pass. Divide --delta among all attempts"
 )
 _GO_ON = "The test may go on: run it again with the same seed and a larger --tasks."
 _WIDEN = "so the bound is on the clipped mean only. Declare a range that holds every possible return."
@@ -47,7 +46,8 @@ def certify(evidence: Evidence, claims: Claims) -> dict[str, Any]:
     verdict = next(each for each in ("fail", "undecided", "pass") if each in verdicts)
     short = [certificates[name] for name in required if certificates[name]["verdict"] != "pass"]
     if verdict == "undecided" and not any("reason" in each or each.get("clipped_below") for each in short):
-        unmet.append(_GO_ON if claims.until_decided else _NO_RETRY)
+        otherwise = "" if evidence.order_free else ", or use --until-decided from the start"
+        unmet.append(_GO_ON if claims.until_decided else f"{_NO_RETRY}{otherwise}.")
     return result | {"verdict": verdict}
 
 
