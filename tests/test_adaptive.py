@@ -163,6 +163,16 @@ def test_only_inference_finds_the_sign_of_a_continuous_action(toy_family, infer,
 
 
 @pytest.mark.learns
+def test_the_critic_follows_the_discount_to_its_final_value(toy_family):
+    family = toy_family("HiddenArm", "[family.parameters]\narm = 1", 5, "[0, 5]")
+    settings = SMALL | {"learner.final_discount": 0.8, "learner.target_rate": 0.1, "certificate.tasks": 2}
+    run = epic_rl.train(family, tasks=600, settings=settings)["run"]
+    values = [float(row["q_value"]) for row in rows(run, "updates.csv")]
+    # A reward of 1 for ever is worth 1 / (1 - discount).
+    assert (values[len(values) // 4], values[-1]) == approx((2, 5), rel=0.15)
+
+
+@pytest.mark.learns
 def test_lifelong_infers_a_task_that_it_is_never_told_and_keeps_its_replay_when_saved():
     settings = TINY | {"learner.discount": 0.5, "learner.updates_per_step": 0.6}
     agent = epic_rl.Lifelong(

@@ -37,6 +37,7 @@ _STEPS_PER_CALL = 25
 _SEQUENCES, _SEQUENCE_LENGTH = 8, 16  # for each step of the encoder
 _FIRST_TEMPERATURE, _TEMPERATURE_RATE = 0.1, 3e-3
 _LAST_EXPLORATION = 1 / 3  # as a share of the first
+_DISCOUNT_CHANGES = (0.3, 0.6)  # shares of the life: after a gait is found, and while steps are still large
 _STORED = (*CRITICS, "log_temperature", "rewards", "discount")
 
 
@@ -44,6 +45,7 @@ class AdaptiveSettings(PriorSettings):
     learning_rate: Positive = 1e-3
     final_learning_share: Share = 0.05
     discount: Annotated[Share, Field(lt=1)] | None = None  # type: ignore[assignment]
+    final_discount: Annotated[Share, Field(lt=1)] | None = None
     bound_weight: NonNegative = 1.0
     critic_hidden: Widths = (128, 128)
     critic_learning_rate: Positive = 1e-3
@@ -59,9 +61,12 @@ class AdaptiveSettings(PriorSettings):
         """It falls only in the second half."""
         return super().lr_scale(max(2 * progress - 1, 0))
 
-    def discount_for(self, horizon: int) -> float:
+    def discount_for(self, horizon: int, progress: float) -> float:
         """By default it looks a fifth of an episode ahead."""
-        return min(max(1 - 5 / horizon, 0.9), 0.99) if self.discount is None else self.discount
+        first = min(max(1 - 5 / horizon, 0.9), 0.99) if self.discount is None else self.discount
+        if self.final_discount is None:
+            return first
+        return float(np.interp(progress, _DISCOUNT_CHANGES, (first, self.final_discount)))
 
     def updates_for(self, horizon: int) -> float:
         """Short episodes give few steps, so by default more is made of each."""
@@ -137,7 +142,7 @@ class ReplayLearner(Learner):
         batch: Trajectory,
         codes: np.ndarray,
         normaliser: Normaliser,
-        lr_scale: float,
+        progress: float,
         rates: dict[str, float],
         penalty: Penalty | None = None,
         **weights: Any,
@@ -145,7 +150,8 @@ class ReplayLearner(Learner):
         """Adds the batch to the replay, and makes the updates that are now due."""
         settings, horizon = self.settings, batch.rewards.shape[1]
         self._replay.add(episode_rows(batch, self._options, codes, penalty.costs if penalty else None))
-        discount, steps = settings.discount_for(horizon), int(self.state["steps"] + batch.lengths.sum())
+        lr_scale, discount = settings.lr_scale(progress), settings.discount_for(horizon, progress)
+        steps = int(self.state["steps"] + batch.lengths.sum())
         state = self.state | self._rescaled(batch)
         rates = rates | dict.fromkeys(self.objective.critics, settings.critic_learning_rate * lr_scale)
         now = UpdateInputs(
@@ -236,7 +242,7 @@ class Adaptive(ReplayLearner, PosteriorLearner):
             batch,
             batch.extras["task"] if self._features else self._inferred_codes(last),
             normaliser,
-            lr_scale,
+            context.progress,
             dict.fromkeys(("mean", "rho", "decoder"), settings.learning_rate * lr_scale)
             | {"log_temperature": _TEMPERATURE_RATE},
             context.penalty,
@@ -261,6 +267,8 @@ _DEFAULTS: Tuned = {
     "halfcheetah": _robot(1000),
     "hopper": _robot(1800),
     "walker": _robot(1800),
+    # At 0.99 it trades falls for speed. With a larger discount from the start, it may only stand still.
+    "hopper-gravity": {"learner": {"final_discount": 0.997}},
     # With older steps in its replay, it takes a fifth of a life to unlearn diving forward.
     "hopper-bodyparts": {"learner": {"exploration": 0.3, "replay_steps": 100_000, "return_steps": 2}},
     "walker-bodyparts": {"learner": {"exploration": 0.3}},

@@ -57,7 +57,7 @@ class FromCritic(ReplayLearner):
             settled,
             self._inferred_codes(sums),
             self.setup.posterior.normaliser,
-            1.0,
+            0.0,  # nothing anneals
             # The critics' values hold at the stored temperature. A learned one runs away from the anchor.
             {"mean": self.settings.learning_rate * is_warm, "log_temperature": 0.0},
             actor_weight=float(is_warm),

@@ -1,0 +1,30 @@
+"""Where `epic-adaptive` stood once it had used the CPU time of the longest `multitask` run."""
+
+from statistics import mean
+
+from benchmarks.adaptive import CURVE_POINTS, STEPS
+from benchmarks.tables import read_table, record
+
+
+def rows_of(table, family, *cases):
+    return [row for row in read_table(table) if row["family"] == family and row["case"] in cases]
+
+
+def compare(family):
+    theirs = next(
+        filter(None, (rows_of("adaptive", family, case) for case in ("multitask-long", "multitask")))
+    )
+    seconds = mean(float(row["cpu_seconds"]) for row in theirs)
+    # The processors differ, so ours is charged at the pace of its slowest run.
+    slowest = max(float(row["cpu_seconds"]) for row in rows_of("adaptive", family, "adaptive"))
+    part = min(int(CURVE_POINTS * seconds / slowest), CURVE_POINTS)
+    ours = mean(float(row[str(part)]) for row in rows_of("adaptive_curves", family, "adaptive"))
+    figures = {"cpu_seconds": seconds, "steps": part * STEPS[family] // CURVE_POINTS, "return": ours}
+    figures["multitask_steps"] = theirs[0]["env_steps"]
+    figures["multitask_return"] = mean(float(row["heldout_return"]) for row in theirs)
+    record("equal_cpu", {"family": family}, figures)
+
+
+if __name__ == "__main__":
+    for family in STEPS:
+        compare(family)
