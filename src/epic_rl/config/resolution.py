@@ -111,6 +111,10 @@ def parsed(layer: Layer) -> Config:
         train = train.model_copy(
             update={"tasks": 1, "memory": 1, "draws": adapt.episodes, "task_steps": adapt.steps}
         )
+    if train.lag and not method.allows_lag:
+        raise InputError(f"{train.method} learns only from its current policy's episodes. Remove train.lag.")
+    if train.lag and train.task_steps:
+        raise InputError("train.lag needs one update for each block. Remove it, or train.task_steps.")
     if method.sequential:
         if train.task_steps is None:
             raise InputError(f"{train.method} needs train.task_steps, its budget for each task.")

@@ -28,6 +28,7 @@ class TrainSettings(Section):
     steps: Steps | None = None
     task_steps: Steps | None = None
     task_updates: Steps | None = None
+    lag: Annotated[Whole, Field(ge=0, le=1)] = 0
     seed: Seed = 0
     init: str | None = None
     workers: Workers | None = None

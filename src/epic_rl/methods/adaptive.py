@@ -284,4 +284,5 @@ ADAPTIVE = MethodSpec(
     has_posterior=True,
     constrains=True,
     top_rewards={"halfcheetah": 12},
+    allows_lag=True,
 )

@@ -61,6 +61,7 @@ class Setup:
     adapt: AdaptSettings | None = None
     stream: TaskStream | None = None  # if the tasks' parameters are known
     constraint: Constraint | None = None
+    lag: int = 0  # how many updates the policy that played a batch is behind
 
     @property
     def initial_state(self) -> State:
@@ -191,6 +192,7 @@ class MethodSpec:
     adapts: Literal["each task", "one task"] | None = None  # by the [adapt] section
     # By environment, where its mean reward for a step outgrows the usual return range and would be clipped.
     top_rewards: Mapping[str, float] = field(default_factory=dict)
+    allows_lag: bool = False  # it can learn from episodes that its previous `posterior` played
 
 
 def method_named(name: str) -> MethodSpec:

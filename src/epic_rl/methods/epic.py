@@ -70,4 +70,5 @@ EPIC = MethodSpec(
     paper=[{"all": PAPER_SETTINGS}, {"all": PAPER_PRIOR}],
     has_posterior=True,
     constrains=True,
+    allows_lag=True,
 )

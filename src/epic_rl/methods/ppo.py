@@ -33,6 +33,7 @@ from epic_rl.seeding import Use
 # share their weights, so the network is a few matrix products and not one for each step.
 SEQUENCE_LENGTH = 32
 _MAX_GRAD_NORM = 0.5
+_MAX_IMPORTANCE_WEIGHT = 2.0
 _POPART_RATE = 0.1
 _COST_SCALE = 5.0  # a cost critic's output times this is a value
 _MINIBATCH_METRICS = ("policy_loss", "value_loss", "entropy", "approx_kl", "clip_fraction", "grad_norm")
@@ -146,6 +147,8 @@ class Ppo(GradientLearner):
         )
         if penalty:
             batch = replace(batch, extras={**batch.extras, "costs": penalty.costs})
+        if self.setup.lag:
+            batch = replace(batch, extras={**batch.extras, "behaviour_log_probs": batch.log_probs})
         picks = self._minibatches(batch.lengths, self.setup.seeds.rng(Use.UPDATE, updates))
         state = self._trained(*self.objective.actor_params, *self.objective.critics, "value_scale")
         state, metrics = _ppo_update(self.objective, state, self._padded(batch), inputs, *picks)
@@ -210,18 +213,22 @@ def _ppo_update(
     per_return = 1 / (std * jnp.mean(lengths, where=lengths > 0))
 
     # Computed again and not read from the batch, so that the first ratio is 1 however NumPy rounded.
-    behaviour = objective.actor(state, batch["weight_noise"], now.priors, per_return)[0]
+    current = objective.actor(state, batch["weight_noise"], now.priors, per_return)[0]
     seen = jnp.concatenate(
         [now.played_with.apply(jnp, batch["observations"][:, :-1]), carries[:, :-1]], axis=-1
     )
     columns = {name: batch[name] for name in ("carries", "actions", "masks")} | {
         "observations": observations,
-        "log_probs": objective.network.evaluate_actions(
-            jnp, behaviour, seen, batch["actions"], batch["masks"]
-        )[0],
+        "log_probs": objective.network.evaluate_actions(jnp, current, seen, batch["actions"], batch["masks"])[
+            0
+        ],
         "advantages": (advantages - centre) / std,
         **goals,
     }
+    if "behaviour_log_probs" in batch:
+        # Decoupled PPO (Hilton et al., 2022): the clip stays centred on the current policy.
+        log_weights = columns["log_probs"] - batch["behaviour_log_probs"]
+        columns["advantages"] *= jnp.minimum(jnp.exp(log_weights), _MAX_IMPORTANCE_WEIGHT)
     rates = dict.fromkeys(objective.actor_params, settings.learning_rate * now.lr_scale)
     rates |= dict.fromkeys(objective.critics, settings.critic_learning_rate)
 
@@ -269,5 +276,10 @@ PPO_DEFAULTS: Tuned = {
 }
 
 MULTITASK = MethodSpec(
-    Ppo, PpoSettings, defaults=[PPO_DEFAULTS], paper=[{"all": PAPER_SETTINGS}], constrains=True
+    Ppo,
+    PpoSettings,
+    defaults=[PPO_DEFAULTS],
+    paper=[{"all": PAPER_SETTINGS}],
+    constrains=True,
+    allows_lag=True,
 )

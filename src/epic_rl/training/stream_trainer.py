@@ -1,6 +1,7 @@
 """The trainer on a family's stream of tasks: blocks, budgets, snapshots and probes. It writes no file."""
 
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,11 +11,14 @@ from epic_rl.certificates import pac_bayes
 from epic_rl.certificates.wording import NO_POSTERIOR, NO_RANGE
 from epic_rl.config.settings import Config
 from epic_rl.envs.family import Family
+from epic_rl.envs.tasks import Task
 from epic_rl.errors import InputError
 from epic_rl.methods.base import Metrics, SnapshotTarget, State, part_of, prefixed
+from epic_rl.nn.normaliser import Moments
 from epic_rl.policies.model import PolicyModel
 from epic_rl.policies.posterior import Gaussian, WeightPosterior, initial_posterior
 from epic_rl.rollouts.rollout import Simulator
+from epic_rl.rollouts.trajectory import Trajectory
 from epic_rl.training.measures import Probe, take_probe
 from epic_rl.training.trainer import BlockResult, Trainer, new_learner, require_block_fits
 
@@ -67,6 +71,7 @@ class StreamTrainer(Trainer):
         self.probes: list[Probe] = []
         self.snapshots: list[Snapshot] = []
         self.evaluation_steps = 0
+        self._lagging: WeightPosterior | None = None  # with train.lag, the policy that plays the next block
         self.code_changed_at = 0  # the tasks that were met under other code than the environment's now
 
     @property
@@ -80,7 +85,7 @@ class StreamTrainer(Trainer):
 
     @property
     def out_of_steps(self) -> bool:
-        return self._affordable_tasks() == 0
+        return self._affordable_tasks(self.env_steps) == 0
 
     @property
     def is_over(self) -> bool:
@@ -91,15 +96,22 @@ class StreamTrainer(Trainer):
     ) -> Iterator[BlockResult]:
         """After an error, restore an earlier state before going on."""
         times, stream = self.snapshot_times(), self.family.stream
+        ahead = None
         while not self.is_over:
             if self.tasks in times:
                 posterior = self.learner.posterior
                 self.snapshots.append(Snapshot(self.tasks, posterior.weights, posterior.moments.to_array()))
-            next_stop = min(time for time in (*times, self.settings.tasks) if time > self.tasks)
-            count = min(self.settings.memory, next_stop - self.tasks, self._affordable_tasks())
-            progress = self.progress()
-            self.play([stream.task(self.seeds, self.tasks + offset) for offset in range(count)], simulator)
-            block = self.end_block(self.learn(simulator, self._target(times), on_update))
+            tasks, progress = self._block_after(self.tasks, self.env_steps), self.progress()
+            batch = self.accept(tasks, ahead or self.collect(tasks, simulator, posterior=self._lagging))
+            learn = partial(self.learn, simulator, self._target(times), on_update)
+            if self.settings.lag:
+                upcoming = self._block_after(
+                    self.tasks + len(tasks), self.env_steps + int(batch.lengths.sum())
+                )
+                block, ahead = self._overlapped(learn, upcoming, simulator)
+            else:
+                block = learn()
+            block = self.end_block(block)
             self.evaluation_steps += block.evaluation_steps
             if self._probe_is_due(progress):
                 earlier = [stream.task(self.seeds, probe.task) for probe in self.probes]
@@ -107,18 +119,40 @@ class StreamTrainer(Trainer):
                 self.probes, self.evaluation_steps = [*self.probes, probe], self.evaluation_steps + steps
             yield block
 
+    def _block_after(self, tasks: int, env_steps: int) -> list[Task]:
+        """It has no task if the life is over by then."""
+        stops = [time for time in self.snapshot_times() if time > tasks]
+        end = min(
+            tasks + self.settings.memory,
+            tasks + self._affordable_tasks(env_steps),
+            self.settings.tasks,
+            *stops,
+        )
+        return [self.family.stream.task(self.seeds, index) for index in range(tasks, end)]
+
+    def _overlapped(
+        self, learn: Callable[[], BlockResult], upcoming: list[Task], simulator: Simulator
+    ) -> tuple[BlockResult, Trajectory | None]:
+        """The policy from before the update plays on, so no bit depends on which of the two ends first."""
+        self._lagging = self.learner.posterior
+        # Environments stay on this thread, where Ctrl-C reaches them.
+        with ThreadPoolExecutor(1) as thread:
+            learning = thread.submit(learn)
+            ahead = self.collect(upcoming, simulator, posterior=self._lagging) if upcoming else None
+        return learning.result(), ahead
+
     def _probe_is_due(self, progress_before: float) -> bool:
         """After the first block, the last, and evenly between."""
         gaps = self._config.measures.probes - 1
         crossed = int(gaps * self.progress()) > int(gaps * progress_before)
         return gaps >= 0 and (self.is_over or (gaps > 0 and (crossed or not self.probes)))
 
-    def _affordable_tasks(self) -> int:
+    def _affordable_tasks(self, env_steps: int) -> int:
         """How many tasks to take on next, so that each has steps to learn from within train.steps."""
         train, adapting = self.settings, self.adaptation.steps if self.adaptation else 0
         if train.steps is None:
             return train.memory
-        whole, rest = divmod(train.steps - self.env_steps, train.draws * self.family.horizon + adapting)
+        whole, rest = divmod(train.steps - env_steps, train.draws * self.family.horizon + adapting)
         return whole + (rest > adapting)
 
     def pac_bayes_obstacle(self) -> str | None:
@@ -160,10 +194,9 @@ class StreamTrainer(Trainer):
             state["replay_end"] = np.array(self.learner.replay.end)
         state |= {f"probe/{index}": probe.to_array() for index, probe in enumerate(self.probes)}
         for each in self.snapshots:
-            state |= prefixed(
-                f"snapshot{each.time}",
-                {"mean": each.prior.mean, "std": each.prior.std, "moments": each.moments},
-            )
+            state |= prefixed(f"snapshot{each.time}", each.prior._asdict() | {"moments": each.moments})
+        if lagging := self._lagging:
+            state |= prefixed("lagging", lagging.weights._asdict() | {"moments": lagging.moments.to_array()})
         return state
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
@@ -178,3 +211,10 @@ class StreamTrainer(Trainer):
         self.snapshots = [
             Snapshot(time, Gaussian(s["mean"], s["std"]), s["moments"]) for time, s in stored.items()
         ]
+        self._lagging = None
+        if lagging := part_of("lagging", state):
+            weights, moments = (
+                Gaussian(lagging["mean"], lagging["std"]),
+                Moments.from_array(lagging["moments"]),
+            )
+            self._lagging = replace(self.learner.posterior, weights=weights, moments=moments)

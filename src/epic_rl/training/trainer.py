@@ -90,7 +90,10 @@ class Trainer:
         return max(tasks / settings.tasks, (self.env_steps + spent) / (settings.steps or np.inf))
 
     def play(self, tasks: Sequence[Task], simulator: Simulator) -> Trajectory:
-        batch = self.collect(tasks, simulator)
+        return self.accept(tasks, self.collect(tasks, simulator))
+
+    def accept(self, tasks: Sequence[Task], batch: Trajectory) -> Trajectory:
+        """Scores the episodes, and keeps them for the next `learn`."""
         self.score(batch.returns.reshape(len(tasks), -1))
         self.pending.append((tasks, batch))
         return batch
@@ -100,9 +103,15 @@ class Trainer:
         if block_ends or self.lifetime.unit == "task":
             self.lifetime, self.unscored = self.lifetime.including(self.unscored), self.unscored[:0]
 
-    def collect(self, tasks: Sequence[Task], simulator: Simulator, visit: int = 0) -> Trajectory:
+    def collect(
+        self,
+        tasks: Sequence[Task],
+        simulator: Simulator,
+        visit: int = 0,
+        posterior: WeightPosterior | None = None,
+    ) -> Trajectory:
         learner, draws = self.learner, self.settings.draws
-        posterior = learner.behaviour(tasks[0].index, visit)
+        posterior = posterior or learner.behaviour(tasks[0].index, visit)
         specs = [
             EpisodeSpec(task, self.seeds, visit * draws + draw) for task in tasks for draw in range(draws)
         ]
@@ -214,6 +223,7 @@ def new_learner(posterior: WeightPosterior, config: Config, stream: TaskStream |
         config.adapt,
         stream,
         config.constraint,
+        train.lag,
     )
     return config.method.learner(setup)
 
