@@ -43,7 +43,7 @@ def on_all_cores(make, steps):
         return sum(pool.map(bare_loop, [make] * cores, [steps] * cores))
 
 
-def training(family, tasks):
+def training(family, tasks, settings=None):
     """Steps a second, from the end of the first block, which compiles, to the last."""
     marks = {}
 
@@ -54,7 +54,7 @@ def training(family, tasks):
     # These are evaluation, whose steps would not be counted.
     quiet = {"certificate.tasks": 1, "certificate.rollouts": 1, "measures.probes": 0}
     out = fresh_run("speed")
-    epic_rl.train(family, tasks=tasks, settings=quiet, out=out, on_progress=mark)
+    epic_rl.train(family, tasks=tasks, settings=quiet | (settings or {}), out=out, on_progress=mark)
     steps = np.loadtxt(out / "blocks.csv", delimiter=",", skiprows=1, usecols=1)
     return (steps[-1] - steps[0]) / (marks[max(marks)] - marks[min(marks)])
 
@@ -90,6 +90,10 @@ def whole_command():
     return (result["env_steps"] + result["evaluation_steps"]) / seconds
 
 
+def with_and_without_lag(family, tasks, method):
+    return tuple(training(family, tasks, {"train.method": method, "train.lag": lag}) for lag in (1, 0))
+
+
 _CHEETAH, _PENDULUM = (partial(gymnasium.make, name) for name in ("HalfCheetah-v5", "Pendulum-v1"))
 # Each gives our steps a second, and those that they are compared with.
 COMPARISONS = {
@@ -103,6 +107,8 @@ COMPARISONS = {
         training(ROOT / "examples" / "cartpole-vector.toml", 250),
         training(ROOT / "benchmarks" / "cartpole_singly.toml", 250),
     ),
+    "Lag, epic": lambda: with_and_without_lag("halfcheetah-gravity", 50, "epic"),
+    "Lag, epic-adaptive": lambda: with_and_without_lag("halfcheetah-gravity", 32, "epic-adaptive"),
 }
 
 
