@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.peers.course import COURSES
 from benchmarks.peers.medians import record_medians
-from benchmarks.tables import record
+from benchmarks.tables import machine, record
 from epic_rl.config.resolution import resolve
 from epic_rl.envs.family import Family
 from epic_rl.seeding import Purpose, Seeds
@@ -26,12 +26,19 @@ def raced(family, library, setup, seed):
     def tasks(purpose, count):
         return [stream.task(Seeds(seed, purpose), index).parameters for index in range(count)]
 
-    request = {"family": family, "library": library, "seed": seed, "setup": SETUPS[family][setup]}
+    request = {
+        "family": family,
+        "library": library,
+        "seed": seed,
+        "setup": (SETUPS["any"] | SETUPS[family])[setup],
+    }
     request |= {
         "tasks": tasks(Purpose.TRAIN, TRAINING_TASKS),
         "heldout": tasks(Purpose.HELDOUT, HELDOUT_TASKS),
     }
-    request["timed_only"] = setup == SETUPS[family].get("timed_only") and seed != TUNING_SEED
+    request["timed_only"] = (
+        library in SETUPS[family].get("timed_only", {}).get(setup, ()) and seed != TUNING_SEED
+    )
     finished = subprocess.run(
         [sys.executable, "-m", "benchmarks.peers.race"],
         input=json.dumps(request).encode(),
@@ -39,7 +46,7 @@ def raced(family, library, setup, seed):
         env=os.environ | {"EPIC_RL_CACHE": ""},
         check=True,
     )
-    return json.loads(finished.stdout)
+    return json.loads(finished.stdout) | {"machine": machine()}
 
 
 if __name__ == "__main__":
@@ -47,14 +54,13 @@ if __name__ == "__main__":
     parser.add_argument("--families", nargs="+", choices=COURSES, default=list(COURSES))
     parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=LIBRARIES)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--tune", metavar="SETUP", help=f"try this setup on seed {TUNING_SEED}")
+    parser.add_argument("--tune", nargs="+", metavar="SETUP", help=f"try these setups on seed {TUNING_SEED}")
     asked = parser.parse_args()
     for family in asked.families:
         # The libraries take turns, so that a slow spell of the machine falls on them all.
         for seed in [TUNING_SEED] if asked.tune else asked.seeds:
             for library in asked.libraries:
-                chosen = ["default"] if library == "epic-rl" else SETUPS[family]["chosen"]
-                for setup in [asked.tune] if asked.tune else chosen:
+                for setup in asked.tune or SETUPS[family]["chosen"][library]:
                     key = {"family": family, "library": library, "setup": setup, "seed": seed}
                     record("peers_tuning" if asked.tune else "peers", key, raced(**key))
     record_medians()

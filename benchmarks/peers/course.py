@@ -22,8 +22,8 @@ class Course(NamedTuple):
 
 COURSES = {
     "cartpole-uniform": Course("CartPole-v1", 200, [32], 195, 4, 120, 0.05),
-    "halfcheetah-gravity": Course("HalfCheetah-v5", 1000, [64, 64], None, 15, 120, 0),
-    "hopper-gravity": Course("Hopper-v5", 1000, [64, 64], 2000, 15, 400, 4),
+    "halfcheetah-gravity": Course("HalfCheetah-v5", 1000, [64, 64], 4000, 15, 240, 4),
+    "hopper-gravity": Course("Hopper-v5", 1000, [64, 64], 2000, 15, 240, 4),
 }
 
 
@@ -44,18 +44,23 @@ class Tasks(gymnasium.Wrapper):
         return self.env.reset(**options)
 
 
-def episodes(course, tasks, act):
-    """Yields the returns of ten tasks at a time. `act` takes their observations together."""
+def episodes(course, tasks, controller):
+    """Yields the returns of ten tasks at a time.
+
+    `controller` takes their seeds, and gives a function from their observations and last rewards to actions.
+    """
     upcoming = cycle(tasks)
     envs = [Tasks(course, upcoming) for _ in range(10)]
     for first in range(0, len(tasks), len(envs)):
-        observations = [env.reset(seed=first + lane)[0] for lane, env in enumerate(envs)]
-        returns, alive = [0.0] * len(envs), set(range(len(envs)))
+        seeds = range(first, first + len(envs))
+        observations = [env.reset(seed=seed)[0] for seed, env in zip(seeds, envs, strict=True)]
+        act, alive = controller(seeds), set(range(len(envs)))
+        rewards, returns = [0.0] * len(envs), [0.0] * len(envs)
         while alive:
-            actions = act(observations)
+            actions = act(observations, rewards)
             for lane in list(alive):
-                observations[lane], reward, *over, _ = envs[lane].step(actions[lane])
-                returns[lane] += float(reward)
+                observations[lane], rewards[lane], *over, _ = envs[lane].step(actions[lane])
+                returns[lane] += float(rewards[lane])
                 if any(over):
                     alive.remove(lane)
         yield returns

@@ -6,53 +6,62 @@ from unittest.mock import patch
 from benchmarks.peers.course import FinishedError
 from benchmarks.peers.limit import replayed_seconds
 from epic_rl.api import training
-from epic_rl.policies.policy import Policy
+from epic_rl.policies.policy import WorldPolicy
+from epic_rl.rollouts.simulators import training_simulator
+from epic_rl.training.trainer import Trainer
 
 _REPLAY_EVERY = 5  # blocks
 
 
-class _Watched:
-    """The weights that come to be played are fresh draws from the world policy of that moment."""
+class _Watch:
+    """It looks only when a block has ended. With `train.lag`, learning would go on at any other time."""
 
-    def __init__(self, race, simulator):
-        self._race, self._simulator, self.horizon, self.close = (
-            race,
-            simulator,
-            simulator.horizon,
-            simulator.close,
-        )
-        self._blocks = self._steps = self._replayed_steps = self._replayed_seconds = 0
+    def __init__(self, race):
+        self._race, self._played = race, None
+        self._blocks = self._replayed_steps = self._replayed_seconds = 0
+
+    def watching(self, *given):
+        self._simulator = training_simulator(*given)
+        return self
 
     def play(self, specs, policies, fail_fast=False):
-        if self._blocks:
-            self._race.updated(self._steps, self._controller(policies))
-        episodes = self._simulator.play(specs, policies, fail_fast)
-        self._blocks, self._steps = self._blocks + 1, self._steps + int(episodes.lengths.sum())
+        self._played = specs, policies, self._simulator.play(specs, policies, fail_fast)
+        return self._played[-1]
+
+    def block_ended(self, trainer):
+        race, world = self._race, WorldPolicy(trainer.learner.posterior)
+        self._blocks += 1
         if self._blocks % _REPLAY_EVERY == 2:
-            with self._race.stopped():
-                self._replayed_seconds += replayed_seconds(self._race.family, specs, policies, episodes)
-                self._replayed_steps += int(episodes.lengths.sum())
-                self._race.figures["limit"] = self._replayed_steps / self._replayed_seconds
-        return episodes
+            with race.stopped():
+                self._replayed_seconds += replayed_seconds(race.family, *self._played)
+                self._replayed_steps += int(self._played[-1].lengths.sum())
+                race.figures["limit"] = self._replayed_steps / self._replayed_seconds
+        race.updated(trainer.env_steps, lambda seeds: _controller([world.sample(seed) for seed in seeds]))
 
-    def _controller(self, policies):
-        drawn = []
 
-        def act(observations):
-            drawn[:] = drawn or [Policy(policies, weights, 0) for weights in policies.weights[:10]]
-            return [one.act(seen, deterministic=True) for one, seen in zip(drawn, observations, strict=True)]
+def _controller(drawn):
+    def act(observations, rewards):
+        steps = zip(drawn, observations, rewards, strict=True)
+        return [policy.act(seen, reward=reward, deterministic=True) for policy, seen, reward in steps]
 
-        return act
+    return act
 
 
 def run(race, library, setup):
     race.count_compiling()
-    simulator_for = training.simulator_for
+    watch, end_block = _Watch(race), Trainer.end_block
+
+    def watched_end(trainer, block):
+        block = end_block(trainer, block)
+        watch.block_ended(trainer)
+        return block
+
     # Measures and certificates are evaluation, which the peers do not do.
     settings = {"measures.probes": 0} | setup
     with (
         tempfile.TemporaryDirectory() as folder,
-        patch.object(training, "simulator_for", lambda *given: _Watched(race, simulator_for(*given))),
+        patch.object(training, "training_simulator", watch.watching),
+        patch.object(Trainer, "end_block", watched_end),
         patch.object(training, "conclude", side_effect=FinishedError),
     ):
         training.train(race.family, seed=race.seed, settings=settings, out=f"{folder}/run")

@@ -43,7 +43,7 @@ class Race:
 
         jax.monitoring.register_event_duration_secs_listener(hear)
 
-    def updated(self, steps, act):
+    def updated(self, steps, controller):
         """Call it after each update. Speed is timed from the first, which compiles."""
         now, course, figures = time.perf_counter() - self._zero, self.course, self.figures
         self._first = self._first or (now, steps)
@@ -52,15 +52,15 @@ class Race:
         if course.target and not figures["seconds_to_target"] and trained >= self._next_look:
             self._next_look = max(trained * _LOOK_GROWTH, trained + course.look_seconds)
             with self.stopped():
-                if self._meets_target(act):
+                if self._meets_target(controller):
                     figures |= {"seconds_to_target": now, "steps_to_target": steps}
         waiting = course.target and not figures["seconds_to_target"]
         if now > course.most_seconds or (trained >= course.least_seconds and not waiting):
             raise FinishedError
 
-    def _meets_target(self, act):
+    def _meets_target(self, controller):
         returns = []
-        for more in episodes(self.course, self._heldout, act):
+        for more in episodes(self.course, self._heldout, controller):
             returns += more
             if mean(returns) < _HOPELESS_SHARE * self.course.target:
                 break
@@ -73,7 +73,7 @@ if __name__ == "__main__":
     library, setup = request.pop("library"), request.pop("setup")
     race = Race(**request)
     with suppress(FinishedError):
-        import_module(f"benchmarks.peers.{'ours' if library == 'epic-rl' else 'ppo'}").run(
+        import_module(f"benchmarks.peers.{'ours' if library == 'epic-rl' else 'theirs'}").run(
             race, library, setup
         )
     print(json.dumps(race.figures | {"peak_megabytes": resource.getrusage(resource.RUSAGE_SELF)[2] // 1024}))

@@ -20,10 +20,10 @@ class _Laps(BaseCallback):
         return True
 
     def _on_rollout_start(self):
-        if self.model.num_timesteps:
-            self._race.updated(self.model.num_timesteps, self._act)
+        if self.model.num_timesteps > getattr(self.model, "learning_starts", 0):
+            self._race.updated(self.model.num_timesteps, lambda seeds: self._act)
 
-    def _act(self, observations):
+    def _act(self, observations, rewards):
         scaling, seen = self.model.get_vec_normalize_env(), np.array(observations)
         return self.model.predict(scaling.normalize_obs(seen) if scaling else seen, deterministic=True)[0]
 
@@ -38,8 +38,7 @@ def run(race, library, setup):
         envs = VecNormalize(envs, gamma=setup["gamma"])
     for name in setup.pop("falling", ()):
         setup[name] = lambda remaining, first=setup[name]: first * remaining
-    policy = setup.pop("policy", {}) | {"net_arch": race.course.hidden}
-    model = import_module(library).PPO(
-        "MlpPolicy", envs, seed=race.seed, device="cpu", policy_kwargs=policy, **setup
-    )
+    policy = {"net_arch": race.course.hidden} | setup.pop("policy", {})
+    learner = getattr(import_module(library), setup.pop("learner", "PPO"))
+    model = learner("MlpPolicy", envs, seed=race.seed, device="cpu", policy_kwargs=policy, **setup)
     model.learn(steps, callback=_Laps(race))
