@@ -60,8 +60,15 @@ def in_calls(
     call: Callable[[Any, int], tuple[Any, Arrays]], state: Any, count: int, size: int
 ) -> tuple[Any, Arrays]:
     """`count` updates, by a compiled `call(state, count)` that holds `size` minibatches."""
-    means: Arrays = {}
-    for done in range(0, count, size):
-        state, found = call(state, updates := min(size, count - done))
-        means = {name: means.get(name, 0) + float(value) * updates / count for name, value in found.items()}
+    sizes = [min(size, count - done) for done in range(0, count, size)]
+    found: list[Arrays] = []
+    for updates in sizes:
+        state, metrics = call(state, updates)
+        # Waiting only for the call before lets the next minibatches be sampled while this one runs.
+        jax.block_until_ready(found[-1:])
+        found.append(metrics)
+    means = {
+        name: sum(float(each[name]) * updates / count for each, updates in zip(found, sizes, strict=True))
+        for name in (found[0] if found else ())
+    }
     return state, means
