@@ -22,6 +22,7 @@ CASES = {family["name"]: [family["name"]] for family in epic_rl.families()["fami
     "cartpole-epicg-sac": ["cartpole-uniform", "--method", "epicg-sac"],
     "halfcheetah-certified": ["halfcheetah-gravity", "--preset", "certified"],
     "halfcheetah-long": ["halfcheetah-gravity", "--tasks", "20", "--set", "train.task_steps=250000"],
+    "halfcheetah-lag": ["halfcheetah-gravity", "--set", "train.lag=1"],
     "halfcheetah-memory-10": ["halfcheetah-gravity", "--memory", "10"],
     "hopper-certified": ["hopper-gravity", "--preset", "certified"],
     "pendulum": [str(ROOT / "examples" / "pendulum.toml")],

@@ -103,6 +103,10 @@ COMPARISONS = {
         on_all_cores(SlowPendulum, 4000),
     ),
     "Pendulum": lambda: (training(ROOT / "examples" / "pendulum.toml", 75), on_all_cores(_PENDULUM, 50_000)),
+    "Pendulum, with lag": lambda: (
+        training(ROOT / "examples" / "pendulum.toml", 75, {"train.lag": 1}),
+        on_all_cores(_PENDULUM, 50_000),
+    ),
     "Vector CartPole": lambda: (
         training(ROOT / "examples" / "cartpole-vector.toml", 250),
         training(ROOT / "benchmarks" / "cartpole_singly.toml", 250),
