@@ -12,16 +12,17 @@ from benchmarks.tables import RUNS, fresh_run, record, task_column, trained
 STEPS = dict.fromkeys(("halfcheetah-gravity", "hopper-gravity", "walker-gravity"), 1_000_000)
 STEPS |= dict.fromkeys(("hopper-bodyparts", "walker-bodyparts", "lunarlander-uniform"), 1_000_000)
 STEPS |= dict.fromkeys(("ant-forward-backward", "ant-direction", "humanoid-direction"), 2_000_000)
-CASES = ("adaptive", "no-inference", "told", "multitask", "multitask-gru", "multitask-long")
+MULTITASK = ("multitask", "multitask-long", "multitask-gru", "multitask-gru-long")
+CASES = ("adaptive", "no-inference", "told", *MULTITASK)
 CURVE_POINTS = 20
 GRAVITIES = {"hopper-gravity": (1.4, 0.3, 2.0), "halfcheetah-gravity": (2.5, 0.25)}
 
 
 def steps_for(family, case):
-    """`multitask-long` gets steps meant to match `epic-adaptive`'s CPU time. Its row has the real time."""
+    """A long case gets steps meant to match `epic-adaptive`'s CPU time. Its row has the real time."""
     multiples = {"halfcheetah-gravity": 9, "hopper-bodyparts": 6, "lunarlander-uniform": 8}
     multiples |= {"walker-gravity": 5, "walker-bodyparts": 5}
-    return STEPS[family] * (multiples.get(family, 4) if case == "multitask-long" else 1)
+    return STEPS[family] * (multiples.get(family, 4) if case.endswith("long") else 1)
 
 
 def settings_for(family, case):
@@ -33,7 +34,11 @@ def settings_for(family, case):
     if case == "told":
         listed = next(each for each in epic_rl.families()["families"] if each["name"] == family)
         settings |= {"policy.task_inputs": json.dumps(list(listed["parameters"]))}
-    return settings | ({"policy.history": "gru"} if case == "multitask-gru" else {})
+    if "gru" in case:
+        settings |= {"policy.history": "gru"}
+        if family.endswith(("gravity", "bodyparts")):  # as many episodes as by default, each on its own task
+            settings |= {"train.memory": 10, "train.draws": 1}
+    return settings
 
 
 def run(family, name, seed, settings):

@@ -1,4 +1,4 @@
-"""Where `epic-adaptive` stood once it had used the CPU time of the longest `multitask` run."""
+"""Where `epic-adaptive` stood once it had used the CPU time of a `multitask` run."""
 
 from statistics import mean
 
@@ -6,23 +6,29 @@ from benchmarks.adaptive import CURVE_POINTS, STEPS
 from benchmarks.tables import read_table, record
 
 
-def rows_of(table, family, *cases):
-    return [row for row in read_table(table) if row["family"] == family and row["case"] in cases]
+def rows_of(table, family, case):
+    return [row for row in read_table(table) if (row["family"], row["case"]) == (family, case)]
 
 
-def compare(family):
-    theirs = next(
-        filter(None, (rows_of("adaptive", family, case) for case in ("multitask-long", "multitask")))
-    )
+def against(family, theirs):
     seconds = mean(float(row["cpu_seconds"]) for row in theirs)
     # The processors differ, so ours is charged at the pace of its slowest run.
     slowest = max(float(row["cpu_seconds"]) for row in rows_of("adaptive", family, "adaptive"))
     part = min(int(CURVE_POINTS * seconds / slowest), CURVE_POINTS)
     ours = mean(float(row[str(part)]) for row in rows_of("adaptive_curves", family, "adaptive"))
     figures = {"cpu_seconds": seconds, "steps": part * STEPS[family] // CURVE_POINTS, "return": ours}
-    figures["multitask_steps"] = theirs[0]["env_steps"]
-    figures["multitask_return"] = mean(float(row["heldout_return"]) for row in theirs)
-    record("equal_cpu", {"family": family}, figures)
+    figures |= {"case": theirs[0]["case"], "multitask_steps": theirs[0]["env_steps"]}
+    return figures | {"multitask_return": mean(float(row["heldout_return"]) for row in theirs)}
+
+
+def compare(family):
+    """Against the longest run, with or without a GRU, whichever returned more."""
+    longest = [
+        rows_of("adaptive", family, f"{case}-long") or rows_of("adaptive", family, case)
+        for case in ("multitask", "multitask-gru")
+    ]
+    contests = [against(family, theirs) for theirs in longest if theirs]
+    record("equal_cpu", {"family": family}, max(contests, key=lambda each: each["multitask_return"]))
 
 
 if __name__ == "__main__":
