@@ -95,6 +95,16 @@ class Countdown(gymnasium.vector.VectorEnv):
         return seen, rewards, self.steps == self.length, np.zeros(self.num_envs, bool), info
 
 
+class MaskedBatch(Countdown):
+    def action_masks(self):
+        return np.stack([self.steps % 2, 1 - self.steps % 2], axis=1)
+
+
+class MaskedByMethod(toys.Toy):
+    def action_masks(self):
+        return [self.bit, not self.bit]
+
+
 def synced(num_envs, name="Echo", mode="NextStep", extra=0):
     make = globals().get(name) or getattr(toys, name)
     return SyncVectorEnv([make] * (num_envs + extra), autoreset_mode=AutoresetMode(mode))

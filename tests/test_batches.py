@@ -132,13 +132,21 @@ def test_each_row_of_a_vector_gets_its_own_task_and_stops_counting_at_its_own_en
         assert (played.total_costs == 1).all()
 
 
-def test_a_vectors_masks_are_obeyed(vector_family):
-    family, specs, policies = block_of(
-        vector_family("synced", "[family.parameters]\nname = 'Masked'", horizon=4)
-    )
-    played = training_simulator(family, local_simulator(family), 0).play(specs, policies, True)
-    assert not played.masks.all()
-    assert np.take_along_axis(played.masks, played.actions.astype(int), axis=-1).all()
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [
+        ("synced", "[family.parameters]\nname = 'Masked'"),
+        ("synced", "[family.parameters]\nname = 'MaskedByMethod'"),
+        ("MaskedBatch", PAYS + "length = 4"),
+    ],
+)
+def test_a_vectors_masks_are_obeyed(vector_family, name, parameters):
+    family, specs, policies = block_of(vector_family(name, parameters, horizon=4))
+    alone = local_simulator(family)
+    for simulator in (training_simulator(family, alone, 0), alone):
+        played = simulator.play(specs, policies, True)
+        assert not played.masks.all()
+        assert np.take_along_axis(played.masks, played.actions.astype(int), axis=-1).all()
 
 
 @pytest.mark.learns

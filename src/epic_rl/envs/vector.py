@@ -1,12 +1,13 @@
 """A batched simulator, by Gymnasium's vector interface: built for many tasks at once, or seen as one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import iterate
 
 from epic_rl.envs.factory import EnvFactory
@@ -25,7 +26,8 @@ class VectorFactory(EnvFactory):
             for name, value in tasks[0].items()
         }
         env: VectorEnv = self._built(parameters | {"num_envs": len(tasks)})
-        return env
+        masks = _mask_method(env)
+        return _MasksInInfo(env, masks) if masks else env
 
     def _make(self, arguments: Mapping[str, Any]) -> VectorEnv:
         env = self.creator(**arguments)
@@ -49,6 +51,30 @@ class VectorFactory(EnvFactory):
                 "family.vector must take the argument num_envs. A single environment goes in family.factory."
             )
         return {name: default for name, default in named.items() if name != "num_envs"}, open_ended
+
+
+def _mask_method(env: VectorEnv) -> Callable[[], Any] | None:
+    """`action_masks()`, on the batch, on a wrapper of it, or on each environment of Gymnasium's own."""
+    while not hasattr(env, "action_masks") and isinstance(env, VectorWrapper):
+        env = env.env
+    if isinstance(env, SyncVectorEnv | AsyncVectorEnv) and all(env.call("has_wrapper_attr", "action_masks")):
+        return partial(env.call, "action_masks")
+    return getattr(env, "action_masks", None)
+
+
+class _MasksInInfo(VectorWrapper):
+    def __init__(self, env: VectorEnv, masks: Callable[[], Any]) -> None:
+        super().__init__(env)
+        self._masks = masks
+
+    def reset(self, **options: Any) -> Any:
+        return self._masked(*self.env.reset(**options))
+
+    def step(self, actions: Any) -> Any:
+        return self._masked(*self.env.step(actions))
+
+    def _masked(self, *returned: Any) -> Any:
+        return *returned[:-1], {"action_mask": np.array(self._masks())} | returned[-1]
 
 
 class _BatchOfOne(gymnasium.Env):
