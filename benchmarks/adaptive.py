@@ -13,13 +13,18 @@ STEPS = dict.fromkeys(("halfcheetah-gravity", "hopper-gravity", "walker-gravity"
 STEPS |= dict.fromkeys(("hopper-bodyparts", "walker-bodyparts", "lunarlander-uniform"), 1_000_000)
 STEPS |= dict.fromkeys(("ant-forward-backward", "ant-direction", "humanoid-direction"), 2_000_000)
 MULTITASK = ("multitask", "multitask-long", "multitask-gru", "multitask-gru-long")
-CASES = ("adaptive", "no-inference", "told", *MULTITASK)
+# The steps that `epic-adaptive` takes in the CPU time of `multitask`'s longest run.
+SHORT_STEPS = {"halfcheetah-gravity": 650_000, "hopper-gravity": 800_000, "lunarlander-uniform": 200_000}
+SHORT_STEPS |= {"ant-forward-backward": 650_000, "ant-direction": 600_000}
+CASES = ("adaptive", "adaptive-short", "no-inference", "told", *MULTITASK)
 CURVE_POINTS = 20
 GRAVITIES = {"hopper-gravity": (1.4, 0.3, 2.0), "halfcheetah-gravity": (2.5, 0.25)}
 
 
 def steps_for(family, case):
     """A long case gets steps meant to match `epic-adaptive`'s CPU time. Its row has the real time."""
+    if case.endswith("short"):
+        return SHORT_STEPS[family]
     multiples = {"halfcheetah-gravity": 9, "hopper-bodyparts": 6, "lunarlander-uniform": 8}
     multiples |= {"walker-gravity": 5, "walker-bodyparts": 5}
     return STEPS[family] * (multiples.get(family, 4) if case.endswith("long") else 1)

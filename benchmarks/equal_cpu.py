@@ -17,6 +17,8 @@ def against(family, theirs):
     part = min(int(CURVE_POINTS * seconds / slowest), CURVE_POINTS)
     ours = mean(float(row[str(part)]) for row in rows_of("adaptive_curves", family, "adaptive"))
     figures = {"cpu_seconds": seconds, "steps": part * STEPS[family] // CURVE_POINTS, "return": ours}
+    short = next(iter(rows_of("adaptive", family, "adaptive-short")), {})
+    figures |= {"short_return": short.get("heldout_return"), "short_seconds": short.get("cpu_seconds")}
     figures |= {"case": theirs[0]["case"], "multitask_steps": theirs[0]["env_steps"]}
     return figures | {"multitask_return": mean(float(row["heldout_return"]) for row in theirs)}
 
