@@ -228,6 +228,21 @@ def test_a_failed_cell_is_recorded_and_the_rest_go_on(epic, toy_family):
 
 
 @pytest.mark.slow
+def test_a_finished_study_can_be_scored_by_its_likeliest_actions(epic, toy_family):
+    head = f'["{toy_family("Toy", horizon=97).name}"]\nseeds = [0]\nmethods = ["multitask"]'
+    for more in ("", "\nalso_deterministic = true"):
+        Path("study.toml").write_text(STUDY.replace('["rig.toml"]\nseeds = [0, 1]', head + more))
+        assert epic("study", "study.toml", "--out", "out").returncode == 0
+        (row,) = rows("out", "results.csv")
+        assert bool(row["deterministic_return"]) == bool(more)
+    # It sees nothing, so its likeliest action is always the one that pays.
+    assert float(row["heldout_return"]) < float(row["deterministic_return"]) == 97
+    assert "With the likeliest actions" in Path("out/report.html").read_text()
+    epic_rl.resume(Path("out", row["run"]), tasks=10)
+    assert not Path("out", row["run"], "deterministic.json").exists()
+
+
+@pytest.mark.slow
 def test_another_study_or_another_table_is_refused(epic, rig, gate):
     shutil.copytree(rig, "moved")
     before = contents("moved/unbroken")

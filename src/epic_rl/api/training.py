@@ -34,7 +34,7 @@ from epic_rl.schema import parse
 from epic_rl.storage import logs
 from epic_rl.storage.checkpoints import Checkpointer
 from epic_rl.storage.folder import REPORT, RESULT, VERSIONS, RunFolder, library_versions
-from epic_rl.storage.result_file import RunResult
+from epic_rl.storage.result_file import ADAPTED, DETERMINISTIC, RunResult
 from epic_rl.storage.tensorboard import tensorboard_writer
 from epic_rl.training.certification import conclude, final_eval_set
 from epic_rl.training.check import require_reported, sample_episodes
@@ -148,7 +148,7 @@ def continued(folder: RunFolder, changes: dict[str, Any], on_progress: OnProgres
                 _log.warning("The libraries differ from those in %s, so the bits may differ too.", VERSIONS)
             checkpointer.restore_replay()
             checkpointer.save()
-            for stale in (RESULT, REPORT, logs.HELDOUT):
+            for stale in (RESULT, REPORT, logs.HELDOUT, ADAPTED, DETERMINISTIC):
                 (folder.path / stale).unlink(missing_ok=True)
             folder.write_config(config)
             result = _train(folder, trainer, checkpointer, on_progress)

@@ -15,7 +15,7 @@ from epic_rl.files.archive import write_atomically
 from epic_rl.storage.checkpoints import FREE_SETTINGS
 from epic_rl.storage.folder import CONFIG, RESULT, RunFolder
 from epic_rl.storage.logs import csv_bytes
-from epic_rl.storage.result_file import ADAPTED, FAILURE, AdaptedResult, RunResult, read_cells
+from epic_rl.storage.result_file import ADAPTED, DETERMINISTIC, FAILURE, RunResult, ScoredResult, read_cells
 
 _UNNAMED = (FREE_SETTINGS - {"train.tasks", "train.init"}) | {"train.seed"}
 
@@ -31,6 +31,7 @@ class Run:
     config: Config | None = None
     result: dict[str, Any] | None = None
     adapted: dict[str, Any] | None = None
+    deterministic: dict[str, Any] | None = None
     failure: str | None = None
 
 
@@ -65,7 +66,8 @@ def _read(path: Path, cell: dict[str, Any] | None) -> Run:
         assert config
         name = config.family.source
         run = Run(path, name, config.train.method, config.train.seed, config=config)
-    run.result, run.adapted = folder.read_json(RESULT, RunResult), folder.read_json(ADAPTED, AdaptedResult)
+    run.result, run.adapted = folder.read_json(RESULT, RunResult), folder.read_json(ADAPTED, ScoredResult)
+    run.deterministic = folder.read_json(DETERMINISTIC, ScoredResult)
     if cell and (path / FAILURE).exists():
         run.failure = (path / FAILURE).read_text(encoding="utf-8")
     elif not run.result:
@@ -112,6 +114,7 @@ def figures_of(run: Run) -> dict[str, Any]:
         figures[f"{name}_lower"] = result.get("certificates", {}).get(name, {}).get("lower")
     figures["adapted_return"] = adapted.get("mean_return")
     figures["adapted_lower"] = adapted["certificates"]["heldout"]["lower"] if adapted else None
+    figures["deterministic_return"] = (run.deterministic or {}).get("mean_return")
     return figures | {name: (result.get("measures") or {}).get(name) for name in MEASURES}
 
 
@@ -124,4 +127,6 @@ def write_results(runs: list[Run], path: Path) -> None:
         | {"status": "failed" if run.failure else "finished", "error": run.failure, "run": run.folder.name}
         for run in runs
     ]
+    for row in rows:  # last, so that a program that counts columns finds the older ones in their places
+        row["deterministic_return"] = row.pop("deterministic_return")
     write_atomically(path, csv_bytes([list(rows[0]), *(list(row.values()) for row in rows)]))

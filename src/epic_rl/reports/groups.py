@@ -53,6 +53,7 @@ Groups = dict[str, dict[str, list[Run]]]  # by family, then by variant
 
 ENOUGH_SEEDS = 5
 _EQUAL_BUDGETS = 1.1
+_RETURNS = ("heldout_return", "adapted_return", "deterministic_return")
 _MOST_COMPARED = 24
 
 
@@ -74,7 +75,7 @@ def standings(groups: Groups) -> Iterator[dict[str, Any]]:
     for family, variants in groups.items():
         for variant, runs in variants.items():
             row: dict[str, Any] = {"family": family, "method": variant, "seeds": len(runs)}
-            for key in ("heldout_return", "adapted_return"):
+            for key in _RETURNS:
                 row[key] = interquartile_mean([found])._asdict() if (found := _values(runs, key)) else None
             for key in ("env_steps", *MEASURES):
                 row[key] = mean(found) if (found := _values(runs, key)) else None
@@ -101,7 +102,7 @@ def overall(groups: Groups) -> Iterator[dict[str, Any]]:
 
 def contests(groups: Groups) -> Iterator[dict[str, Any]]:
     """Each pair, over the families that both ran on."""
-    for key in ("heldout_return", "adapted_return"):
+    for key in _RETURNS:
         for one, other in combinations(_variants(groups)[:_MOST_COMPARED], 2):
             pairs = [(_values(v.get(one, []), key), _values(v.get(other, []), key)) for v in groups.values()]
             if pairs := [pair for pair in pairs if all(pair)]:

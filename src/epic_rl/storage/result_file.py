@@ -78,7 +78,7 @@ class RunResult(_Certified):
     inference: _Inference | None = None
 
 
-class AdaptedResult(_Certified):
+class ScoredResult(_Certified):
     mean_return: FiniteFloat | None
 
 
@@ -96,7 +96,7 @@ class RecordedResult(_Certified):
 
 STUDY = "study.json"
 # In a cell's run folder.
-FAILURE, ADAPTED = "failure.txt", "adapted.json"
+FAILURE, ADAPTED, DETERMINISTIC = "failure.txt", "adapted.json", "deterministic.json"
 
 Cells = dict[str, dict[str, Any]]
 

@@ -10,7 +10,7 @@ from epic_rl.errors import InputError
 from epic_rl.files.archive import write_atomically
 from epic_rl.storage.folder import CONFIG, REPORT, RESULT, VERSIONS
 from epic_rl.storage.replay_files import REPLAY
-from epic_rl.storage.result_file import ADAPTED, STUDY
+from epic_rl.storage.result_file import ADAPTED, DETERMINISTIC, STUDY
 
 Bundle = dict[str, bytes]
 
@@ -49,7 +49,8 @@ def unpack(bundle: Bundle, folder: Path) -> None:
     """Logs and replay go before the checkpoint that counts on them, and a finished run's marks go last."""
 
     def turn(name: str) -> tuple[bool, bool]:
-        return name in (RESULT, REPORT, ADAPTED), not (name.endswith(".csv") or name.startswith(f"{REPLAY}/"))
+        is_mark = name in (RESULT, REPORT, ADAPTED, DETERMINISTIC)
+        return is_mark, not (name.endswith(".csv") or name.startswith(f"{REPLAY}/"))
 
     for name in sorted(bundle, key=turn):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -3,6 +3,7 @@
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 from epic_rl.api.scoring import certify
 from epic_rl.api.training import continued
@@ -10,15 +11,16 @@ from epic_rl.errors import EpicError
 from epic_rl.processes.signals import Stopped, stops_raised
 from epic_rl.processes.supervisor import die_of
 from epic_rl.storage.folder import RunFolder
-from epic_rl.storage.result_file import ADAPTED, FAILURE
+from epic_rl.storage.result_file import FAILURE
 
 
-def main(path: Path, workers: int, adaptation: list[int] | None) -> None:
+def main(path: Path, workers: int, scorings: dict[str, dict[str, Any]]) -> None:
     folder = RunFolder(path)
     try:
         continued(folder, {"workers": workers}, None)
-        if adaptation and not (path / ADAPTED).exists():
-            folder.write_json(ADAPTED, certify(path, adapt_steps=adaptation[0], tasks=adaptation[1]))
+        for name, options in scorings.items():
+            if not (path / name).exists():
+                folder.write_json(name, certify(path, **options))
     except (EpicError, OSError) as error:
         (path / FAILURE).write_text(str(error), encoding="utf-8")
         sys.exit(2)

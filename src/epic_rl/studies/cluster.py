@@ -22,7 +22,7 @@ from epic_rl.storage.result_file import FAILURE
 from epic_rl.studies import bundles
 from epic_rl.studies.bundles import Bundle
 from epic_rl.studies.local import Job, workers_for
-from epic_rl.studies.plan import Cell
+from epic_rl.studies.plan import Cell, Scorings
 
 _CONNECT_SECONDS, _ANSWER_SECONDS = 5, 20
 _RETRIES = 3
@@ -66,7 +66,7 @@ def _require_answer(address: str) -> None:
         subprocess.run(command, check=True, capture_output=True, timeout=_ANSWER_SECONDS)
 
 
-def _run_there(run: Bundle, code: Bundle, release: str, workers: int, adaptation: Any) -> Bundle:
+def _run_there(run: Bundle, code: Bundle, release: str, workers: int, scorings: Scorings) -> Bundle:
     if version("epic-rl") != release:
         raise InputError(f"The worker has epic-rl {version('epic-rl')}. Install {release} on every machine.")
     with TemporaryDirectory() as scratch:
@@ -77,7 +77,7 @@ def _run_there(run: Bundle, code: Bundle, release: str, workers: int, adaptation
         folder.write_config(
             replace(config, family=config.family.model_copy(update={"search_path": str(code_folder)}))
         )
-        job = Job(folder.path, workers, adaptation)
+        job = Job(folder.path, workers, scorings)
         job.finish()
         if job.process.returncode < 0:
             raise _KilledError((folder.path / FAILURE).read_text(encoding="utf-8"))
@@ -106,7 +106,7 @@ def run_cells(cells: Sequence[Cell], out: Path, code: dict[str, Any]) -> Generat
             cell = waiting.popleft()
             (out / cell.name / FAILURE).unlink(missing_ok=True)
             sent = (bundles.pack_run(out / cell.name), code[cell.name], version("epic-rl"))
-            running[task.remote(*sent, workers_for(cell, 1), cell.adaptation)] = cell
+            running[task.remote(*sent, workers_for(cell, 1), cell.scorings)] = cell
         for ended in ray.wait(list(running), timeout=1)[0]:
             cell = running.pop(ended)
             try:

@@ -12,7 +12,7 @@ from pathlib import Path
 from epic_rl.processes.supervisor import GRACE_SECONDS, describe_status, start_python
 from epic_rl.rollouts.simulators import usable_cores
 from epic_rl.storage.result_file import FAILURE
-from epic_rl.studies.plan import Cell
+from epic_rl.studies.plan import Cell, Scorings
 
 _OUTPUT = "output.log"
 # Also keeps the bits the same whatever the number of jobs.
@@ -20,12 +20,12 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 
 
 class Job:
-    def __init__(self, folder: Path, workers: int, adaptation: tuple[int, int] | None) -> None:
+    def __init__(self, folder: Path, workers: int, scorings: Scorings) -> None:
         self._folder = folder
         (folder / FAILURE).unlink(missing_ok=True)
         with (folder / _OUTPUT).open("wb") as output:
             self.process = start_python(
-                ["-m", "epic_rl.studies.cell", folder.resolve(), json.dumps([workers, adaptation])],
+                ["-m", "epic_rl.studies.cell", folder.resolve(), json.dumps([workers, scorings])],
                 grace=3 * GRACE_SECONDS,  # its workers get theirs first, and then it saves
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -64,9 +64,7 @@ def run_cells(cells: Sequence[Cell], out: Path, jobs: int) -> Generator[Cell]:
         while waiting or running:
             while waiting and len(running) < jobs:
                 cell = waiting.popleft()
-                running[Job(out / cell.name, workers_for(cell, usable_cores() // jobs), cell.adaptation)] = (
-                    cell
-                )
+                running[Job(out / cell.name, workers_for(cell, usable_cores() // jobs), cell.scorings)] = cell
             time.sleep(0.05)
             for job in [job for job in running if job.process.poll() is not None]:
                 cell = running.pop(job)

@@ -22,9 +22,11 @@ from epic_rl.methods.base import method_named
 from epic_rl.methods.sac import require_can_adapt
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.schema import Layer, Section, Whole, parse
+from epic_rl.storage.result_file import ADAPTED, DETERMINISTIC
 from epic_rl.training.stream_trainer import StreamTrainer
 
 _BUILT_IN = Path(__file__).parent / "builtin"
+Scorings = dict[str, dict[str, Any]]  # by file name, the options of each `certify` that follows training
 _Method = Annotated[str, AfterValidator(str.lower)]
 
 
@@ -35,6 +37,7 @@ class StudySettings(Section):
     sweep: dict[str, Any] = Field(default_factory=dict)
     adapt_steps: Annotated[Whole, Field(ge=1, le=limits.STEPS)] | None = None
     adapt_tasks: EvaluationTasks = 10
+    also_deterministic: bool = False
 
 
 class _Condition(Section):
@@ -48,7 +51,7 @@ class Cell:
     record: dict[str, Any]
     config: Config
     inherited: WeightPosterior | None
-    adaptation: tuple[int, int] | None  # steps on each new task, and how many tasks
+    scorings: Scorings
 
     @property
     def most_steps(self) -> int:
@@ -173,11 +176,13 @@ def _seeded(
     config, inherited = resolve_layers(written, layer, complete)
     trainer = StreamTrainer(config, inherited)
     config, adaptation = trainer.config, None
+    scorings: Scorings = {DETERMINISTIC: {"deterministic": True}} if study.also_deterministic else {}
     if study.adapt_steps and not config.method.sequential:
         require_can_adapt(
             trainer.learner.model, adaptation_for(config, trainer.learner.posterior, study.adapt_steps, None)
         )
         adaptation = (study.adapt_steps, study.adapt_tasks)
+        scorings[ADAPTED] = {"adapt_steps": study.adapt_steps, "tasks": study.adapt_tasks}
     label, method = family.removesuffix(".toml"), config.train.method
     words = "-".join([label, method, *(f"{key.rpartition('.')[2]}-{value}" for key, value in swept.items())])
     stem = re.sub(r"[^a-z0-9_.]+", "-", words.lower()).strip("-.")[:150]
@@ -186,7 +191,7 @@ def _seeded(
         record = {"family": label, "method": method, "seed": seed, "swept": swept, "fingerprint": fingerprint}
         seeded = replace(config, train=config.train.model_copy(update={"seed": seed}))
         yield Cell(
-            f"{stem}-seed{seed}", json.loads(json.dumps(record, default=str)), seeded, inherited, adaptation
+            f"{stem}-seed{seed}", json.loads(json.dumps(record, default=str)), seeded, inherited, scorings
         )
 
 

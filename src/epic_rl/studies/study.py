@@ -20,7 +20,7 @@ from epic_rl.reports.comparison import write_comparison
 from epic_rl.reports.gathering import RESULTS, gather, write_results
 from epic_rl.schema import Section, Whole, parse
 from epic_rl.storage.folder import REPORT, RESULT, RunFolder
-from epic_rl.storage.result_file import ADAPTED, FAILURE, STUDY, read_cells, write_cells
+from epic_rl.storage.result_file import FAILURE, STUDY, read_cells, write_cells
 from epic_rl.studies import local
 from epic_rl.studies.plan import Cell, plan_for, records_of
 
@@ -117,7 +117,7 @@ def _require_same_study(folder: Path, cells: Sequence[Cell]) -> None:
 
 
 def _is_done(path: Path, cell: Cell) -> bool:
-    marks = (RESULT, REPORT, ADAPTED) if cell.adaptation else (RESULT, REPORT)
+    marks = (RESULT, REPORT, *cell.scorings)
     return all((path / name).exists() for name in marks) and not (path / FAILURE).exists()
 
 
