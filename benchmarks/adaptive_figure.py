@@ -14,7 +14,7 @@ LABELS = {
     "adaptive": "epic-adaptive",
     "multitask": "PPO with domain randomisation",
     "multitask-gru": "The same with a GRU",
-    "no-inference": "epic-adaptive with no inference",
+    "no-inference": "Ours with no inference",
 }
 COLUMNS = 3
 
