@@ -22,7 +22,7 @@ def replayed_seconds(family, specs, policies, episodes):
         seconds, last = _robot(built_in(name), specs, seeds, episodes, policies.model.codec)
     # An unsteered pole magnifies rounding, so only most of them end where they did.
     recorded = episodes.observations[np.arange(len(specs)), episodes.lengths]
-    assert np.median(np.abs(last - recorded)) < 0.05
+    assert np.median(np.abs(last - recorded[:, : last.shape[1]])) < 0.05
     return seconds
 
 
