@@ -90,10 +90,6 @@ def whole_command():
     return (result["env_steps"] + result["evaluation_steps"]) / seconds
 
 
-def with_and_without_lag(family, tasks, method):
-    return tuple(training(family, tasks, {"train.method": method, "train.lag": lag}) for lag in (1, 0))
-
-
 _CHEETAH, _PENDULUM = (partial(gymnasium.make, name) for name in ("HalfCheetah-v5", "Pendulum-v1"))
 # Each gives our steps a second, and those that they are compared with.
 COMPARISONS = {
@@ -111,8 +107,6 @@ COMPARISONS = {
         training(ROOT / "examples" / "cartpole-vector.toml", 250),
         training(ROOT / "benchmarks" / "cartpole_singly.toml", 250),
     ),
-    "Lag, epic": lambda: with_and_without_lag("halfcheetah-gravity", 50, "epic"),
-    "Lag, epic-adaptive": lambda: with_and_without_lag("halfcheetah-gravity", 32, "epic-adaptive"),
 }
 
 
