@@ -77,7 +77,9 @@ def budget(experiment, family, method):
     """The settings that tuning leaves alone, the tasks that are scored, and the episodes on each."""
     settings, environment = {"train.method": method}, environment_of(family)
     if experiment.steps is None:
-        draws = 1 if method == "epic-adaptive" else {"cartpole": 10, "swimmer": 1}.get(environment, 2)
+        draws = (
+            1 if method == "epic-adaptive" else {"cartpole": 10, "swimmer": 1, "ant": 1}.get(environment, 2)
+        )
         return settings | {"train.tasks": PAPER_TASKS, "train.draws": draws}, _UNSEEN, 2
     count = experiment.long_tasks
     if method in WORLD_POLICIES:
@@ -132,20 +134,25 @@ def run(name, family, case, seed):
         budget(experiment, family, method),
     )
     figures = _recorded(experiment, family, method, seed, changes)
-    figures = figures or live(family, settings | changes | {"train.seed": seed}, scored, episodes)
-    key = {"experiment": name, "family": family, "case": case, "seed": seed}
-    record("paper", key, figures | {"changes": _written(changes)})
+    rows = (
+        {method: figures}
+        if figures
+        else live(family, settings | changes | {"train.seed": seed}, scored, episodes)
+    )
+    for each, figures in rows.items():
+        key = {"experiment": name, "family": family, "case": case if each == method else each, "seed": seed}
+        record("paper", key, figures | {"changes": _written(changes)})
 
 
 def run_without_transfer(name, family, method, seed):
-    experiment, key = (
-        EXPERIMENTS[name],
-        {"experiment": name, "family": family, "case": method, "seed": str(seed)},
-    )
-    if not any(row.items() >= key.items() for row in read_table("paper_no_transfer")):
+    experiment = EXPERIMENTS[name]
+    changes = _chosen(experiment, family, method)
+    key = {"experiment": name, "family": family, "case": method, "seed": str(seed)}
+    same = key | {"changes": _written(changes)}
+    if not any(row.items() >= same.items() for row in read_table("paper_no_transfer")):
         settings, scored, _ = budget(experiment, family, method)
-        settings |= _chosen(experiment, family, method) | {"train.seed": seed}
-        record("paper_no_transfer", key, {"practice": without_transfer(family, settings, scored)})
+        practice = without_transfer(family, settings | changes | {"train.seed": seed}, scored)
+        record("paper_no_transfer", key, {"practice": practice, "changes": same["changes"]})
 
 
 def tune(name, family, method, changes):
@@ -158,7 +165,7 @@ def tune(name, family, method, changes):
             settings | ({"train.steps": 4_000_000} if method in WORLD_POLICIES else {"train.tasks": 8}),
             range(5, 8),
         )
-    figures = live(family, settings | changes | {"train.seed": TUNING_SEED}, scored, episodes)
+    figures = live(family, settings | changes | {"train.seed": TUNING_SEED}, scored, episodes)[method]
     key = {"budget": experiment.tuned_as, "family": family, "method": method, "changes": _written(changes)}
     score = max(figures["sampled"], figures["mean_action"]) if experiment.steps else figures["life"]
     kept = {

@@ -72,51 +72,89 @@ def _final_scores(trainer, adaptation, simulator, scored, episodes):
     return scores
 
 
-def live(family, settings, scored, episodes):
-    """`scored` are places in the stream of tasks. A sequential method plays each just after learning it."""
-    grows = settings.get("train.memory") == "auto"  # a rule that the package leaves out
-    trainer, started = (
-        _trainer(family, settings | ({"train.memory": 5} if grows else {})),
-        time.process_time(),
-    )
-    sequential, scoring_seconds = trainer.config.method.sequential, 0.0
-    adaptation, trainer.adaptation = trainer.adaptation, None
-    parts, practice, scores = [[] for _ in range(CURVE_POINTS)], [], []
-    with closing(simulator_for(trainer.family, 0)) as simulator:
-        begun, before = 0.0, trainer.learner.posterior
-        for block in _growing_blocks(trainer, simulator) if grows else trainer.blocks(simulator):
-            shares = np.linspace(begun, trainer.progress(), len(block.tasks), endpoint=False)
-            for share, task, each in zip(
-                shares, block.tasks, block.first if block.after is None else block.after, strict=True
-            ):
-                part = parts[int(CURVE_POINTS * share + 1e-9)]
-                if not adaptation:
-                    part.append(each)
-                elif is_sampled(task.index, trainer.settings.seed):
-                    part.append(
-                        trainer.adapted(replace(block, tasks=[task]), before, adaptation, simulator).after[0]
-                    )
-            begun, before = trainer.progress(), trainer.learner.posterior
-            if sequential and (index := block.tasks[0].index) in scored:
-                paused = time.process_time()
-                practice.append(block.during[0])
-                specs = _scoring_specs(trainer, index, episodes)
-                scores.append(_both_ways(simulator, trainer.learner.posterior, specs))
-                scoring_seconds += time.process_time() - paused
-        seconds = time.process_time() - started - scoring_seconds
-        scores = scores or _final_scores(trainer, adaptation, simulator, scored, episodes)
-    sampled, mean_action = np.mean(scores, axis=0).tolist()
+class _Curve:
+    """The mean return in each tenth of a life."""
+
+    def __init__(self):
+        self._parts = [[] for _ in range(CURVE_POINTS)]
+
+    def add(self, share, value):
+        self._parts[int(CURVE_POINTS * share + 1e-9)].append(value)
+
+    def figures(self):
+        means = [np.mean(part) if part else np.nan for part in self._parts]
+        return {"life": float(np.nanmean(means)), "curve": " ".join(f"{mean:.4g}" for mean in means)}
+
+
+def _blocks_in_life(trainer, blocks):
+    """Each block, with the policy that it began from and the share of the life before each of its tasks."""
+    begun, before = 0.0, trainer.learner.posterior
+    for block in blocks:
+        yield block, before, np.linspace(begun, trainer.progress(), len(block.tasks), endpoint=False)
+        begun, before = trainer.progress(), trainer.learner.posterior
+
+
+def _row(trainer, curve, scores, seconds, practice=(), steps_a_task=0):
+    (sampled, mean_action), drawn = np.mean(scores, axis=0).tolist(), curve.figures()
     return {
         "tasks": trainer.tasks,
-        "env_steps": trainer.env_steps + (trainer.tasks * adaptation.steps if adaptation else 0),
+        "env_steps": trainer.env_steps + trainer.tasks * steps_a_task,
         "sampled": sampled,
         "mean_action": mean_action,
-        "life": float(np.mean([np.mean(part) for part in parts if part])),
+        "life": drawn["life"],
         "practice": float(np.mean(practice)) if practice else None,
-        "curve": " ".join(f"{np.mean(part):.4g}" if part else "nan" for part in parts),
+        "curve": drawn["curve"],
         "cpu_seconds": round(seconds),
         "machine": machine(),
     }
+
+
+def _sequential_life(trainer, simulator, scored, episodes):
+    """Each scored task is played just after it is learned."""
+    curve, practice, scores, started = _Curve(), [], [], time.process_time()
+    for block, _, (share,) in _blocks_in_life(trainer, trainer.blocks(simulator)):
+        curve.add(share, (block.first if block.after is None else block.after)[0])
+        if (index := block.tasks[0].index) in scored:
+            paused = time.process_time()
+            practice.append(block.during[0])
+            specs = _scoring_specs(trainer, index, episodes)
+            scores.append(_both_ways(simulator, trainer.learner.posterior, specs))
+            started += time.process_time() - paused
+    return _row(trainer, curve, scores, time.process_time() - started, practice)
+
+
+def _world_life(trainer, simulator, scored, episodes, grows):
+    """The world policy's figures, and then those with its adaptation to each task, if it has one."""
+    adaptation, trainer.adaptation = trainer.adaptation, None
+    curve, samples, started = _Curve(), [], time.process_time()
+    blocks = _growing_blocks(trainer, simulator) if grows else trainer.blocks(simulator)
+    for block, before, shares in _blocks_in_life(trainer, blocks):
+        returns = block.first if block.after is None else block.after
+        for share, task, each in zip(shares, block.tasks, returns, strict=True):
+            curve.add(share, each)
+            if adaptation and is_sampled(task.index, trainer.settings.seed):
+                samples.append((share, replace(block, tasks=[task]), before))
+    seconds = time.process_time() - started
+    yield _row(trainer, curve, _final_scores(trainer, None, simulator, scored, episodes), seconds)
+    if adaptation:
+        curve, started = _Curve(), time.process_time()
+        for share, block, before in samples:
+            curve.add(share, trainer.adapted(block, before, adaptation, simulator).after[0])
+        seconds += time.process_time() - started
+        scores = _final_scores(trainer, adaptation, simulator, scored, episodes)
+        yield _row(trainer, curve, scores, seconds, steps_a_task=adaptation.steps)
+
+
+def live(family, settings, scored, episodes):
+    """The figures by method: a life of epicg-sac is one of epicg too. `scored` are places in the stream."""
+    grows = settings.get("train.memory") == "auto"  # a rule that the package leaves out
+    trainer = _trainer(family, settings | ({"train.memory": 5} if grows else {}))
+    method = trainer.settings.method
+    with closing(simulator_for(trainer.family, 0)) as simulator:
+        if trainer.config.method.sequential:
+            return {method: _sequential_life(trainer, simulator, scored, episodes)}
+        methods = ("epicg", method) if method == "epicg-sac" else (method,)
+        return dict(zip(methods, _world_life(trainer, simulator, scored, episodes, grows), strict=True))
 
 
 def without_transfer(family, settings, scored):

@@ -31,15 +31,12 @@ def test_a_verdict_needs_an_interval_clear_of_zero():
 
 @pytest.mark.slow
 def test_adapting_to_a_sample_of_tasks_gives_their_returns_in_a_whole_life():
-    settings = {
-        "train.method": "epicg-sac",
-        "train.tasks": 20,
-        "train.memory": 4,
-        "train.draws": 2,
-        "adapt.steps": 60,
-    }
+    plain = {"train.method": "epicg", "train.tasks": 20, "train.memory": 4, "train.draws": 2}
+    settings = plain | {"train.method": "epicg-sac", "adapt.steps": 60}
     whole = trainer_of("cartpole-uniform", settings | {"measures.probes": 0})
     after = np.concatenate([block.after for block in trained_blocks(whole)])
-    sampled = live("cartpole-uniform", settings, [0], 1)
+    both = live("cartpole-uniform", settings, [0], 1)
+    sampled, alone = both["epicg-sac"], live("cartpole-uniform", plain, [0], 1)["epicg"]
+    assert both["epicg"] | {"cpu_seconds": 0} == alone | {"cpu_seconds": 0}
     (index,) = (index for index in range(20) if is_sampled(index, 0))
     assert (sampled["life"], sampled["env_steps"]) == (after[index], whole.env_steps)
