@@ -91,14 +91,19 @@ def budget(experiment, family, method):
 
 def tuned(experiment, family, method):
     """The best of the trials on this environment: by the final return, or at equal tasks by the life's."""
-    wanted = (experiment.tuned_as, tuning_group(family), "epicg" if method == "epicg-sac" else method)
+    wanted = (experiment.tuned_as, tuning_group(family), method)
     trials = [
         row
         for row in read_table("paper_tuning")
         if (row["budget"], tuning_group(row["family"]), row["method"]) == wanted
     ]
     best = max(trials, key=lambda row: (float(row["score"]), float(row["life"])), default={"changes": ""})
-    return _parsed(best["changes"].split())
+    return _inherited(experiment, family, method) | _parsed(best["changes"].split())
+
+
+def _inherited(experiment, family, method):
+    """epicg-sac has the world policy of epicg, so its own trials vary only SAC."""
+    return tuned(experiment, family, "epicg") if method == "epicg-sac" else {}
 
 
 def _parsed(pairs):
@@ -140,8 +145,9 @@ def run(name, family, case, seed):
         else live(family, settings | changes | {"train.seed": seed}, scored, episodes)
     )
     for each, figures in rows.items():
-        key = {"experiment": name, "family": family, "case": case if each == method else each, "seed": seed}
-        record("paper", key, figures | {"changes": _written(changes)})
+        own = case if each == method else each
+        key = {"experiment": name, "family": family, "case": own, "seed": seed}
+        record("paper", key, figures | {"changes": _written(_chosen(experiment, family, own))})
 
 
 def run_without_transfer(name, family, method, seed):
@@ -165,7 +171,8 @@ def tune(name, family, method, changes):
             settings | ({"train.steps": 4_000_000} if method in WORLD_POLICIES else {"train.tasks": 8}),
             range(5, 8),
         )
-    figures = live(family, settings | changes | {"train.seed": TUNING_SEED}, scored, episodes)[method]
+    settings |= _inherited(experiment, family, method) | changes | {"train.seed": TUNING_SEED}
+    figures = live(family, settings, scored, episodes)[method]
     key = {"budget": experiment.tuned_as, "family": family, "method": method, "changes": _written(changes)}
     score = max(figures["sampled"], figures["mean_action"]) if experiment.steps else figures["life"]
     kept = {

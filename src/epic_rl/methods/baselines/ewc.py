@@ -45,6 +45,8 @@ class Ewc(PolicySearch):
 _DEFAULTS: Tuned = {
     "cartpole": {"learner": {"step_size": 0.02, "penalty": 0.01}},
     "halfcheetah": {"train": {"draws": 4}, "learner": {"step_size": 0.5}},
+    "hopper": {"train": {"draws": 30}, "learner": {"step_size": 0.1, "penalty": 1e-4}},
+    "walker": {"train": {"draws": 20}, "learner": {"step_size": 0.1, "penalty": 1e-4}},
 }
 _PENALTIES = {"all": 1e-6, "hopper": 1e-7, "walker": 1e-7, "hopper-bodyparts": 1e-4, "walker-bodyparts": 1e-5}
 _PAPER: Tuned = {place: {"learner": {"penalty": penalty}} for place, penalty in _PENALTIES.items()}

@@ -115,6 +115,8 @@ _DEFAULTS: Tuned = {
     "cartpole": {"train": {"draws": 6}, "learner": {"step_size": 0.03}},
     # With two episodes, a step of the code is mostly noise.
     "halfcheetah": {"train": {"draws": 5}, "learner": {"step_size": 0.5}},
+    "hopper": {"train": {"draws": 30}, "policy": {"action_std": 1.0}, "learner": {"step_size": 0.2}},
+    "walker": {"train": {"draws": 30}, "learner": {"step_size": 0.2}},
 }
 _PAPER: Tuned = {"walker-bodyparts": {"learner": {"columns": 10}}}
 LPG_FTW = policy_search_method(LpgFtw, LpgFtwSettings, _DEFAULTS, specialises=True, paper=_PAPER)

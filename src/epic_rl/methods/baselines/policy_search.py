@@ -155,6 +155,9 @@ class SingleTask(PolicySearch):
         return self._keeping(self._weights())
 
 
-SINGLE_TASK = policy_search_method(
-    SingleTask, SingleTaskSettings, {"cartpole": {"learner": {"step_size": 0.06}}}, specialises=True
-)
+_DEFAULTS: Tuned = {
+    "cartpole": {"learner": {"step_size": 0.06}},
+    "hopper": {"train": {"draws": 10}, "policy": {"action_std": 1.0}, "learner": {"step_size": 0.1}},
+    "walker": {"train": {"draws": 10}, "policy": {"action_std": 1.0}},
+}
+SINGLE_TASK = policy_search_method(SingleTask, SingleTaskSettings, _DEFAULTS, specialises=True)
