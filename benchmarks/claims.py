@@ -58,14 +58,15 @@ def _untrained(family):
     return next(float(row["return"]) for row in read_table("paper_untrained") if row["family"] == family)
 
 
-def differences(experiment, measure, one, other):
-    """For each family, seed by seed, in percent of the best case's gain over an untrained policy."""
+def differences(experiment, measure, one, other, relative=True):
+    """For each family, seed by seed, in return or in percent of the best gain over an untrained policy."""
     found = {}
     for family, cases in returns_of(experiment, measure).items():
         gain = max(mean(seeds.values()) for seeds in cases.values()) - _untrained(family)
         seeds = sorted(cases.get(one, {}).keys() & cases.get(other, {}).keys())
         if len(seeds) > 1:
-            found[family] = [100 * (cases[one][seed] - cases[other][seed]) / gain for seed in seeds]
+            unit = gain / 100 if relative else 1
+            found[family] = [(cases[one][seed] - cases[other][seed]) / unit for seed in seeds]
     return found
 
 
@@ -81,8 +82,9 @@ def judge(experiment, deciding, one, other):
     figures = {measure: _worded(each.values()) for measure, each in found.items()}
     figures |= {"families": len(paired), "verdict": verdict(*effect(paired)[1:])}
     record("paper_claims", key, figures)
-    for family, seeds in found[deciding].items() if deciding == "life" else ():
-        record("paper_family_effects", key | {"family": family}, {"life": _worded([seeds])})
+    for family, seeds in differences(experiment, deciding, one, other, relative=False).items():
+        own = {"percent": _worded([found[deciding][family]]), "return": _worded([seeds]).replace("%", "")}
+        record("paper_family_effects", key | {"family": family}, own)
 
 
 def judge_transfer():
@@ -101,7 +103,8 @@ def judge_transfer():
 
 
 if __name__ == "__main__":
-    (RESULTS / "paper_claims.csv").unlink(missing_ok=True)
+    for table in ("paper_claims", "paper_family_effects"):
+        (RESULTS / f"{table}.csv").unlink(missing_ok=True)
     for name, (deciding, contests) in CONTESTS.items():
         for pair in contests:
             judge(name, deciding, *pair)

@@ -53,7 +53,7 @@ def picture(panels):
 if __name__ == "__main__":
     done = {(row["experiment"], row["family"]) for row in read_table("paper")}
     pictures = {name: [(name, family) for family in each.families] for name, each in EXPERIMENTS.items()}
-    pictures["summary"] = [*pictures["robots"][:2], ("cartpole", "cartpole-goal-0.5")]
+    pictures["summary"] = [*pictures["robots"][::2], ("cartpole", "cartpole-goal-0.5")]
     for name, wanted in pictures.items():
         if panels := [panel for panel in wanted if panel in done]:
             with style():
