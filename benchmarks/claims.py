@@ -24,7 +24,10 @@ CONTESTS = {name: ("mean_action", _AGAINST_BASELINES) for name, each in EXPERIME
     ),
     "regulariser": ("life", [("weight=0.0001", "weight=0"), ("weight=1", "weight=0")]),
     "memory": ("life", _MEMORY),
+    "robots-cpu": ("mean_action", [(ours, other) for ours in WORLD_POLICIES[:2] for other in MODEL_BASED]),
 }
+# The cases that a contest takes from other experiments, whose runs cost about the same CPU time.
+_BORROWED = {"robots-cpu": {"robots": ("epicg", "epic", "multitask"), "robots-short": MODEL_BASED}}
 
 
 def effect(differences):
@@ -45,9 +48,9 @@ def verdict(low, high):
 
 def returns_of(experiment, measure):
     """By family, case and seed."""
-    found = {}
+    found, borrowed = {}, _BORROWED.get(experiment, {})
     for row in read_table("paper"):
-        if row["experiment"] == experiment:
+        if row["experiment"] == experiment or row["case"] in borrowed.get(row["experiment"], ()):
             found.setdefault(row["family"], {}).setdefault(row["case"], {})[row["seed"]] = float(row[measure])
     return found
 

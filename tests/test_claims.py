@@ -6,7 +6,7 @@ from helpers import trained_blocks, trainer_of
 from pytest import approx  # noqa: PT013
 from scipy import stats
 
-from benchmarks.claims import effect, verdict
+from benchmarks.claims import differences, effect, verdict
 from benchmarks.lives import is_sampled, live
 
 
@@ -27,6 +27,19 @@ def test_a_verdict_needs_an_interval_clear_of_zero():
         "loses",
         "no effect larger than 5%",
     ]
+
+
+def test_the_contest_at_equal_cpu_time_pairs_long_model_free_lives_with_short_model_based_ones(monkeypatch):
+    returns = {("robots", "epic"): 110, ("robots-short", "vblrl"): 30, ("robots-short", "epic"): 50}
+    lives = [
+        {"experiment": name, "family": "f", "case": case, "seed": seed, "sampled": value + seed}
+        for seed in (-1, 1)
+        for (name, case), value in returns.items()
+    ]
+    tables = {"paper": lives, "paper_untrained": [{"family": "f", "return": 10}]}
+    monkeypatch.setattr("benchmarks.claims.read_table", tables.get)
+    assert differences("robots-cpu", "sampled", "epic", "vblrl") == {"f": approx([80, 80])}
+    assert differences("robots-short", "sampled", "epic", "vblrl") == {"f": approx([50, 50])}
 
 
 @pytest.mark.slow
