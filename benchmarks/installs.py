@@ -24,7 +24,7 @@ EXTRAS = {
     ],
     "ray": [
         "pip install pytest pytest-xdist hypothesis",
-        "pytest $ROOT/tests/test_studies.py -k 'on_ray and member'",
+        "pytest $ROOT/tests/studies/test_studies.py -k 'on_ray and member'",
     ],
 }
 

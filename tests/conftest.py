@@ -5,9 +5,9 @@ import subprocess
 import sys
 from dataclasses import replace
 from importlib.metadata import version
-from pathlib import Path
 
 import pytest
+from helpers import SUPPORT
 from hypothesis import settings
 
 import epic_rl
@@ -93,7 +93,7 @@ def toy_family(tmp_path):
 
     def write(factory, extra="", horizon=1, return_range="[0, 1]"):
         span = f"return_range = {return_range}" if return_range else ""
-        folder = json.dumps(str(Path(__file__).parent))
+        folder = json.dumps(str(SUPPORT))
         module, _, factory = factory.rpartition(":")
         path = tmp_path / f"{factory}-{len(list(tmp_path.glob('*.toml')))}.toml"
         source = f'factory = "{module or "toys"}:{factory}"\nsearch_path = {folder}'

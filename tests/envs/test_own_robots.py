@@ -8,7 +8,7 @@ import gymnasium
 import mujoco
 import numpy as np
 import pytest
-from helpers import EXAMPLES, IN_PROCESS, REPEATABLE, SEEDS, contents, interrupted, policies_of
+from helpers import EXAMPLES, IN_PROCESS, REPEATABLE, SEEDS, built, contents, interrupted, policies_of
 
 import epic_rl
 from epic_rl.config.resolution import resolve
@@ -24,11 +24,6 @@ TINY = IN_PROCESS | {"policy.hidden": [4], "train.tasks": 10, "train.draws": 1, 
 def arm(task=carts.Reach, xml=carts.ARM, **family):
     Path("arm.xml").write_text(xml)
     return {"family": {"model": "arm.xml", "task": task, "horizon": 40, "return_range": [0, 40]} | family}
-
-
-def built(family):
-    chosen = Family(resolve(family, {})[0].family)
-    return chosen.env_factory.build(chosen.stream.task(SEEDS, 0).parameters)
 
 
 def states(model, data, step, steps=60):

@@ -15,6 +15,7 @@ from helpers import (
     IN_PROCESS,
     REPEATABLE,
     SEEDS,
+    SUPPORT,
     as_flags,
     column,
     contents,
@@ -45,7 +46,7 @@ SIGNS = "[family.parameters]\ngain = { choice = [-1, 1] }"
 
 
 def family_file(path, factory, extra, horizon, span):
-    source = f'factory = "toys:{factory}"\nsearch_path = {json.dumps(str(Path(__file__).parent))}'
+    source = f'factory = "toys:{factory}"\nsearch_path = {json.dumps(str(SUPPORT))}'
     path.write_text(f"[family]\n{source}\nhorizon = {horizon}\nreturn_range = {span}\n{extra}")
     return path
 

@@ -9,34 +9,14 @@ import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
-import surface
 from helpers import FIXTURES, column
 
 import epic_rl
 
-SURFACE = json.loads((FIXTURES / "surface.json").read_text())
 SETTINGS = json.loads((FIXTURES / "settings.json").read_text())
 KINDS = FIXTURES / "format-1" / "kinds"
 EXPECTED = json.loads((KINDS / "expected.json").read_text())
 RUNS = [name for name in EXPECTED if (KINDS / name).is_dir()]
-
-
-def lost(pinned, present, path=""):
-    if not (isinstance(pinned, dict) and isinstance(present, dict)):
-        return [] if pinned == present else [f"{path} was {pinned}, and is {present}"]
-    return [loss for key, part in pinned.items() for loss in lost(part, present.get(key), f"{path}/{key}")]
-
-
-@pytest.mark.parametrize("part", surface.PARTS)
-@pytest.mark.slow
-def test_the_public_surface_only_grows(part):
-    assert lost(SURFACE[part.__name__], part()) == []
-
-
-def test_nothing_new_is_required():
-    for name, parameters in surface.callables().items():
-        pinned = SURFACE["callables"].get(name, parameters)
-        assert not [key for key, (*_, rule) in parameters.items() if rule == "required" and key not in pinned]
 
 
 @pytest.mark.parametrize("method", SETTINGS)

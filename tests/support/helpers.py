@@ -8,6 +8,7 @@ import pytest
 import epic_rl
 from benchmarks.endurance import REPEATABLE  # noqa: F401 (for the tests)
 from epic_rl.config.resolution import resolve
+from epic_rl.envs.family import Family
 from epic_rl.policies.model import PolicySettings
 from epic_rl.policies.posterior import initial_posterior
 from epic_rl.rollouts.rollout import PolicyBatch
@@ -15,8 +16,10 @@ from epic_rl.rollouts.simulators import simulator_for
 from epic_rl.seeding import Purpose, Seeds
 from epic_rl.training.stream_trainer import StreamTrainer
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
-FIXTURES = Path(__file__).parent / "fixtures"
+SUPPORT = Path(__file__).parent
+ROOT = SUPPORT.parent.parent
+EXAMPLES = ROOT / "examples"
+FIXTURES = ROOT / "tests" / "stored" / "fixtures"
 SEEDS = Seeds(0, Purpose.TRAIN)
 BRIEF = {"certificate.tasks": 10, "certificate.rollouts": 1, "measures.episodes": 1}
 IN_PROCESS = BRIEF | {"train.workers": 0}
@@ -42,6 +45,12 @@ def contents(folder, names=None):
 
 def trainer_of(family, settings=None):
     return StreamTrainer(*resolve(family, settings or {}))
+
+
+def built(family):
+    """The environment of the family's first training task."""
+    chosen = Family(resolve(family, {})[0].family)
+    return chosen.env_factory.build(chosen.stream.task(SEEDS, 0).parameters)
 
 
 def untrained(env, **settings):

@@ -9,8 +9,7 @@ import gymnasium
 import numpy as np
 import pytest
 import toys
-from helpers import EXAMPLES, IN_PROCESS, REPEATABLE, contents, rows
-from test_own_robots import built
+from helpers import EXAMPLES, IN_PROCESS, REPEATABLE, built, contents, rows
 
 import epic_rl
 

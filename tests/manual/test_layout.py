@@ -6,12 +6,14 @@ import re
 from graphlib import TopologicalSorter
 from pathlib import Path
 
+from helpers import ROOT
+
 import epic_rl
 from epic_rl.config.resolution import resolve
 from epic_rl.methods import METHODS
 
 PACKAGE = Path(epic_rl.__file__).parent
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = ROOT / "docs"
 LAYERS = """
     errors limits seeding schema csv_reader summary_rows compiling progress processes certificates envs nn
     policies rollouts rl methods files config training storage reports exports api studies cli
