@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from epic_rl.certificates import heldout
+from epic_rl.certificates.doubts import Assumption, Doubt
 from epic_rl.certificates.requirement import FailureRule, Requirement
 from epic_rl.certificates.scores import ReturnRange
 from epic_rl.errors import InputError
@@ -26,6 +27,7 @@ class Claims(FailureRule):
     compares: bool = False
     margin: NonNegative | None = None
     until_decided: bool = False
+    assume: tuple[Assumption, ...] = ()
 
     @classmethod
     def of(cls, requirement: Requirement, asked: Mapping[str, Any]) -> "Claims":
@@ -66,7 +68,7 @@ class Evidence:
     terminated: np.ndarray | None = None
     costs: np.ndarray | None = None
     order_free: bool = False  # nobody can vouch for the order
-    obstacle: str | None = None  # why the episodes are not i.i.d. after all
+    doubts: tuple[Doubt, ...] = ()
     sees_breaks: bool = True  # whether a broken episode can be told from a whole one
     machines: np.ndarray | None = None  # each episode's, numbered from 0, where one may have several
     old_returns: np.ndarray | None = None  # another controller's, on the same tasks and seeds

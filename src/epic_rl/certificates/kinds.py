@@ -286,10 +286,10 @@ KINDS = {
 }
 
 
-def certificates_of(evidence: Evidence, claims: Claims) -> dict[str, Certificate]:
+def certificates_of(evidence: Evidence, claims: Claims, obstacle: str | None) -> dict[str, Certificate]:
     certificates = {}
     for name, kind in KINDS.items():
         if kind.build and kind.is_asked(evidence, claims):
-            obstacle = evidence.obstacle or (kind.needs_range and not evidence.return_range and NO_RANGE)
-            certificates[name] = withheld(obstacle, kind.side) if obstacle else kind.build(evidence, claims)
+            reason = obstacle or (kind.needs_range and not evidence.return_range and NO_RANGE)
+            certificates[name] = withheld(reason, kind.side) if reason else kind.build(evidence, claims)
     return certificates

@@ -1,12 +1,14 @@
 """Pass, fail or undecided: at the end of a sample, or as soon as the episodes allow."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from epic_rl.certificates import heldout
 from epic_rl.certificates.claims import Claims, Evidence
+from epic_rl.certificates.doubts import review
 from epic_rl.certificates.kinds import KINDS, Kind, MeanTest, certificates_of
 from epic_rl.certificates.lifetime import BETS, LOG_WEIGHTS
 from epic_rl.certificates.wording import CAUTION, Certificate
@@ -32,7 +34,11 @@ def _sides(test: MeanTest, evidence: Evidence) -> list[tuple[np.ndarray, float, 
 
 def certify(evidence: Evidence, claims: Claims) -> dict[str, Any]:
     """A false pass needs a false part to pass, so each passes at the full δ. Failing splits δ among them."""
-    certificates, required, unmet = certificates_of(evidence, claims), _required(claims), []
+    reviewed = review(evidence.doubts, claims.assume)
+    evidence = replace(evidence, scope=evidence.scope + reviewed.notes)
+    certificates = certificates_of(evidence, claims, reviewed.obstacle)
+    required = _required(claims)
+    unmet = []
     for name, value in required.items():
         kind, certificate = KINDS[name], certificates[name]
         verdict = _verdict(kind, certificate, value, evidence, claims, claims.delta / len(required))
@@ -40,8 +46,10 @@ def certify(evidence: Evidence, claims: Claims) -> dict[str, Any]:
         if verdict != "pass":
             unmet.append(_shortfall(kind, certificates[name], evidence))
     result = {"certificates": certificates, "passed": not unmet, "unmet": unmet, "caution": CAUTION}
+    result |= {"doubts": reviewed.doubts, "assumed": reviewed.assumed}
     if not required:
         return result
+    unmet += reviewed.doubts
     verdicts = {certificates[name]["verdict"] for name in required}
     verdict = next(each for each in ("fail", "undecided", "pass") if each in verdicts)
     short = [certificates[name] for name in required if certificates[name]["verdict"] != "pass"]

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field
 
 from epic_rl import limits
+from epic_rl.certificates.doubts import Assumption
 from epic_rl.certificates.requirement import Requirement
 from epic_rl.envs.family_settings import FamilySettings
 from epic_rl.methods.base import AdaptSettings, MethodSpec, method_named
@@ -43,6 +44,7 @@ class CertificateSettings(Section):
     snapshots: Annotated[tuple[Annotated[NonNegative, Field(lt=1)], ...], Field(max_length=16)] = ()
     rollouts: Annotated[Whole, Field(ge=1, le=1000)] = 4
     episodes: MachineEpisodes = 30
+    assume: tuple[Assumption, ...] = ()
 
 
 class MeasureSettings(Section):

@@ -7,6 +7,7 @@ import numpy as np
 
 from epic_rl import limits
 from epic_rl.certificates.claims import Claims, Evidence
+from epic_rl.certificates.doubts import Doubt
 from epic_rl.certificates.verdict import SequentialTest, certify
 from epic_rl.certificates.wording import NO_RANGE
 from epic_rl.envs.family import Family
@@ -152,7 +153,8 @@ def certify_heldout(
     )
     if claims.until_decided:
         scope += " Its bound allows for stopping as soon as there is a verdict."
-    evidence = replace(eval_set.evidence(*played), scope=scope, obstacle=obstacle or conditions.obstacle)
+    doubts = tuple(Doubt(cause) for cause in (obstacle, conditions.obstacle) if cause)
+    evidence = replace(eval_set.evidence(*played), scope=scope, doubts=doubts)
     if old:
         weights = f" (weights {old[1].weights})" if old[1].weights else ""
         evidence = replace(evidence, old_words=f"{old[0].words}{weights}, on the same tasks and seeds")

@@ -1,0 +1,76 @@
+"""The one rule for conditions: a known doubt withholds every bound, unless the user overrules it by name."""
+
+from collections.abc import Collection, Iterable
+from typing import Annotated, NamedTuple
+
+from pydantic import AfterValidator
+
+# What a user may know better than any check. A name that ends in a colon takes a parameter or a column.
+ASSUMPTIONS = {
+    "applies:": "the parameter {!r} is applied, though it changed no replayed episode",
+    "independent:": "rows that share a value of {!r} are independent",
+    "true-noise": "the environment's unseeded noise is truly random, and its parameters are applied",
+    "time-limit": "the environment is meant to cut episodes before the horizon",
+    "unfinished-run": "the run is meant to be certified before its training is finished",
+    "changed-code": "the environment is meant to differ from the one that the run trained on",
+}
+
+
+def _meaning(assumption: str) -> str:
+    kind, colon, subject = assumption.partition(":")
+    if kind + colon not in ASSUMPTIONS or (colon and not subject):
+        known = ", ".join(name + "NAME" if name.endswith(":") else name for name in ASSUMPTIONS)
+        raise ValueError(f"{assumption!r} is not one of {known}")
+    return ASSUMPTIONS[kind + colon].format(subject)
+
+
+def _known(assumption: str) -> str:
+    _meaning(assumption)
+    return assumption
+
+
+Assumption = Annotated[str, AfterValidator(_known)]
+
+
+class Doubt(NamedTuple):
+    """A reason why the episodes may not be what a certificate would say of them."""
+
+    cause: str  # whole sentences
+    remedy: str = ""  # likewise
+    assumption: str | None = None  # the name by which the user may overrule it
+
+    @property
+    def message(self) -> str:
+        sentences = [self.cause, self.remedy]
+        if self.assumption:
+            sentences.append(
+                f"If you know that {_meaning(self.assumption)}, give --assume {self.assumption!r}, "
+                "or add that to certificate.assume."
+            )
+        return " ".join(filter(None, sentences))
+
+
+class Review(NamedTuple):
+    doubts: list[str]  # the messages of those that stand
+    assumed: dict[str, str]  # the assumptions that overruled the others, each with its meaning
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why no bound may be given."""
+        return " ".join(self.doubts) or None
+
+    @property
+    def notes(self) -> str:
+        """Sentences for a certificate's statement, each after a space."""
+        return "".join(f" It takes the user's word that {meaning}." for meaning in self.assumed.values())
+
+
+def review(doubts: Iterable[Doubt], assumptions: Collection[str]) -> Review:
+    standing = []
+    assumed = {}
+    for doubt in dict.fromkeys(doubts):
+        if doubt.assumption and doubt.assumption in assumptions:
+            assumed[doubt.assumption] = _meaning(doubt.assumption)
+        else:
+            standing.append(doubt.message)
+    return Review(standing, assumed)
