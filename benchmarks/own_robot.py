@@ -6,7 +6,7 @@ from statistics import median
 
 from benchmarks.sign_off import epic
 from benchmarks.tables import ROOT, RUNS, record, trained
-from epic_rl.envs.robots import Hopper
+from epic_rl.envs.robots.builtin import Hopper
 
 QUADRUPED = ROOT / "examples" / "quadruped" / "quadruped.toml"
 CASES = {"gru": [], "no-history": ["--set", "policy.history=false"]}

@@ -9,8 +9,8 @@ import numpy as np
 from epic_rl.compiling import compiled
 from epic_rl.envs import cartpole
 from epic_rl.envs.builtin import FAMILIES
-from epic_rl.envs.robot_batch import RobotBatch
-from epic_rl.envs.robot_env import built_in
+from epic_rl.envs.robots.batch import RobotBatch
+from epic_rl.envs.robots.env import built_in
 from epic_rl.rollouts.simulators import usable_cores
 
 

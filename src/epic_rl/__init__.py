@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from epic_rl.api.scoring import certify, evaluate, load
     from epic_rl.api.statistics import certify_returns, theory
     from epic_rl.api.training import adapt, resume, train
-    from epic_rl.envs.robot import Robot
+    from epic_rl.envs.robots.robot import Robot
     from epic_rl.methods.base import Learner, MethodSpec, Setup, UpdateContext
     from epic_rl.policies.policy import Policy, WorldPolicy
     from epic_rl.progress import Progress, StopTraining
@@ -70,7 +70,7 @@ _HOMES = {
     "api.scoring": ("certify", "evaluate", "load"),
     "api.statistics": ("certify_returns", "theory"),
     "api.training": ("adapt", "resume", "train"),
-    "envs.robot": ("Robot",),
+    "envs.robots.robot": ("Robot",),
     "progress": ("Progress", "StopTraining"),
     "methods.base": ("Learner", "MethodSpec", "Setup", "UpdateContext"),
     "rollouts.trajectory": ("Trajectory",),

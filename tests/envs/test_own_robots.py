@@ -13,7 +13,7 @@ from helpers import EXAMPLES, IN_PROCESS, REPEATABLE, SEEDS, built, contents, in
 import epic_rl
 from epic_rl.config.resolution import resolve
 from epic_rl.envs.family import Family
-from epic_rl.envs.robots import HalfCheetah, Hopper
+from epic_rl.envs.robots.builtin import HalfCheetah, Hopper
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.policies.posterior import initial_posterior
 from epic_rl.rollouts.simulators import local_simulator, simulator_for, training_simulator

@@ -19,8 +19,8 @@ from rigs import Rig, is_running, noted, parent_of, until
 
 import epic_rl
 from epic_rl.envs.builtin import BODY_PARTS
-from epic_rl.envs.robot_env import built_in
-from epic_rl.envs.robots import HalfCheetah
+from epic_rl.envs.robots.builtin import HalfCheetah
+from epic_rl.envs.robots.env import built_in
 from epic_rl.envs.tasks import EpisodeSpec, Task
 from epic_rl.files.archive import write_atomically
 from epic_rl.rollouts import workers

@@ -64,7 +64,7 @@ class Environment(NamedTuple):
         return [round(self.fixed_range[end] + horizon * steps[end], 6) for end in (0, 1)]
 
 
-ROBOT = "epic_rl.envs.robot_env:RobotTask"
+ROBOT = "epic_rl.envs.robots.env:RobotTask"
 _CARTPOLE = Environment("cartpole", "epic_rl.envs.cartpole:CartPoleTask", CARTPOLE, (0, 1))
 _LANDER = Environment("lander", "epic_rl.envs.lander:LanderTask", LANDER, (-0.3, 0), (-300, 350))
 _CHEETAH = Environment("halfcheetah", ROBOT, PLANAR_ROBOT, (-1, 8))

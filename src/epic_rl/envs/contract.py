@@ -155,7 +155,7 @@ def _mujoco_warnings(env: gymnasium.Env) -> list[np.ndarray]:
 
 
 def _require_stable(warnings: np.ndarray) -> None:
-    from epic_rl.envs.mjcf import DIVERGED, UNSTABLE
+    from epic_rl.envs.robots.mjcf import DIVERGED, UNSTABLE
 
     if warnings[DIVERGED].any():
         raise BrokenEpisodeError(UNSTABLE)

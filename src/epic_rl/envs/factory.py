@@ -97,7 +97,7 @@ class EnvFactory:
         env = self._make({**self.fixed, **given["parameters"]})
         with _closed_on_error(env):
             if given["physics"]:
-                from epic_rl.envs.robot_env import with_physics
+                from epic_rl.envs.robots.env import with_physics
 
                 env = with_physics(env, given["physics"])
             set_attributes(env.unwrapped, given["attributes"])

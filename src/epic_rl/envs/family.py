@@ -136,7 +136,7 @@ class Family:
         return self.is_batched and not self.environment
 
     def _require_rows_apart(self) -> None:
-        from epic_rl.envs.robot_batch import require_rows_apart
+        from epic_rl.envs.robots.batch import require_rows_apart
 
         assert self.robot is not None
         tasks = [self.stream.task(Seeds(0, Purpose.CHECK), index).parameters for index in range(_TRIAL_TASKS)]

@@ -11,12 +11,12 @@ from epic_rl.envs import builtin
 from epic_rl.envs.distributions import is_constant
 from epic_rl.envs.factory import EnvFactory, find_factory, find_spec
 from epic_rl.envs.family_settings import FamilySettings
-from epic_rl.envs.robot import Robot
+from epic_rl.envs.robots.robot import Robot
 from epic_rl.envs.vector import VectorFactory
 from epic_rl.errors import InputError
 
 if TYPE_CHECKING:
-    from epic_rl.envs.robot_rules import RobotSource
+    from epic_rl.envs.robots.rules import RobotSource
 
 
 def model_files_of(settings: FamilySettings, ours: builtin.Environment | None) -> list[Path]:
@@ -24,7 +24,7 @@ def model_files_of(settings: FamilySettings, ours: builtin.Environment | None) -
         return []
     if not (settings.model and (settings.task or (ours and ours.is_robot))):
         raise InputError("family.model goes with family.task or a built-in robot, and family.task needs it.")
-    from epic_rl.envs.mjcf import model_files
+    from epic_rl.envs.robots.mjcf import model_files
 
     return model_files(settings.model)
 
@@ -34,8 +34,8 @@ def robot_source_of(
 ) -> "RobotSource | None":
     if not (settings.task or (ours and ours.is_robot)):
         return None
-    from epic_rl.envs.robot_env import built_in
-    from epic_rl.envs.robot_rules import RobotSource
+    from epic_rl.envs.robots.env import built_in
+    from epic_rl.envs.robots.rules import RobotSource
 
     if ours:
         source = built_in(ours.name, settings.speed_limit)

@@ -7,7 +7,7 @@ import numpy as np
 
 from epic_rl.envs.contract import SUCCESS, BrokenEpisodeError, called
 from epic_rl.envs.family import Family
-from epic_rl.envs.robot_batch import RobotBatch
+from epic_rl.envs.robots.batch import RobotBatch
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.errors import EpisodeError
 from epic_rl.rollouts.rollout import EnvStep, PolicyBatch, rollout

@@ -170,7 +170,7 @@ def _model_copies(config: Config) -> dict[str, Path]:
     """The model's own file and then its assets, by their places in the folder, which keep their layout."""
     if not config.family.model:
         return {}
-    from epic_rl.envs.mjcf import model_files
+    from epic_rl.envs.robots.mjcf import model_files
 
     files = model_files(config.family.model)
     root = os.path.commonpath([file.parent for file in files])

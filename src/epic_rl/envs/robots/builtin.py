@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from epic_rl.envs.builtin import BODY_PARTS
-from epic_rl.envs.robot import Robot
+from epic_rl.envs.robots.robot import Robot
 
 
 class Runner(Robot):

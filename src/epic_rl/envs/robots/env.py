@@ -14,11 +14,11 @@ from gymnasium.envs.mujoco.mujoco_env import MujocoEnv
 from gymnasium.utils import EzPickle
 
 from epic_rl.envs.builtin import PLANAR_ROBOT, STEERED_ROBOT, Parameter, complete
-from epic_rl.envs.mjcf import compiled
-from epic_rl.envs.physics import Change, Pushes, changes_of, edit_spec, has_pushes
-from epic_rl.envs.robot import Robot
-from epic_rl.envs.robot_rules import RobotSource, Rules, action_space_of
-from epic_rl.envs.robots import ROBOTS, Runner
+from epic_rl.envs.robots.builtin import ROBOTS, Runner
+from epic_rl.envs.robots.mjcf import compiled
+from epic_rl.envs.robots.physics import Change, Pushes, changes_of, edit_spec, has_pushes
+from epic_rl.envs.robots.robot import Robot
+from epic_rl.envs.robots.rules import RobotSource, Rules, action_space_of
 from epic_rl.errors import InputError
 
 _RENDER_MODES = ["human", "rgb_array", "depth_array", "rgbd_tuple"]

@@ -10,9 +10,9 @@ import mujoco
 import numpy as np
 from gymnasium import spaces
 
-from epic_rl.envs.mjcf import compiled
-from epic_rl.envs.physics import Change, edit_spec
-from epic_rl.envs.robot import Robot
+from epic_rl.envs.robots.mjcf import compiled
+from epic_rl.envs.robots.physics import Change, edit_spec
+from epic_rl.envs.robots.robot import Robot
 from epic_rl.errors import InputError, unknown
 
 

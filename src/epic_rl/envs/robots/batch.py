@@ -9,10 +9,10 @@ from gymnasium import spaces
 from mujoco.batch import Batch, SimulationError
 
 from epic_rl.envs.effects import Effects
-from epic_rl.envs.mjcf import DIVERGED, UNSTABLE
-from epic_rl.envs.physics import Pushes, changes_of, has_pushes
-from epic_rl.envs.robot_env import task_of
-from epic_rl.envs.robot_rules import RobotSource, Rules, action_space_of
+from epic_rl.envs.robots.env import task_of
+from epic_rl.envs.robots.mjcf import DIVERGED, UNSTABLE
+from epic_rl.envs.robots.physics import Pushes, changes_of, has_pushes
+from epic_rl.envs.robots.rules import RobotSource, Rules, action_space_of
 from epic_rl.errors import InputError
 
 Sections = Mapping[str, Mapping[str, Any]]  # one task's values, by the section of [family] that they are from

@@ -1,0 +1,1 @@
+"""MuJoCo robots: their model files, physics, rules and simulators. Private."""
