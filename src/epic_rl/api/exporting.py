@@ -11,11 +11,11 @@ from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 from epic_rl.api.arguments import checked
-from epic_rl.api.players import splits_of
 from epic_rl.config.settings import Seed
 from epic_rl.envs.family import Family
 from epic_rl.errors import InputError, require_extra
 from epic_rl.files.archive import write_atomically
+from epic_rl.files.migrations.policies import splits_of
 from epic_rl.files.policy_file import read_posterior, weights_hash
 from epic_rl.processes.supervisor import describe_status, start_python
 from epic_rl.schema import Section, parse
@@ -64,7 +64,7 @@ def export(
         weights=weights_hash(posterior),
         draw=draw,
         lineage=list(posterior.lineage),
-        splits=list(splits_of(posterior, config)),
+        splits=list(splits_of(posterior, config.family if config else None)),
         task_inputs=list(posterior.model.encoder.task_inputs),
         family=config.family.source if config else None,
         method=config.train.method if config else None,

@@ -20,6 +20,7 @@ from epic_rl.config.settings import Config
 from epic_rl.envs.tasks import Task
 from epic_rl.errors import EpisodeError, InputError
 from epic_rl.files.archive import damage_reported, encode, read_archive, write_atomically
+from epic_rl.files.migrations.agents import upgrade_agent
 from epic_rl.files.policy_file import pack_posterior, unpack_posterior
 from epic_rl.methods.base import State, method_named, part_of, prefixed
 from epic_rl.policies.model import PolicyModel
@@ -33,7 +34,7 @@ from epic_rl.training.trainer import Trainer, new_learner, require_block_fits
 _log = logging.getLogger("epic_rl")
 
 _USUAL_HORIZON = 1000
-# A remembered task's arrays by their stored names. The first release did not write the last two.
+# A remembered task's arrays by their stored names.
 _STORED = {name: name for name in ("masks", "rewards", "lengths", "terminated")} | {"choices": "actions"}
 _STORED |= {"log_probs": "log_probs", "step_costs": "costs"}
 _STORED_EXTRAS = {"weight_noise": "weight_noise", "task_numbers": "task"}
@@ -243,8 +244,7 @@ class Lifelong:
             )
         agent = cls.__new__(cls)
         with damage_reported(Path(path)):
-            if "follows_schedule" not in description:  # the first release kept the rate constant
-                description["agent"]["learner"]["final_learning_share"] = 1.0
+            arrays, description = upgrade_agent(arrays, description)
             agent._begin(parsed(description["agent"]), unpack_posterior(arrays, description))
             trainer, (tasks, steps, remembered) = agent._trainer, arrays["counts"].tolist()
             trainer.learner.restore(part_of("learner", arrays))
@@ -256,13 +256,13 @@ class Lifelong:
                 batch = _remembered(part_of(f"remembered{index}", arrays), trainer.learner.model)
                 trainer.pending.append(([Task(tasks - remembered + index, {})], batch))
             trainer.tasks, trainer.env_steps = tasks - agent.tasks, steps - agent.env_steps
-            agent._cut_at = arrays["cut_at"].tolist() if "cut_at" in arrays else [0]
+            agent._cut_at = arrays["cut_at"].tolist()
         return agent
 
 
 def _remembered(stored: State, model: PolicyModel) -> Trajectory:
     observations, carries = np.split(stored["inputs"], [model.encoder.size], axis=-1)
-    columns: dict[str, Any] = {name: stored[key] for key, name in _STORED.items() if key in stored}
+    columns: dict[str, Any] = {name: stored[key] for key, name in _STORED.items()}
     extras = {name: stored[key] for key, name in _STORED_EXTRAS.items()}
     blank = Trajectory.blank(len(observations), stored["rewards"].shape[1], model)
     return replace(blank, observations=observations, carries=carries, extras=extras, **columns)

@@ -21,6 +21,7 @@ from epic_rl.envs.family_settings import FamilySettings
 from epic_rl.envs.source import holds
 from epic_rl.errors import InputError, require_extra
 from epic_rl.files.archive import damage_reported, encode, read_archive
+from epic_rl.files.migrations.policies import splits_of
 from epic_rl.files.policy_file import POLICY, pack_posterior, read_posterior, weights_hash
 from epic_rl.methods.base import part_of
 from epic_rl.methods.sac import require_can_adapt
@@ -118,13 +119,6 @@ def _environment_of(family: FamilySettings) -> str | None:
     return family_named(family.base).environment.name if family.base else family.source
 
 
-def splits_of(posterior: WeightPosterior, trained: Config | None) -> tuple[str, ...]:
-    """An older policy does not name its table, but its run does."""
-    if posterior.splits or not (trained and trained.family.table):
-        return posterior.splits
-    return (str(Family(trained.family).split),)
-
-
 def require_ours(request: Request, *policies: Scored | None) -> None:
     options = request.model_dump(exclude={"tasks", "seed"})
     if (request.draw is not None or any(options.values())) and not any(map(_is_ours, policies)):
@@ -163,7 +157,8 @@ def player_for(policy: Scored, family: Family, config: Config, request: Request)
         yield Player(
             evaluator,
             Identity(
-                weights_hash(posterior), splits=splits_of(posterior, trained if family.held_out else None)
+                weights_hash(posterior),
+                splits=splits_of(posterior, trained.family if trained and family.held_out else None),
             ),
             {"name": str(path) if path else type(_owner(policy)).__name__},
             len(posterior.lineage) - 1,

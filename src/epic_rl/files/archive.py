@@ -30,6 +30,9 @@ _SIGNS_OF_DAMAGE = (
 )
 
 
+Archive = tuple[dict[str, np.ndarray], dict[str, Any]]  # arrays, and their description
+
+
 def require_known_format(version: Any, path: Path) -> None:
     if type(version) is not int or not 1 <= version <= FORMAT:
         raise InputError(
@@ -79,7 +82,7 @@ def encode(arrays: Mapping[str, np.ndarray], description: Mapping[str, Any]) -> 
     return bytes(save(contiguous, {_KEY: json.dumps(header)}))
 
 
-def read_archive(path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+def read_archive(path: Path) -> Archive:
     if not path.is_file():
         raise InputError(f"{path} is missing.")
     limits.require_file(path, limits.ARCHIVE_BYTES)

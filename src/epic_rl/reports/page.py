@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from epic_rl.certificates.kinds import KINDS
 from epic_rl.certificates.wording import at_least, short_of_requirement
 from epic_rl.files.archive import damage_reported, write_atomically
+from epic_rl.files.migrations.logs import updates_from_blocks
 from epic_rl.reports import figures
 from epic_rl.storage import logs
 from epic_rl.storage.folder import CONFIG, REPORT, RunFolder
@@ -32,11 +33,10 @@ def write_report(folder: RunFolder, result: dict[str, Any]) -> None:
     with damage_reported(folder.path):
         names = (logs.TASKS, logs.BLOCKS, logs.VISITS, logs.HELDOUT)
         tasks, blocks, visits, heldout = (logs.read_log(folder.path / name) for name in names)
-        # The first release logged only the KL.
-        updates = {"env_steps": blocks["env_steps"], "prior_kl": blocks["kl"]}
-        updates = (
-            logs.read_log(folder.path / logs.UPDATES) if (folder.path / logs.UPDATES).exists() else updates
-        )
+        if (folder.path / logs.UPDATES).exists():
+            updates = logs.read_log(folder.path / logs.UPDATES)
+        else:
+            updates = updates_from_blocks(blocks)
         figure_columns = 4 if "failure" in result["certificates"] else 2
         varying = [name for name in list(heldout)[figure_columns:] if len(set(heldout[name])) > 1]
         returns = figures.numbers(heldout["return"])

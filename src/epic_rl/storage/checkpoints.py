@@ -9,13 +9,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from epic_rl.config.settings import Config
 from epic_rl.envs.family import Family
 from epic_rl.envs.source import hash_of
 from epic_rl.errors import InputError
-from epic_rl.files.archive import damage_reported, encode, read_archive, write_atomically
+from epic_rl.files.archive import Archive, damage_reported, encode, read_archive, write_atomically
+from epic_rl.files.migrations.checkpoints import upgrade_checkpoint, wrote_unhashed_policy
 from epic_rl.files.policy_file import POLICY, pack_posterior, read_posterior, weights_hash
 from epic_rl.methods.base import State
 from epic_rl.policies.posterior import WeightPosterior
@@ -67,11 +66,11 @@ class Checkpointer:
                 raise InputError(f"{self._path} is damaged: {CHECKPOINT} is missing. Restore it from a copy.")
             return
         try:
-            arrays, description = read_archive(paths[0])
+            arrays, description = read_checkpoint(paths[0])
         except InputError as damage:
             if len(paths) == 1:
                 raise
-            arrays, description = read_archive(paths[1])
+            arrays, description = read_checkpoint(paths[1])
             _log.warning(
                 "%s Going on from the checkpoint before it; the work since then is done again.", damage
             )
@@ -79,12 +78,12 @@ class Checkpointer:
         with damage_reported(paths[0]):
             _require_same_settings(self._path, description["settings"], self._settings)
             self._trainer.restore(arrays)
-            if description.get("code", self._trainer.family.code_hash) != self._trainer.family.code_hash:
+            if description["code"] not in (None, self._trainer.family.code_hash):
                 _log.warning("The environment's code has changed since task %d.", self._trainer.tasks)
                 self._trainer.code_changed_at = self._trainer.tasks
             if self._replay:
                 self._replay.go_back_to(int(arrays["replay_end"]))
-            sizes = {logs.UPDATES: 0} | description["log_sizes"]  # the first release had no such log
+            sizes = description["log_sizes"]
             self._latest = self._now({name: sizes[name] for name in logs.TRAINING_LOGS})
         for name, size in self._latest.log_sizes.items():
             if size and not _ends_a_row(self._path / name, size):
@@ -146,6 +145,11 @@ class Checkpointer:
         return _Checkpoint(self._trainer.checkpoint(), self._trainer.learner.posterior, log_sizes, unwritten)
 
 
+def read_checkpoint(path: Path) -> Archive:
+    with damage_reported(path):
+        return upgrade_checkpoint(*read_archive(path))
+
+
 def _ends_a_row(path: Path, size: int) -> bool:
     if not path.is_file():
         return False
@@ -173,7 +177,7 @@ def verified_history(run: Path, config: Config, family: Family, is_own_family: b
     checkpoints = []
     for name in (CHECKPOINT, PREVIOUS_CHECKPOINT):
         with suppress(InputError):
-            checkpoints.append(read_archive(run / name))
+            checkpoints.append(read_checkpoint(run / name))
     if not checkpoints:
         return " The run has no sound checkpoint, so its files could not be checked against its training."
     # A kill may fall between the newest checkpoint and its policy.
@@ -191,7 +195,7 @@ def verified_history(run: Path, config: Config, family: Family, is_own_family: b
             if is_own_family or not k.startswith(("family.", "requirement."))
         }
         _require_same_settings(run, stored, _binding_settings(config, family))
-        history, trained_on = "", description.get("code")
+        history, trained_on = "", description["code"]
         if trained_on and trained_on != family.code_hash:
             history += f" That is not the code that it was trained on, which was {trained_on}."
         if (tasks := arrays["counts"][0]) < config.train.tasks and not (run / RESULT).exists():
@@ -201,12 +205,9 @@ def verified_history(run: Path, config: Config, family: Family, is_own_family: b
 
 def _wrote_policy(run: Path, arrays: State, description: dict[str, Any]) -> bool:
     posterior = read_posterior(run)
-    if "weights" in description:
-        return bool(description["weights"] == weights_hash(posterior))
-    # The first release stored no hash. Most of its learners hold the mean itself.
-    mean = None if arrays.get("learner/start_won") else arrays.get("learner/mean")
-    same_seed = posterior.lineage[-1] == description["settings"]["train.seed"]
-    return same_seed and (mean is None or np.array_equal(mean, posterior.weights.mean))
+    if description["weights"] is None:
+        return wrote_unhashed_policy(arrays, description, posterior)
+    return bool(description["weights"] == weights_hash(posterior))
 
 
 def _binding_settings(config: Config, family: Family) -> dict[str, Any]:

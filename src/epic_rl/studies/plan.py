@@ -17,6 +17,7 @@ from epic_rl.config.layers import dotted_layer, merged, read_toml, written_layer
 from epic_rl.config.resolution import adaptation_for, family_layer, resolve_layers
 from epic_rl.config.settings import Config, EvaluationTasks, Seed
 from epic_rl.errors import InputError, unknown
+from epic_rl.files.migrations.studies import earlier_definitions
 from epic_rl.methods import method_names, plug_ins
 from epic_rl.methods.base import method_named
 from epic_rl.methods.sac import require_can_adapt
@@ -99,11 +100,11 @@ def plan(source: str | Path) -> list[Cell]:
 
 
 def plan_for(source: str | Path, stored: Mapping[str, Any] | None) -> list[Cell]:
-    """As `plan`. A built-in study that an earlier release began keeps that release's cells."""
+    """As `plan`. A built-in study that has begun keeps the cells that it began with."""
     cells, path = plan(source), _study_file(source)
     if stored is None or stored == records_of(cells) or path.parent != _BUILT_IN:
         return cells
-    earlier = map(plan, sorted((_BUILT_IN / "earlier").glob(f"{path.stem}.*.toml")))
+    earlier = map(plan, earlier_definitions(path.stem))
     return next((each for each in earlier if records_of(each) == stored), cells)
 
 

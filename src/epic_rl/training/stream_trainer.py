@@ -206,7 +206,7 @@ class StreamTrainer(Trainer):
             Probe.from_array(state[f"probe/{index}"]) for index in range(len(part_of("probe", state)))
         ]
         self.lifetime = self.lifetime.restored(state["ledger"])
-        self.code_changed_at = int(state.get("code_changed_at", 0))
+        self.code_changed_at = int(state["code_changed_at"])
         stored = {time: part_of(f"snapshot{time}", state) for time in state["snapshot_times"].tolist()}
         self.snapshots = [
             Snapshot(time, Gaussian(s["mean"], s["std"]), s["moments"]) for time, s in stored.items()
