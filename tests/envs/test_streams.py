@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import epic_rl
-from epic_rl.envs.distributions import parse_distribution
+from epic_rl.envs.tasks.distributions import parse_distribution
 from epic_rl.seeding import Purpose, Seeds
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import epic_rl
-from epic_rl.envs.table import read_table
+from epic_rl.envs.tasks.table import read_table
 from epic_rl.storage.returns_file import read_returns
 
 VALUES = [113.8, 110.3, 96.8, 90.4, 100.5, 87.6, 102.7, 89.5]  # sum 791.6, mean 98.95

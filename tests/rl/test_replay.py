@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from pytest import approx  # noqa: PT013
 
 import epic_rl
-from epic_rl.envs.features import TaskFeatures
 from epic_rl.envs.tasks import Task
+from epic_rl.envs.tasks.features import TaskFeatures
 from epic_rl.rl.episode_replay import EpisodeReplay, episode_rows
 from epic_rl.rollouts.trajectory import Trajectory
 from epic_rl.storage.replay_files import ReplayFiles

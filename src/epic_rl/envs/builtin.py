@@ -66,7 +66,7 @@ class Environment(NamedTuple):
 
 ROBOT = "epic_rl.envs.robots.env:RobotTask"
 _CARTPOLE = Environment("cartpole", "epic_rl.envs.cartpole:CartPoleTask", CARTPOLE, (0, 1))
-_LANDER = Environment("lander", "epic_rl.envs.lander:LanderTask", LANDER, (-0.3, 0), (-300, 350))
+_LANDER = Environment("lander", "epic_rl.envs.sources.lander:LanderTask", LANDER, (-0.3, 0), (-300, 350))
 _CHEETAH = Environment("halfcheetah", ROBOT, PLANAR_ROBOT, (-1, 8))
 _HOPPER = Environment("hopper", ROBOT, PLANAR_ROBOT, (-0.1, 4.5))
 _WALKER = Environment("walker", ROBOT, PLANAR_ROBOT, (-0.1, 7))

@@ -18,13 +18,13 @@ from epic_rl.certificates.scores import ReturnRange
 from epic_rl.envs import builtin
 from epic_rl.envs.attributes import public_attributes
 from epic_rl.envs.builtin import complete
-from epic_rl.envs.distributions import nested_values, parse_distribution
 from epic_rl.envs.factory import SECTIONS, EnvFactory, module_of
 from epic_rl.envs.family_settings import FamilySettings
 from epic_rl.envs.makers import env_factory_of, model_files_of, robot_source_of
 from epic_rl.envs.source import hash_of, source_files
-from epic_rl.envs.table import Table, read_table
 from epic_rl.envs.tasks import Task, TaskStream
+from epic_rl.envs.tasks.distributions import nested_values, parse_distribution
+from epic_rl.envs.tasks.table import Table, read_table
 from epic_rl.errors import InputError, located, require_extra, unknown
 from epic_rl.seeding import Purpose, Seeds
 

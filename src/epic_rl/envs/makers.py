@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from gymnasium.envs.registration import EnvSpec
 
 from epic_rl.envs import builtin
-from epic_rl.envs.distributions import is_constant
 from epic_rl.envs.factory import EnvFactory, find_factory, find_spec
 from epic_rl.envs.family_settings import FamilySettings
 from epic_rl.envs.robots.robot import Robot
+from epic_rl.envs.tasks.distributions import is_constant
 from epic_rl.envs.vector import VectorFactory
 from epic_rl.errors import InputError
 

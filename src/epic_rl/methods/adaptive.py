@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import Field
 
 from epic_rl.certificates.kl import gaussian_kl
-from epic_rl.envs.features import TaskFeatures
 from epic_rl.envs.tasks import Task, TaskStream
+from epic_rl.envs.tasks.features import TaskFeatures
 from epic_rl.methods.adaptive_update import (
     CRITIC_STEPS,
     METRICS,

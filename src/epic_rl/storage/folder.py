@@ -20,7 +20,7 @@ from epic_rl.config.resolution import parsed
 from epic_rl.config.settings import Config
 from epic_rl.envs.family_settings import FamilySettings
 from epic_rl.envs.source import holds
-from epic_rl.envs.table import STORED_TABLE
+from epic_rl.envs.tasks.table import STORED_TABLE
 from epic_rl.errors import InputError
 from epic_rl.files.archive import FORMAT, damage_reported, encode, write_atomically
 from epic_rl.files.policy_file import POLICY, pack_posterior

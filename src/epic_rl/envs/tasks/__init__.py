@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from epic_rl.envs.distributions import Distribution
-from epic_rl.envs.table import Table
+from epic_rl.envs.tasks.distributions import Distribution
+from epic_rl.envs.tasks.table import Table
 from epic_rl.seeding import Purpose, Seeds, Use
 
 

@@ -1,0 +1,1 @@
+"""What builds the environment of a task."""
