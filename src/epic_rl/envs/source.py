@@ -1,7 +1,6 @@
-"""Importing a user's environment as it is on disk now, and naming that code by a hash."""
+"""Importing a user's module as it is on disk now, and finding the modules that it imports."""
 
 import ast
-import hashlib
 import importlib
 import sys
 from collections.abc import Iterable, Iterator
@@ -11,95 +10,156 @@ from importlib.util import cache_from_source
 from pathlib import Path
 from types import ModuleType
 
-_imported_as: dict[Path, str | None] = {}  # each file's hash when we last imported it
+from epic_rl.user_code import recording
+from epic_rl.user_code.hashes import file_hash, hash_of  # noqa: F401
+from epic_rl.user_code.literals import files_named_in
+
+_hash_at_import: dict[Path, str | None] = {}  # of every file that `import_afresh` has seen loaded
 
 
-def digest(parts: Iterable[bytes]) -> str:
-    return hashlib.sha256(b"".join(parts)).hexdigest()[:12]
-
-
-def hash_of(files: Iterable[Path]) -> str | None:
-    """It ignores where the files lie, and the line endings that a checkout gives them."""
-    contents = sorted(file.read_bytes().replace(b"\r\n", b"\n") for file in files)
-    return digest(contents) if contents else None
-
-
-def _file_of(module_name: str) -> Path:
-    return Path(getattr(sys.modules.get(module_name), "__file__", None) or "")
+def file_of(module_name: str) -> Path | None:
+    """The file of a module that is loaded."""
+    name = getattr(sys.modules.get(module_name), "__file__", None)
+    return Path(name) if name and Path(name).is_file() else None
 
 
 def root_of(module_name: str) -> Path | None:
     """The folder from which a loaded module of the user's own is imported."""
-    file = _file_of(module_name)
-    if not file.is_file() or file.suffix != ".py" or {"site-packages", "dist-packages"} & set(file.parts):
+    file = file_of(module_name)
+    if not file or file.suffix != ".py" or {"site-packages", "dist-packages"} & set(file.parts):
         return None
     return file.parents[module_name.count(".") + (file.name == "__init__.py")]
-
-
-def source_files(module_name: str) -> dict[str, Path]:
-    """A loaded module's file, and every file of the user's that it imports, by module name."""
-    if not (file := _file_of(module_name)).is_file():
-        return {}
-    return {module_name: file} | (_imported_from(root, module_name) if (root := root_of(module_name)) else {})
-
-
-def _imported_from(root: Path, module_name: str) -> dict[str, Path]:
-    """Read from the text, so that an import inside a function counts before it has run."""
-    found, waiting = dict[str, Path](), [module_name]
-    while waiting:
-        name = waiting.pop()
-        stem = root.joinpath(*name.split("."))
-        file = next((f for f in (stem / "__init__.py", Path(f"{stem}.py")) if f.is_file()), None)
-        if name and name not in found and file and not name.startswith("epic_rl"):
-            found[name] = file
-            waiting += [name.rpartition(".")[0], *_imports(file, file.relative_to(root).parts[:-1])]
-    return found
-
-
-def _imports(file: Path, package: tuple[str, ...]) -> Iterator[str]:
-    with suppress(SyntaxError, ValueError):  # the import itself reports it
-        for node in ast.walk(ast.parse(file.read_bytes())):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                above = package[: len(package) + 1 - node.level] if node.level else ()
-                base = [*above, node.module] if node.module else [*above]
-                yield ".".join(base)
-                yield from (".".join([*base, alias.name]) for alias in node.names)
 
 
 def holds(folder: str | Path, module_name: str) -> bool:
     return PathFinder.find_spec(module_name.partition(".")[0], [str(folder)]) is not None
 
 
+def source_files(module_name: str) -> dict[str, Path]:
+    """A loaded module's file, and every file of its folder that it imports, by module name."""
+    file = file_of(module_name)
+    if not file:
+        return {}
+    root = root_of(module_name)
+    return {module_name: file} | (_imported_from(root, module_name) if root else {})
+
+
+def imported_files(module_name: str) -> dict[str, Path]:
+    """As `source_files`, with the user's loaded modules that it imports from other folders."""
+    found: dict[str, Path] = {}
+    waiting = [module_name]
+    while waiting:
+        sources = source_files(waiting.pop())
+        for name in sources.keys() - found.keys():
+            found[name] = sources[name]
+            if recording.is_users(found[name]):
+                waiting += [each for each in _imports(name, found[name]) if is_users_module(each)]
+        waiting = [name for name in waiting if name not in found]
+    return found
+
+
+def is_users_module(module_name: str) -> bool:
+    file = file_of(module_name)
+    return file is not None and recording.is_users(file)
+
+
+def _imported_from(root: Path, module_name: str) -> dict[str, Path]:
+    """Read from the text, so that an import inside a function counts before it has run."""
+    found: dict[str, Path] = {}
+    waiting = [module_name]
+    while waiting:
+        name = waiting.pop()
+        if not name or name in found or name.startswith("epic_rl"):
+            continue
+        stem = root.joinpath(*name.split("."))
+        file = next((each for each in (stem / "__init__.py", Path(f"{stem}.py")) if each.is_file()), None)
+        if file:
+            found[name] = file
+            waiting += [name.rpartition(".")[0], *_imports(name, file)]
+    return found
+
+
+def _imports(module_name: str, file: Path) -> Iterator[str]:
+    """The names that may be modules."""
+    package = module_name.split(".") if file.name == "__init__.py" else module_name.split(".")[:-1]
+    with suppress(SyntaxError, ValueError):  # the import itself reports it
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                above = package[: len(package) + 1 - node.level] if node.level else []
+                base = [*above, node.module] if node.module else above
+                yield ".".join(base)
+                yield from (".".join([*base, alias.name]) for alias in node.names)
+
+
 def import_afresh(module_name: str, folder: str | None) -> ModuleType:
-    """The folder is searched first, even if an older version or a namesake from elsewhere is loaded."""
+    """It is imported again if its code or the files that it read have changed.
+
+    The folder is searched first, even if a namesake from elsewhere is loaded.
+    """
+    recording.start_recording()
     files = {}
     if folder:
         sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
         files = _imported_from(Path(folder), module_name)
     files = files or source_files(module_name)
+    if file_of(module_name) == files.get(module_name):
+        files = imported_files(module_name) | files
     files.pop("__main__", None)
     importlib.invalidate_caches()
-    # Every file is looked at, since looking also drops outdated bytecode.
-    if any([_is_stale(name, file) for name, file in files.items()]):  # noqa: C419
-        for name in files:
-            sys.modules.pop(name, None)
+    _unload_if_stale(files)
+
+    loaded_before = set(sys.modules)
     module = importlib.import_module(module_name)
-    _imported_as.update({file: hash_of([file]) for file in source_files(module_name).values()})
+    for name, file in imported_files(module_name).items():
+        if name in loaded_before:
+            record_earlier_reads(file)
+        _hash_at_import[file] = file_hash(file)
     return module
 
 
-def _is_stale(name: str, file: Path) -> bool:
-    # Python dates its bytecode in whole seconds, and would miss a quick edit of the same length.
+def record_earlier_reads(file: Path) -> None:
+    """The hook did not see what a module read if the user's program imported it, so its text must tell."""
+    if file not in _hash_at_import and recording.is_users(file):
+        recording.add_cached(str(file), files_named_in(file, at_import=True))
+
+
+def _unload_if_stale(files: dict[str, Path]) -> None:
+    changed = _changed_since_read(files.values())
+    # Every file is looked at, since looking also drops outdated bytecode.
+    are_stale = [_is_stale(name, file) for name, file in files.items()]
+    is_stale = bool(changed) or any(are_stale)
+    if is_stale:
+        read = {path for file in files.values() for path in recording.opened_by(str(file))}
+        imported_by_name = {name: file for name in list(sys.modules) if (file := file_of(name)) in read}
+        for name, file in (imported_by_name | files).items():
+            _drop_outdated_bytecode(file)
+            sys.modules.pop(name, None)
+    for file in files.values():
+        recording.forget(str(file), keep_cached=not is_stale)
+
+
+def _changed_since_read(modules: Iterable[Path]) -> list[Path]:
+    cached = {entry for file in modules for entry in recording.cached_by(str(file)).items()}
+    return [path for path, content in cached if content != file_hash(path)]
+
+
+def _drop_outdated_bytecode(file: Path) -> bool:
+    """Python dates its bytecode in whole seconds, and would miss a quick edit of the same length."""
     bytecode = Path(cache_from_source(str(file)))
-    edited = bytecode.exists() and bytecode.stat().st_mtime_ns < file.stat().st_mtime_ns
-    if edited:
+    is_outdated = bytecode.exists() and bytecode.stat().st_mtime_ns < file.stat().st_mtime_ns
+    if is_outdated:
         with suppress(OSError):
             bytecode.unlink()
+    return is_outdated
+
+
+def _is_stale(name: str, file: Path) -> bool:
+    was_edited = _drop_outdated_bytecode(file)
     loaded = getattr(sys.modules.get(name), "__file__", None)
     if loaded is None:
         return False
     if Path(loaded).resolve() != file.resolve():
         return True
-    return _imported_as[file] != hash_of([file]) if file in _imported_as else edited
+    return _hash_at_import[file] != file_hash(file) if file in _hash_at_import else was_edited

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from epic_rl.envs.source import digest
 from epic_rl.errors import InputError
 from epic_rl.files.archive import damage_reported, read_archive
 from epic_rl.methods.base import part_of, policy_settings_of, prefixed
@@ -14,6 +13,7 @@ from epic_rl.nn.normaliser import Moments
 from epic_rl.policies import spaces
 from epic_rl.policies.posterior import Gaussian, WeightPosterior
 from epic_rl.schema import parse
+from epic_rl.user_code.hashes import digest
 
 POLICY = "policy.safetensors"
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from epic_rl import limits
 from epic_rl.csv_reader import Column, Sheet, is_number, key_of
-from epic_rl.envs.source import digest
 from epic_rl.errors import InputError, unknown
 from epic_rl.summary_rows import refuse_summaries
+from epic_rl.user_code.hashes import digest
 
 STORED_TABLE = "family-table.csv"
 _TRUTHS = {"true": True, "false": False}

@@ -1,0 +1,1 @@
+"""The user's own code: importing it, recording which files it reads, and hashing them. Private."""

@@ -1,0 +1,165 @@
+"""Recording which of the user's files each module opens, through Python's audit hook.
+
+A file is put down to the modules on the stack when it is opened. So an environment and a controller can take
+turns in one rollout, and a file that a module read once and cached is still known later.
+"""
+
+import os
+import sys
+import sysconfig
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from importlib.util import source_from_cache
+from pathlib import Path
+from traceback import walk_stack
+from typing import Any, NamedTuple
+
+from epic_rl.user_code.hashes import file_hash
+
+_PACKAGE = Path(__file__).parents[1]
+_SYSTEM = ("/dev", "/etc", "/lib", "/lib64", "/proc", "/sys", "/usr/bin", "/usr/lib", "/usr/share")
+_INSTALLED = (_PACKAGE, sysconfig.get_path("stdlib"), sysconfig.get_path("scripts"), *_SYSTEM)
+_LIBRARY_FOLDERS = ("site-packages", "dist-packages", "__pycache__", ".dist-info", ".egg-info")
+_WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+_EVENTS = frozenset({"open", "os.rename", "import", "ctypes.dlopen", "sqlite3.connect", "subprocess.Popen"})
+
+
+class Access(NamedTuple):
+    module: str  # its file, or its name if it has none
+    path: Path
+    hash: str | None  # when it was first read; None for a file that the module writes
+
+
+@dataclass
+class _Entry:
+    hash: str | None
+    is_cached: bool  # the module may hold on to what it read, and never open the file again
+
+
+_entries: dict[str, dict[Path, _Entry]] = {}
+_unreported: list[Access] = []
+_libraries: set[str] = set()
+_thread = threading.local()
+
+
+@cache
+def start_recording() -> None:
+    """A hook cannot be removed, and slows the process a little, so it waits for the user's code."""
+    sys.addaudithook(_on_event)
+
+
+def record_library(module_name: str) -> None:
+    """Record an installed module too, as if it were the user's own."""
+    start_recording()
+    _libraries.add(module_name)
+
+
+@lru_cache(maxsize=4096)
+def is_users(path: Path) -> bool:
+    """Whether it is no part of Python, the system or an installed package."""
+    if any(part.endswith(_LIBRARY_FOLDERS) for part in path.parts):
+        return False
+    return not any(path.is_relative_to(folder) for folder in _INSTALLED)
+
+
+def opened_by(module: str) -> dict[Path, str | None]:
+    """Each file's hash when the module first read it, or None if the module writes it."""
+    return {path: entry.hash for path, entry in _entries.get(module, {}).copy().items()}
+
+
+def cached_by(module: str) -> dict[Path, str | None]:
+    """Those that it opened only once in this process, so that an edit may never reach it."""
+    return {path: entry.hash for path, entry in _entries.get(module, {}).copy().items() if entry.is_cached}
+
+
+def add_cached(module: str, paths: Iterable[Path]) -> None:
+    """Files that the module read before the recording began."""
+    entries = _entries.setdefault(module, {})
+    for path in set(paths) - entries.keys():
+        entries[path] = _Entry(file_hash(path), is_cached=True)
+
+
+def forget(module: str, keep_cached: bool = False) -> None:
+    entries = _entries.pop(module, {})
+    if keep_cached:
+        _entries[module] = {path: entry for path, entry in entries.items() if entry.is_cached}
+
+
+def take_accesses() -> list[Access]:
+    """Those since the last call, for a worker to send to its parent."""
+    return [_unreported.pop(0) for _ in range(len(_unreported))]
+
+
+def add_accesses(accesses: Iterable[Access]) -> None:
+    """Those of a worker."""
+    for module, path, content in accesses:
+        entries = _entries.setdefault(module, {})
+        if content is None or path not in entries:
+            entries[path] = _Entry(content, is_cached=False)
+
+
+def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in _EVENTS or getattr(_thread, "is_in_hook", False):
+        return
+    _thread.is_in_hook = True  # hashing a file opens it
+    try:
+        names, is_written = _files_of_event(event, arguments)
+        for name in names:
+            # An error here would be raised in the code that opens the file, in place of that code's own.
+            with suppress(OSError, ValueError):
+                if isinstance(name, str | bytes | os.PathLike):
+                    _record(os.fsdecode(name), is_written)
+    finally:
+        _thread.is_in_hook = False
+
+
+def _files_of_event(event: str, arguments: tuple[Any, ...]) -> tuple[list[Any], bool]:
+    """What may be the names of files, and whether they are being written."""
+    if event == "open":
+        return [arguments[0]], bool(arguments[2] & _WRITING)
+    if event == "os.rename":
+        return [arguments[1]], True
+    if event == "import":  # it names the file of a compiled module
+        return [arguments[1]], False
+    if event == "subprocess.Popen":  # a program and its script; later arguments are often outputs
+        command = arguments[1]
+        return list(command[:2]) if isinstance(command, list | tuple) else [], False
+    return [arguments[0]], False
+
+
+def _record(name: str, is_written: bool) -> None:
+    if name.endswith(".pyc") and not is_written:
+        name = source_from_cache(name)
+    path = Path(os.path.abspath(name))  # noqa: PTH100 (a link keeps the name by which the code knows it)
+    if not is_users(path) or not (is_written or path.is_file()):
+        return
+    content = cache(lambda: None if is_written else file_hash(path))
+    for module in _calling_modules():
+        entries = _entries.setdefault(module, {})
+        entry = entries.get(path)
+        if entry is None or (is_written and entry.hash):
+            entries[path] = _Entry(content(), is_cached=not is_written)
+            _unreported.append(Access(module, path, content()))
+        elif path.suffix != ".py":
+            entry.is_cached = False
+
+
+def _calling_modules() -> set[str]:
+    """The user's modules on the stack that this package has called, and not the program that called it."""
+    called: set[str] = set()
+    outer: set[str] = set()
+    for frame, _ in walk_stack(sys._getframe()):
+        name = str(frame.f_globals.get("__name__"))
+        file = frame.f_globals.get("__file__")
+        if name.partition(".")[0] == _PACKAGE.name:
+            called |= outer
+        elif name in _libraries or (is_users(Path(file)) if file else name == "__main__"):
+            outer.add(file or name)
+        elif frame.f_code.co_name == "<module>" and file and name != "__main__":
+            return outer  # a library reads its own settings as it is imported
+        elif name == "threading" and not called:
+            return outer  # a thread that the user's code started
+    return called
