@@ -14,13 +14,13 @@ from epic_rl.api.arguments import checked
 from epic_rl.config.settings import Seed
 from epic_rl.envs.family import Family
 from epic_rl.errors import InputError, require_extra
-from epic_rl.files.archive import write_atomically
 from epic_rl.files.migrations.policies import splits_of
+from epic_rl.files.outputs import output_path, write_output
 from epic_rl.files.policy_file import read_posterior, weights_hash
 from epic_rl.processes.supervisor import describe_status, start_python
 from epic_rl.schema import Section, parse
 from epic_rl.storage.folder import CONFIG, RunFolder
-from epic_rl.storage.records import Record
+from epic_rl.storage.records import CERTIFICATE, ONNX, Record
 
 _VIDEO_KINDS = (".mp4", ".webm", ".gif")
 _RECORD = (
@@ -52,7 +52,9 @@ def export(
     from epic_rl.exports.onnx_model import onnx_model
 
     draw, posterior = parse(_Choice, {"draw": draw}).draw, read_posterior(Path(run))
-    file = _output(onnx, (".onnx",))
+    file = output_path(onnx, (".onnx",))
+    if file.name == ONNX and file.with_name(CERTIFICATE).exists():
+        raise InputError(f"{file} is the controller of a record, which never changes. Choose another name.")
     if not posterior.model.is_traceable:
         raise InputError(
             "That run's controller plans or samples through a learned model at every step, so it is no "
@@ -71,7 +73,7 @@ def export(
         requirement=config.written().get("requirement") if config else None,
     )
     model.metadata_props.add(key=ORIGIN_KEY, value=origin.model_dump_json())
-    write_atomically(file, model.SerializeToString())
+    write_output(file, model.SerializeToString())
 
     def shapes(ports: Any) -> dict[str, list[int | str]]:
         return {p.name: [d.dim_param or d.dim_value for d in p.type.tensor_type.shape.dim] for p in ports}
@@ -124,11 +126,11 @@ def play(
     else:
         Record(Path(run)).replay(choice.episode)
         wanted = {"episode": choice.episode}
-    file = _output(video, _VIDEO_KINDS)
+    file = output_path(video, _VIDEO_KINDS)
     headless = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
     if sys.platform == "linux":
         headless["MUJOCO_GL"] = "osmesa"
-    with TemporaryDirectory(dir=file.parent, prefix=".") as scratch:
+    with TemporaryDirectory() as scratch:
         draft, answer = Path(scratch, file.name), Path(scratch, "answer.json")
         asked = json.dumps({"run": run, "video": draft, "answer": answer} | wanted, default=_plain)
         with start_python(
@@ -154,18 +156,9 @@ def play(
         reply = json.loads(answer.read_text(), parse_constant=str)
         if "error" in reply:
             raise InputError(reply["error"])
-        write_atomically(file, draft.read_bytes())
+        write_output(file, draft.read_bytes())
     return {"video": str(file)} | reply
 
 
 def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
-
-
-def _output(name: str | Path, suffixes: tuple[str, ...]) -> Path:
-    """The ending also keeps a slip from overwriting a run's own file."""
-    file = Path(name)
-    if file.suffix.lower() not in suffixes or file.is_dir():
-        raise InputError(f"{file} must be a file whose name ends in {' or '.join(suffixes)}.")
-    file.parent.mkdir(parents=True, exist_ok=True)
-    return file

@@ -12,6 +12,7 @@ from epic_rl.config.resolution import FamilySource, resolve
 from epic_rl.envs.builtin import FAMILIES, gymnasium_id
 from epic_rl.envs.family import Family
 from epic_rl.errors import InputError
+from epic_rl.files.outputs import output_path
 from epic_rl.reports.comparison import write_comparison
 from epic_rl.reports.gathering import gather
 from epic_rl.rollouts.simulators import simulator_for
@@ -60,9 +61,7 @@ def report(*folders: str | Path, out: str | Path = "comparison.html") -> dict[st
         *folders: Runs, studies, or folders of them.
         out: The page. Its figures are also saved as SVG and PDF, in a folder beside it.
     """
-    page = Path(out)
-    if page.suffix.lower() not in (".html", ".htm") or page.is_dir():
-        raise InputError(f"{page} must be a file whose name ends in .html.")
+    page = output_path(out, (".html", ".htm"))
     if page.name == REPORT and page.with_name(CONFIG).exists():
         raise InputError(f"{page} is a run's own report. Choose another --out.")
     runs = gather([Path(folder) for folder in folders])

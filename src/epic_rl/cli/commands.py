@@ -12,12 +12,20 @@ from typer import Argument, Option
 
 import epic_rl
 from epic_rl.cli import summaries
+from epic_rl.cli.console import spell_out_what_cannot_be_encoded
 from epic_rl.cli.running import Result, run
 from epic_rl.errors import InputError
 from epic_rl.methods import method_names
 from epic_rl.progress import OnProgress
 
-app = typer.Typer(
+
+class _App(typer.Typer):
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        spell_out_what_cannot_be_encoded()  # before --help, which has Greek letters too
+        return super().__call__(*arguments, **named)
+
+
+app = _App(
     help="Lifelong reinforcement learning with guarantees that are true.",
     no_args_is_help=True,
     add_completion=False,
@@ -94,7 +102,8 @@ def _command(summarise: Callable[[Result], None], work: Callable[..., Result] | 
                 given["task"] = _pairs(given["task"], "--task")
             if "on_progress" in signature(function).parameters:
                 given["on_progress"] = on_progress
-            return function(given.pop("folder"), **given) if "folder" in given else function(**given)
+            positional = [given.pop("folder")] if "folder" in given else []
+            return function(*positional, **given)
 
         @wraps(declared)
         def command(as_json: bool, **flags: Any) -> None:
@@ -113,7 +122,9 @@ def _pairs(pairs: list[str], flag: str) -> dict[str, Any]:
 
 
 def _train(on_progress: OnProgress, tensorboard: bool = False, **given: Any) -> Result:
-    settings = given.pop("settings", {}) | ({"train.tensorboard": True} if tensorboard else {})
+    settings = given.pop("settings", {})
+    if tensorboard:
+        settings["train.tensorboard"] = True
     return epic_rl.train(**given, settings=settings, on_progress=on_progress)
 
 
@@ -122,15 +133,20 @@ def _certify(folder: Path | None = None, *, on_progress: OnProgress, **given: An
         raise InputError(
             "Give either a run folder or other controller, or --returns FILE with --range LOW HIGH."
         )
-    function, other = (epic_rl.certify, "--returns") if folder else (epic_rl.certify_returns, "a run folder")
-    for name in (name for name in given if name not in signature(function).parameters):
-        flag = name.removeprefix("return_").replace("_", "-")
-        raise InputError(f"--{flag} applies only with {other}. Leave it out.")
     if folder:
+        _require_flags_of(epic_rl.certify, given, others_need="--returns")
         return epic_rl.certify(folder, on_progress=on_progress, **given)
+    _require_flags_of(epic_rl.certify_returns, given, others_need="a run folder")
     if "return_range" not in given:
         raise InputError("--returns needs --range LOW HIGH, chosen before looking at the returns.")
     return epic_rl.certify_returns(**given)
+
+
+def _require_flags_of(function: Callable[..., Result], given: dict[str, Any], others_need: str) -> None:
+    for name in given:
+        if name not in signature(function).parameters:
+            flag = name.removeprefix("return_").replace("_", "-")
+            raise InputError(f"--{flag} applies only with {others_need}. Leave it out.")
 
 
 @_command(summaries.families)

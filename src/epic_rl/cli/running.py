@@ -7,8 +7,9 @@ import re
 import signal
 import sys
 import time
+import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Any, NoReturn
 
 import typer
@@ -16,12 +17,14 @@ from rich import progress as bars
 from rich.console import Console
 
 from epic_rl.certificates.wording import at_least
-from epic_rl.errors import EpicError, describe
+from epic_rl.errors import EpicError, describe, located
 from epic_rl.processes.signals import Stopped, stops_raised
 from epic_rl.progress import OnProgress, Progress
 
 Result = dict[str, Any]
 
+_NOT_PASSED = 1
+_NO_RESULT = 2
 _LOG_SECONDS = 5.0
 # JAX has one class for all its errors, and only the text tells them apart.
 _OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|out of memory|bad_alloc", re.IGNORECASE)
@@ -29,32 +32,46 @@ _LESS_MEMORY = "Free some, or lower train.memory, train.draws, train.workers or 
 
 
 def run(work: Callable[[OnProgress], Result], summarise: Callable[[Result], None], as_json: bool) -> None:
+    """Scripts read the statuses 0 and 1 as verdicts, so only a result that was printed may give either."""
     try:
         with stops_raised(), _output_diverted(), _logged(), _progress_display() as on_progress:
             result = work(on_progress)
+        if as_json:
+            print(json.dumps(result, allow_nan=False))
+        else:
+            summarise(result)
+        sys.stdout.flush()
+        passed = result.get("passed", True)
+        if not passed:
+            print(" ".join(result["unmet"]), file=sys.stderr)
     except KeyboardInterrupt as error:
         number = error.number if isinstance(error, Stopped) else signal.SIGINT
         message = "Interrupted." if number == signal.SIGINT else f"Stopped by {signal.Signals(number).name}."
-        _stop(message, error, 128 + number)
-    except (EpicError, OSError) as error:
-        _stop(f"Error: {str(error).rstrip('.') + '.' if isinstance(error, OSError) else error}", error, 2)
-    except (MemoryError, RuntimeError, ValueError) as error:
-        if not (isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error))):
-            raise
-        _stop(f"Error: Memory ran out ({describe(error)}). {_LESS_MEMORY}", error, 2)
-    if as_json:
-        print(json.dumps(result, allow_nan=False))
-    else:
-        summarise(result)
-    if not result.get("passed", True):
-        print(" ".join(result["unmet"]), file=sys.stderr)
-        raise typer.Exit(1)
+        _stop(message, error, status=128 + number)
+    except BaseException as error:
+        _stop(_explanation(error), error, status=_NO_RESULT)
+    if not passed:
+        raise typer.Exit(_NOT_PASSED)
+
+
+def _explanation(error: BaseException) -> str:
+    if isinstance(error, EpicError):
+        return f"Error: {error}"
+    if isinstance(error, OSError):
+        return f"Error: {str(error).rstrip('.')}."
+    if isinstance(error, SystemExit):
+        return f"Error: Your code ended the program before there was a result: {located(error)}."
+    if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
+        return f"Error: Memory ran out ({describe(error)}). {_LESS_MEMORY}"
+    trace = "".join(traceback.format_tb(error.__traceback__))
+    return f"Traceback (most recent call last):\n{trace}Error: The command crashed ({describe(error)})."
 
 
 def _stop(message: str, error: BaseException, status: int) -> NoReturn:
-    # JAX adds a note about the traceback, which is not shown.
+    # JAX adds a note about a traceback, which is seldom shown.
     notes = [note for note in getattr(error, "__notes__", ()) if "JAX_TRACEBACK_FILTERING" not in note]
-    print(message, *notes, file=sys.stderr)
+    with suppress(OSError):  # the error may be that nothing can be printed
+        print(message, *notes, file=sys.stderr)
     raise typer.Exit(status)
 
 
@@ -73,7 +90,8 @@ def _output_diverted() -> Iterator[None]:
 
 @contextmanager
 def _logged() -> Iterator[None]:
-    logger, handler = logging.getLogger("epic_rl"), logging.StreamHandler(sys.stderr)
+    logger = logging.getLogger("epic_rl")
+    handler = logging.StreamHandler(sys.stderr)
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
@@ -96,7 +114,8 @@ def _figures(progress: Progress) -> str:
 @contextmanager
 def _progress_display() -> Iterator[OnProgress]:
     """Bars on a terminal; elsewhere, a line now and then."""
-    console, logged_at = Console(stderr=True), time.monotonic()
+    console = Console(stderr=True)
+    logged_at = time.monotonic()
     columns = (
         bars.BarColumn(20),
         bars.MofNCompleteColumn(),
@@ -116,10 +135,8 @@ def _progress_display() -> Iterator[OnProgress]:
         nonlocal logged_at
         if progress.done == progress.total or time.monotonic() - logged_at >= _LOG_SECONDS:
             logged_at = time.monotonic()
-            print(
-                f"{progress.stage} {progress.done}/{progress.total} {_figures(progress)}".rstrip(),
-                file=sys.stderr,
-            )
+            line = f"{progress.stage} {progress.done}/{progress.total} {_figures(progress)}"
+            print(line.rstrip(), file=sys.stderr)
 
     try:
         yield draw if console.is_terminal else log

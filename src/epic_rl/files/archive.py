@@ -55,10 +55,21 @@ def rename_durably(source: Path, target: Path) -> None:
             os.close(folder)
 
 
+@contextmanager
+def named_in_errors(path: Path) -> Iterator[None]:
+    """The error of a full disk names no file, and that of a draft names one that the user never asked for."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno:
+            error.filename = str(path)
+        raise
+
+
 def write_atomically(path: Path, content: bytes, keep_old_as: Path | None = None) -> None:
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("wb") as file:
+        with named_in_errors(path), partial.open("wb") as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())

@@ -1,6 +1,8 @@
 """A run's figures as SVG. Long runs are averaged into bins, so the page stays small."""
 
 import io
+import math
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -16,7 +18,8 @@ Log = Mapping[str, Sequence[str]]
 
 # Okabe and Ito's, for colour-blind readers, less the yellow that is faint on white.
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-(_BLUE, _ORANGE, _GREEN), _GREY = PALETTE[:3], "#777777"
+_BLUE, _ORANGE, _GREEN = PALETTE[:3]
+_GREY = "#777777"
 _MOST_POINTS = 400
 _MOST_DOTS = 1000
 _MOST_CATEGORIES = 12
@@ -39,6 +42,18 @@ def style() -> AbstractContextManager[None]:
 
 
 def saved(figure: Figure, kind: str) -> bytes:
+    """Matplotlib's warnings are about a figure's looks, and a user can do nothing about them."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        content = _encoded(figure, kind)
+        if kind == "svg" and any("missing from font" in str(warning.message) for warning in caught):
+            # As text and not as outlines, the labels are drawn in the reader's own fonts.
+            with matplotlib.rc_context({"svg.fonttype": "none"}):
+                content = _encoded(figure, kind)
+    return content
+
+
+def _encoded(figure: Figure, kind: str) -> bytes:
     file = io.BytesIO()
     figure.savefig(file, format=kind, metadata=dict.fromkeys(_NO_METADATA[kind]))
     return file.getvalue()
@@ -66,14 +81,16 @@ def _marker(points: Any) -> str:
 
 
 def learning_curve(tasks: Log, blocks: Log, heldout_lower: float | None) -> bytes:
-    svg, seen = io.BytesIO(), binned(numbers(blocks["tasks"]))
+    svg = io.BytesIO()
+    seen = binned(numbers(blocks["tasks"]))
     with _drawing(svg, "Tasks seen", "Return", (8, 3.6)) as axes:
         returns = binned(numbers(blocks["return"]))
         axes.plot(
             seen, returns, color=_BLUE, marker=_marker(seen), label="Return before learning from the task"
         )
         if any(tasks["return_after"]):
-            after, index = binned(numbers(tasks["return_after"])), binned(numbers(tasks["task"]) + 1)
+            after = binned(numbers(tasks["return_after"]))
+            index = binned(numbers(tasks["task"]) + 1)
             axes.plot(index, after, color=_GREY, marker=_marker(index), label="Return after learning from it")
         if any(blocks["lifetime_lower"]):
             lower = binned(numbers(blocks["lifetime_lower"]))
@@ -85,7 +102,8 @@ def learning_curve(tasks: Log, blocks: Log, heldout_lower: float | None) -> byte
 
 
 def practice_curve(visits: Log) -> bytes:
-    svg, steps = io.BytesIO(), binned(numbers(visits["env_steps"]))
+    svg = io.BytesIO()
+    steps = binned(numbers(visits["env_steps"]))
     with _drawing(svg, "Environment steps", "Return", (8, 3)) as axes:
         axes.plot(steps, binned(numbers(visits["return"])), color=_BLUE, marker=_marker(steps))
     return svg.getvalue()
@@ -98,12 +116,17 @@ def diagnostics(updates: Log) -> bytes | None:
     if not names:
         return None
     with style():
-        rows = -(-len(names) // 3)
-        figure = Figure(figsize=(8, 1.7 * rows + 0.4))
-        figure.subplots_adjust(0.08, 0.55 / (1.7 * rows + 0.4), 0.98, 1 - 0.3 / (1.7 * rows + 0.4), 0.35, 0.6)
+        rows = math.ceil(len(names) / 3)
+        height = 1.7 * rows + 0.4
+        figure = Figure(figsize=(8, height))
+        figure.subplots_adjust(
+            left=0.08, right=0.98, bottom=0.55 / height, top=1 - 0.3 / height, wspace=0.35, hspace=0.6
+        )
         for place, name in enumerate(names, 1):
-            known, axes = np.isfinite(series[name]), figure.add_subplot(rows, 3, place, title=name)
-            steps, values = (binned(each[known], 100) for each in (series["env_steps"], series[name]))
+            known = np.isfinite(series[name])
+            steps = binned(series["env_steps"][known], bins=100)
+            values = binned(series[name][known], bins=100)
+            axes = figure.add_subplot(rows, 3, place, title=name)
             axes.plot(steps, values, color=_BLUE, marker=_marker(steps), markersize=3)
             axes.locator_params(nbins=3)
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -112,29 +135,36 @@ def diagnostics(updates: Log) -> bytes | None:
 
 
 def return_by_parameter(name: str, given: Sequence[Any], returns: np.ndarray, failed: np.ndarray) -> bytes:
-    svg, whole = io.BytesIO(), np.isfinite(returns)
-    returns, cells, failed = returns[whole], np.array([str(cell) for cell in given])[whole], failed[whole]
+    svg = io.BytesIO()
+    whole = np.isfinite(returns)
+    cells = np.array([str(cell) for cell in given])[whole]
     with _drawing(svg, name, "Held-out return", (4, 3)) as axes:
         try:
             values = cells.astype(float)
         except ValueError:
-            common = [label for label, _ in Counter(cells.tolist()).most_common(_MOST_CATEGORIES)]
-            means = [returns[cells == label].mean() for label in common]
-            bars = axes.bar(range(len(common)), means, color=_BLUE)
-            if failed.any():
-                axes.bar_label(bars, [f"{failed[cells == label].sum()} ×" for label in common], color=_ORANGE)
-            axes.set_xticks(range(len(common)), [label[:16] for label in common], rotation=30, ha="right")
+            _plot_by_label(axes, cells, returns[whole], failed[whole])
         else:
-            axes.plot(
-                values[:_MOST_DOTS], returns[:_MOST_DOTS], ".", color=_BLUE, alpha=0.3, markeredgewidth=0
-            )
-            _mark_failures(axes, values, returns, failed)
-            if len(values) >= 40:
-                order = np.argsort(values)
-                axes.plot(
-                    binned(values[order], 8), binned(returns[order], 8), "o-", color="black", markersize=4
-                )
+            _plot_by_number(axes, values, returns[whole], failed[whole])
     return svg.getvalue()
+
+
+def _plot_by_label(axes: Axes, labels: np.ndarray, returns: np.ndarray, failed: np.ndarray) -> None:
+    common = [label for label, _ in Counter(labels.tolist()).most_common(_MOST_CATEGORIES)]
+    means = [returns[labels == label].mean() for label in common]
+    bars = axes.bar(range(len(common)), means, color=_BLUE)
+    if failed.any():
+        axes.bar_label(bars, [f"{failed[labels == label].sum()} ×" for label in common], color=_ORANGE)
+    axes.set_xticks(range(len(common)), [label[:16] for label in common], rotation=30, ha="right")
+
+
+def _plot_by_number(axes: Axes, values: np.ndarray, returns: np.ndarray, failed: np.ndarray) -> None:
+    axes.plot(values[:_MOST_DOTS], returns[:_MOST_DOTS], ".", color=_BLUE, alpha=0.3, markeredgewidth=0)
+    _mark_failures(axes, values, returns, failed)
+    if len(values) >= 40:
+        order = np.argsort(values)
+        centres = binned(values[order], bins=8)
+        means = binned(returns[order], bins=8)
+        axes.plot(centres, means, "o-", color="black", markersize=4)
 
 
 def _mark_failures(axes: Axes, x: np.ndarray, y: np.ndarray, failed: np.ndarray) -> None:
@@ -142,11 +172,12 @@ def _mark_failures(axes: Axes, x: np.ndarray, y: np.ndarray, failed: np.ndarray)
 
 
 def parameter_map(pair: Mapping[str, np.ndarray], returns: np.ndarray, failed: np.ndarray) -> bytes:
-    svg, ((x_name, x), (y_name, y)) = io.BytesIO(), pair.items()
+    svg = io.BytesIO()
+    (x_name, x), (y_name, y) = pair.items()
     with _drawing(svg, x_name, y_name[:60], (4, 3)) as axes:
         shown = slice(_MOST_DOTS)
         dots = axes.scatter(
-            x[shown], y[shown], 12, returns[shown], cmap="Blues_r", linewidths=0.2, edgecolors=_GREY
+            x[shown], y[shown], s=12, c=returns[shown], cmap="Blues_r", linewidths=0.2, edgecolors=_GREY
         )
         axes.figure.colorbar(dots, label="Return")
         _mark_failures(axes, x, y, failed)
@@ -154,20 +185,22 @@ def parameter_map(pair: Mapping[str, np.ndarray], returns: np.ndarray, failed: n
 
 
 def return_histogram(returns: np.ndarray, failed: np.ndarray) -> bytes:
-    svg, whole = io.BytesIO(), np.isfinite(returns)
+    svg = io.BytesIO()
+    whole = np.isfinite(returns)
+    edges = []
+    if whole.any():
+        edges = np.unique(np.linspace(returns[whole].min(), returns[whole].max(), 31)).tolist()
     with _drawing(svg, "Return", "Episodes", (4, 3)) as axes:
         parts = [returns[whole & failed], returns[whole & ~failed]]
-        edges: Any = (
-            np.unique(np.linspace(returns[whole].min(), returns[whole].max(), 31)) if whole.any() else []
-        )
-        axes.hist(parts, list(edges) if len(edges) > 1 else 1, stacked=True, color=[_ORANGE, _BLUE])
+        axes.hist(parts, bins=edges if len(edges) > 1 else 1, stacked=True, color=[_ORANGE, _BLUE])
     return svg.getvalue()
 
 
 def belief_against_truth(name: str, true: Sequence[float], inferred: Sequence[float]) -> bytes:
     svg = io.BytesIO()
     with _drawing(svg, f"True {name}", "Inferred", (4, 3)) as axes:
-        axes.plot(*[(min(true), max(true))] * 2, color=_GREY, linestyle=":")
+        ends = (min(true), max(true))
+        axes.plot(ends, ends, color=_GREY, linestyle=":")
         axes.plot(true, inferred, "o", color=_BLUE, alpha=0.6, markeredgewidth=0)
     return svg.getvalue()
 

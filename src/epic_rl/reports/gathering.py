@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,11 @@ from epic_rl.storage.folder import CONFIG, RESULT, RunFolder
 from epic_rl.storage.logs import csv_bytes
 from epic_rl.storage.result_file import ADAPTED, DETERMINISTIC, FAILURE, RunResult, ScoredResult, read_cells
 
+RESULTS = "results.csv"
+MEASURES = ("jump_start", "forward_transfer", "forgetting")
+
 _UNNAMED = (FREE_SETTINGS - {"train.tasks", "train.init"}) | {"train.seed"}
+_COPIED_FILES = {"family.table", "family.model", "train.init"}
 
 
 @dataclass
@@ -37,24 +41,35 @@ class Run:
 
 def gather(paths: Sequence[Path]) -> list[Run]:
     """Each path is a run, a study, or a folder of those."""
-    runs = list({run.folder.resolve(): run for path in paths for run in _found(path)}.values())
-    for run, label in _labels(runs, [run.family for run in runs], of_family=True):
+    by_folder = {run.folder.resolve(): run for path in paths for run in _runs_under(path)}
+    runs = list(by_folder.values())
+
+    families = [run.family for run in runs]
+    for run, label in zip(runs, _labels(runs, families, of_family=True), strict=True):
         run.family += label
-    for run, label in _labels(runs, [(run.family, run.method) for run in runs], of_family=False):
+    methods = [(run.family, run.method) for run in runs]
+    for run, label in zip(runs, _labels(runs, methods, of_family=False), strict=True):
         run.variant = run.method + label
     return runs
 
 
-def _found(path: Path, depth: int = 0) -> list[Run]:
-    if (cells := read_cells(path)) is not None:
-        return [_read(path / name, cell) for name, cell in cells.items()]
-    if (path / CONFIG).is_file():
-        return [_read(path, (read_cells(path.resolve().parent) or {}).get(path.resolve().name))]
-    inside = sorted(path.glob("[!.]*/")) if path.is_dir() and not depth else []
-    runs = [run for each in inside for run in _found(each, 1)]
-    if not (runs or depth):
+def _runs_under(path: Path) -> list[Run]:
+    runs = _runs_at(path)
+    if not runs and path.is_dir():
+        runs = [run for inside in sorted(path.glob("[!.]*/")) for run in _runs_at(inside)]
+    if not runs:
         raise InputError(f"{path} is not a run, a study or a folder of them. Check the path.")
     return runs
+
+
+def _runs_at(path: Path) -> list[Run]:
+    """Those of a study, or the one run."""
+    if cells := read_cells(path):
+        return [_read(path / name, cell) for name, cell in cells.items()]
+    if (path / CONFIG).is_file():
+        siblings = read_cells(path.resolve().parent) or {}
+        return [_read(path, cell=siblings.get(path.resolve().name))]
+    return []
 
 
 def _read(path: Path, cell: dict[str, Any] | None) -> Run:
@@ -64,9 +79,9 @@ def _read(path: Path, cell: dict[str, Any] | None) -> Run:
         run = Run(path, cell["family"], cell["method"], cell["seed"], cell["swept"], config=config)
     else:
         assert config
-        name = config.family.source
-        run = Run(path, name, config.train.method, config.train.seed, config=config)
-    run.result, run.adapted = folder.read_json(RESULT, RunResult), folder.read_json(ADAPTED, ScoredResult)
+        run = Run(path, config.family.source, config.train.method, config.train.seed, config=config)
+    run.result = folder.read_json(RESULT, RunResult)
+    run.adapted = folder.read_json(ADAPTED, ScoredResult)
     run.deterministic = folder.read_json(DETERMINISTIC, ScoredResult)
     if cell and (path / FAILURE).exists():
         run.failure = (path / FAILURE).read_text(encoding="utf-8")
@@ -75,12 +90,14 @@ def _read(path: Path, cell: dict[str, Any] | None) -> Run:
     return run
 
 
-def _settings(run: Run, of_family: bool) -> dict[str, str]:
-    written = run.config.written() if run.config else {}
-    flat = {f"{name}.{key}": value for name, section in written.items() for key, value in section.items()}
-    for key in (f"family.{name}" for name in SECTIONS):
-        flat |= {f"{key}.{name}": value for name, value in flat.pop(key, {}).items()}
-    for key in flat.keys() & {"family.table", "family.model", "train.init"}:  # each run has its own copy
+def _settings(config: Config, of_family: bool) -> dict[str, str]:
+    """Those of the [family] section or else all the others, as text, by their dotted names."""
+    sections = config.written().items()
+    flat = {f"{name}.{key}": value for name, section in sections for key, value in section.items()}
+    for section in SECTIONS:
+        table = flat.pop(f"family.{section}", {})
+        flat |= {f"family.{section}.{name}": value for name, value in table.items()}
+    for key in flat.keys() & _COPIED_FILES:  # each run has its own copy, so the path says nothing
         flat[key] = hashlib.sha256(Path(flat[key]).read_bytes()).hexdigest()[:6]
     return {
         key: value if isinstance(value, str) else json.dumps(value, default=str)
@@ -89,44 +106,47 @@ def _settings(run: Run, of_family: bool) -> dict[str, str]:
     }
 
 
-def _labels(runs: list[Run], groups: list[Any], of_family: bool) -> Iterator[tuple[Run, str]]:
-    settings = [_settings(run, of_family) for run in runs]
-    members = defaultdict[Any, list[dict[str, str]]](list)
-    for run, group, own in zip(runs, groups, settings, strict=True):
-        members[group] += [own] if run.config else []
-    differing = {
-        group: sorted(key for key in set().union(*all_) if len({own.get(key) for own in all_}) > 1)
-        for group, all_ in members.items()
-    }
-    for run, group, own in zip(runs, groups, settings, strict=True):
-        shown = [f"{key.partition('.')[2]}={own.get(key, 'none')}" for key in differing[group]]
-        yield run, f" ({', '.join(shown)})" if shown and run.config else ""
+def _labels(runs: list[Run], groups: Sequence[Hashable], of_family: bool) -> list[str]:
+    """For each run, the settings in which the runs of its group differ."""
+    members: dict[Hashable, dict[int, dict[str, str]]] = defaultdict(dict)
+    for index, run in enumerate(runs):
+        if run.config:
+            members[groups[index]][index] = _settings(run.config, of_family)
 
-
-RESULTS = "results.csv"
-MEASURES = ("jump_start", "forward_transfer", "forgetting")
+    labels = [""] * len(runs)
+    for group in members.values():
+        keys = sorted({key for settings in group.values() for key in settings})
+        differing = [key for key in keys if len({settings.get(key) for settings in group.values()}) > 1]
+        for index, settings in group.items():
+            shown = [f"{key.partition('.')[2]}={settings.get(key, 'none')}" for key in differing]
+            if shown:
+                labels[index] = f" ({', '.join(shown)})"
+    return labels
 
 
 def figures_of(run: Run) -> dict[str, Any]:
-    result, adapted = run.result or {}, run.adapted or {}
+    result = run.result or {}
     figures = {key: result.get(key) for key in ("env_steps", "heldout_return", "tasks", "evaluation_steps")}
     for name in ("heldout", "lifetime", "pac_bayes"):
         figures[f"{name}_lower"] = result.get("certificates", {}).get(name, {}).get("lower")
-    figures["adapted_return"] = adapted.get("mean_return")
-    figures["adapted_lower"] = adapted["certificates"]["heldout"]["lower"] if adapted else None
-    figures["deterministic_return"] = (run.deterministic or {}).get("mean_return")
-    return figures | {name: (result.get("measures") or {}).get(name) for name in MEASURES}
+    figures["adapted_return"] = run.adapted["mean_return"] if run.adapted else None
+    figures["adapted_lower"] = run.adapted["certificates"]["heldout"]["lower"] if run.adapted else None
+    figures["deterministic_return"] = run.deterministic["mean_return"] if run.deterministic else None
+    measures = result.get("measures") or {}
+    return figures | {name: measures.get(name) for name in MEASURES}
 
 
 def write_results(runs: list[Run], path: Path) -> None:
-    keys = list(dict.fromkeys(key for run in runs for key in run.swept))
-    rows = [
-        {"family": run.family, "method": run.method, "seed": run.seed}
-        | {key: json.dumps(v) if isinstance(v := run.swept.get(key), list | dict) else v for key in keys}
-        | figures_of(run)
-        | {"status": "failed" if run.failure else "finished", "error": run.failure, "run": run.folder.name}
-        for run in runs
-    ]
-    for row in rows:  # last, so that a program that counts columns finds the older ones in their places
-        row["deterministic_return"] = row.pop("deterministic_return")
-    write_atomically(path, csv_bytes([list(rows[0]), *(list(row.values()) for row in rows)]))
+    swept_keys = list(dict.fromkeys(key for run in runs for key in run.swept))
+    rows = [_result_row(run, swept_keys) for run in runs]
+    header = list(rows[0])
+    write_atomically(path, csv_bytes([header, *(list(row.values()) for row in rows)]))
+
+
+def _result_row(run: Run, swept_keys: list[str]) -> dict[str, Any]:
+    row: dict[str, Any] = {"family": run.family, "method": run.method, "seed": run.seed}
+    for key in swept_keys:
+        value = run.swept.get(key)
+        row[key] = json.dumps(value) if isinstance(value, list | dict) else value
+    status = "failed" if run.failure else "finished"
+    return row | figures_of(run) | {"status": status, "error": run.failure, "run": run.folder.name}

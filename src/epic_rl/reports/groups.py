@@ -60,7 +60,9 @@ _MOST_COMPARED = 24
 def grouped(runs: list[Run]) -> Groups:
     """Finished runs. Of two with the same settings and seed only one counts, as they are not independent."""
     groups: Groups = {}
-    for run in (run for run in runs if run.result):
+    for run in runs:
+        if not run.result:
+            continue
         same = groups.setdefault(run.family, {}).setdefault(run.variant, [])
         if all(run.seed != other.seed for other in same):
             same.append(run)
@@ -76,11 +78,14 @@ def standings(groups: Groups) -> Iterator[dict[str, Any]]:
         for variant, runs in variants.items():
             row: dict[str, Any] = {"family": family, "method": variant, "seeds": len(runs)}
             for key in _RETURNS:
-                row[key] = interquartile_mean([found])._asdict() if (found := _values(runs, key)) else None
+                values = _values(runs, key)
+                row[key] = interquartile_mean([values])._asdict() if values else None
             for key in ("env_steps", *MEASURES):
-                row[key] = mean(found) if (found := _values(runs, key)) else None
+                values = _values(runs, key)
+                row[key] = mean(values) if values else None
             for key in ("heldout_lower", "lifetime_lower", "pac_bayes_lower"):
-                row[key] = min(found) if len(found := _values(runs, key)) == len(runs) else None
+                values = _values(runs, key)
+                row[key] = min(values) if len(values) == len(runs) else None
             yield row
 
 
@@ -90,9 +95,12 @@ def _variants(groups: Groups) -> list[str]:
 
 def overall(groups: Groups) -> Iterator[dict[str, Any]]:
     """Returns as shares of the declared range, for the methods that ran on every family."""
-    for variant in _variants(groups) if len(groups) > 1 else []:
+    if len(groups) < 2:
+        return
+    for variant in _variants(groups):
         shares = []
-        for runs in (variants.get(variant) for variants in groups.values()):
+        for variants in groups.values():
+            runs = variants.get(variant)
             if runs and runs[0].config and (return_range := runs[0].config.family.return_range):
                 low, high = return_range
                 shares.append([(value - low) / (high - low) for value in _values(runs, "heldout_return")])
@@ -104,8 +112,12 @@ def contests(groups: Groups) -> Iterator[dict[str, Any]]:
     """Each pair, over the families that both ran on."""
     for key in _RETURNS:
         for one, other in combinations(_variants(groups)[:_MOST_COMPARED], 2):
-            pairs = [(_values(v.get(one, []), key), _values(v.get(other, []), key)) for v in groups.values()]
-            if pairs := [pair for pair in pairs if all(pair)]:
+            pairs = []
+            for variants in groups.values():
+                pair = (_values(variants.get(one, []), key), _values(variants.get(other, []), key))
+                if all(pair):
+                    pairs.append(pair)
+            if pairs:
                 chance = chance_of_beating(pairs)._asdict()
                 yield {"on": key, "method": one, "against": other, "families": len(pairs), "chance": chance}
 
@@ -119,7 +131,8 @@ def cautions(runs: list[Run], groups: Groups) -> Iterator[str]:
         )
     for family, variants in groups.items():
         steps = {variant: mean(_values(same, "env_steps")) for variant, same in variants.items()}
-        least, most = min(steps, key=steps.__getitem__), max(steps, key=steps.__getitem__)
+        least = min(steps, key=steps.__getitem__)
+        most = max(steps, key=steps.__getitem__)
         if steps[most] > _EQUAL_BUDGETS * steps[least]:
             yield (
                 f"Unequal budgets on {family}: {most} learned from {steps[most]:,.0f} steps, "

@@ -1,0 +1,52 @@
+"""Writing several files into a folder so that a failure or a kill never leaves the folder unusable.
+
+The files are written into a hidden draft inside the folder, and then moved out. The last one to move marks
+the set as whole. The caller holds the folder's lock.
+"""
+
+import json
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from epic_rl.files.archive import named_in_errors, rename_durably, write_atomically
+
+DRAFT = ".epic-draft"
+_MOVES = ".moves.json"
+
+
+def write_together(folder: Path, files: Mapping[str, bytes]) -> None:
+    """`files` are by their paths in the folder, and none may exist yet. The last is the mark."""
+    draft = folder / DRAFT
+    names = list(dict.fromkeys(Path(name).parts[0] for name in files))
+    try:
+        for name, content in files.items():
+            with named_in_errors(folder / name):
+                (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                write_atomically(draft / name, content)
+        write_atomically(draft / _MOVES, json.dumps(names).encode())
+        for name in names:
+            rename_durably(draft / name, folder / name)
+    finally:
+        discard_draft(folder)
+
+
+def half_written(folder: Path) -> list[str]:
+    """The names of the files that a draft had moved into the folder when it stopped short of its mark."""
+    draft = folder / DRAFT
+    if not (draft / _MOVES).exists():
+        return []
+    names = json.loads((draft / _MOVES).read_bytes())
+    moved = [name for name in names if not (draft / name).exists()]
+    return [] if moved == names else moved
+
+
+def discard_draft(folder: Path) -> None:
+    for name in half_written(folder):
+        if (folder / name).is_dir():
+            shutil.rmtree(folder / name)
+        else:
+            (folder / name).unlink(missing_ok=True)
+    # The list goes first, or a kill in the removal would make files that never moved seem to have moved.
+    (folder / DRAFT / _MOVES).unlink(missing_ok=True)
+    shutil.rmtree(folder / DRAFT, ignore_errors=True)
