@@ -41,8 +41,7 @@ def _in_scratch_folder(tmp_path, monkeypatch):
 def _blank_figures(request, monkeypatch):
     """Drawing a report takes longer than training on a toy."""
     if not request.node.get_closest_marker("draws"):
-        for module in ("figures", "comparison"):
-            monkeypatch.setattr(f"epic_rl.reports.{module}.saved", lambda figure, kind: b"")
+        monkeypatch.setattr("epic_rl.reports.figures.saved", lambda figure, kind: b"")
         monkeypatch.setattr("epic_rl.reports.figures.diagnostics", lambda updates: None)
 
 

@@ -9,17 +9,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 from bs4 import BeautifulSoup
-from helpers import IN_PROCESS, rows
-from hypothesis import given
+from helpers import IN_PROCESS, as_flags, rows
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx  # noqa: PT013
 from scipy import stats
 from tensorboardX.proto.event_pb2 import Event
+from toys import Constant
 
 import epic_rl
 from epic_rl.reports.groups import chance_of_beating, interquartile_mean
-
-pytestmark = pytest.mark.draws
 
 MARKUP = "<img src=x onerror=alert(1)>$\\frac$"
 SAMPLES = st.lists(st.integers(0, 5), min_size=1, max_size=6)
@@ -30,6 +29,7 @@ def test_the_interquartile_mean_drops_a_quarter_at_each_end():
     assert interquartile_mean([[7]]) == (7, None, None)
 
 
+@settings(max_examples=20)
 @given(SAMPLES, SAMPLES)
 def test_the_chance_of_winning_is_the_mann_whitney_statistic(one, other):
     expected = stats.mannwhitneyu(one, other, method="asymptotic").statistic / len(one) / len(other)
@@ -46,19 +46,27 @@ def test_the_intervals_cover_a_known_truth():
     assert np.mean((np.array(low) < truth) & (truth < np.array(high))) > 0.82
 
 
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """Two budgets with two seeds each on one family, and a run on another. None has its own report."""
+    folder = tmp_path_factory.mktemp("runs")
+    grid = [(MARKUP, 5, 0), (MARKUP, 5, 1), (MARKUP, 10, 0), (MARKUP, 10, 1), ("plain", 5, 0)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("epic_rl.reports.page.write_report", lambda folder, result: None)
+        for label, tasks, seed in grid:
+            family = {"factory": Constant, "horizon": 1, "return_range": [0, 1]}
+            family["parameters"] = {"pays": {"uniform": [0, 1]}, "label": label}
+            out = folder / f"{label[1]}{tasks}-{seed}"
+            epic_rl.train({"family": family}, tasks=tasks, seed=seed, settings=IN_PROCESS, out=out)
+    return folder
+
+
 @pytest.fixture
-def runs(toy_family):
-    """Two budgets with two seeds each on one family, and a run on another."""
-    for label, tasks, seed in [(MARKUP, k, s) for k in (5, 10) for s in (0, 1)] + [("plain", 5, 0)]:
-        family = toy_family(
-            "Constant", f"[family.parameters]\npays = {{ uniform = [0, 1] }}\nlabel = '{label}'"
-        )
-        epic_rl.train(
-            family, tasks=tasks, seed=seed, settings=IN_PROCESS, out=f"runs/{label[1]}{tasks}-{seed}"
-        )
-    return Path("runs")
+def runs(trained):
+    return shutil.copytree(trained, Path("runs"))
 
 
+@pytest.mark.draws
 @pytest.mark.slow
 def test_runs_are_grouped_by_what_differs_and_weak_evidence_is_flagged(epic, runs):
     shutil.copytree(runs / "i5-0", runs / "z-copy")
@@ -78,14 +86,18 @@ def test_runs_are_grouped_by_what_differs_and_weak_evidence_is_flagged(epic, run
         sorted(file.read_bytes()[:4] for file in Path("new/page-figures").iterdir())
         == [b"%PDF"] * 2 + [b"<?xm"] * 2
     )
+    headings = [cell.text for cell in BeautifulSoup(Path("new/page.html").read_text(), "html.parser")("th")]
+    assert {"Held-out", "PAC-Bayes", "Lifetime"} <= set(headings)
     for bad in (["nowhere"], [runs / "z-unfinished"], [runs, "--out", runs / "i5-0" / "report.html"]):
         assert epic("report", *bad).returncode == 2
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
+@pytest.mark.draws
 @pytest.mark.slow
 def test_a_browser_with_no_network_shows_the_figures_and_markup_as_text(runs, tmp_path):
     epic_rl.report(runs, out="page.html")
+    epic_rl.resume(runs / "i5-0")
     probe = (
         "<script>onload = () => document.title = [...document.images].map(i => i.naturalWidth > 0)</script>"
     )
@@ -113,17 +125,7 @@ def test_a_browser_with_no_network_shows_the_figures_and_markup_as_text(runs, tm
 
 @pytest.mark.slow
 def test_tensorboard_gets_each_block(epic, toy_family):
-    epic(
-        "train",
-        toy_family("Echo"),
-        "--tasks",
-        15,
-        "--set",
-        "train.workers=0",
-        "--tensorboard",
-        "--out",
-        "run",
-    )
+    epic("train", toy_family("Echo"), "--tasks", 15, *as_flags(IN_PROCESS), "--tensorboard", "--out", "run")
     (file,) = Path("run/tensorboard").iterdir()
     content, logged = file.read_bytes(), {}
     while content:

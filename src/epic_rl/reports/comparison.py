@@ -13,8 +13,8 @@ from matplotlib.ticker import EngFormatter
 from epic_rl.certificates.wording import CAUTION
 from epic_rl.files.archive import damage_reported
 from epic_rl.files.outputs import require_replaceable, write_output
-from epic_rl.reports import groups
-from epic_rl.reports.figures import PALETTE, binned, numbers, saved, style
+from epic_rl.reports import figures, groups
+from epic_rl.reports.figures import PALETTE, binned, numbers, style
 from epic_rl.reports.gathering import Run
 from epic_rl.reports.groups import interquartile_mean
 from epic_rl.reports.page import rendered
@@ -72,7 +72,7 @@ def learning_curves(family: str, variants: Mapping[str, list[Run]], order: Seque
         labels = [variant[:60] for variant in variants]
         columns = 2 if max(map(len, labels)) > 30 else 3
         figure.legend(by_tasks.lines, labels, loc="outside lower center", ncols=columns)
-        return {kind: saved(figure, kind) for kind in ("svg", "pdf")}
+        return {kind: figures.saved(figure, kind) for kind in ("svg", "pdf")}
 
 
 def write_comparison(runs: list[Run], page: Path, figure_folder: Path) -> dict[str, Any]:
