@@ -29,7 +29,7 @@ def episode(index, length):
     batch = Trajectory.blank(1, 6, MODEL)
     batch.observations[0, :, 0], batch.rewards[0] = 10 * index + np.arange(7), 10 * index + np.arange(6)
     batch.lengths[0], batch.terminated[0] = length, index % 2
-    return episode_rows(batch, 2, np.array([[index]]))
+    return episode_rows(batch, MODEL, np.array([[index]]))
 
 
 def filled(lengths, capacity):

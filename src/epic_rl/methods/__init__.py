@@ -6,7 +6,7 @@ ADAPT = "adapt"  # the method of a run that `epic adapt` writes, which users do 
 
 METHODS = {
     "epic": "epic_rl.methods.epic:EPIC",
-    "epic-adaptive": "epic_rl.methods.adaptive:ADAPTIVE",
+    "epic-adaptive": "epic_rl.methods.sac.adaptive:ADAPTIVE",
     "epicg": "epic_rl.methods.epicg:EPICG",
     "epicg-sac": "epic_rl.methods.epicg:EPICG_SAC",
     "multitask": "epic_rl.methods.ppo:MULTITASK",

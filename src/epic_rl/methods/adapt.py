@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from epic_rl.methods.base import Learner, MethodSpec, Metrics, Setup, State, Tuned, UpdateContext
-from epic_rl.methods.from_critic import FromCritic
 from epic_rl.methods.ppo import Ppo, PpoSettings
-from epic_rl.methods.sac import Sac, require_can_adapt
+from epic_rl.methods.sac import require_can_adapt
+from epic_rl.methods.sac.from_critic import FromCritic
+from epic_rl.methods.sac.one_task import Sac
 from epic_rl.policies.belief import BeliefPolicy, BeliefSettings
 from epic_rl.policies.model import PolicySettings
 from epic_rl.policies.posterior import WeightPosterior

@@ -13,11 +13,12 @@ from pydantic import Field
 from epic_rl.envs.tasks import Task, TaskStream
 from epic_rl.errors import DivergenceError, InputError, located, unknown
 from epic_rl.methods import METHODS, method_names, package_of, plug_ins
+from epic_rl.methods.penalty import ActorPenalty
 from epic_rl.nn.normaliser import Moments
 from epic_rl.policies.belief import BeliefSettings
 from epic_rl.policies.model import PolicySettings
 from epic_rl.policies.posterior import Gaussian, WeightPosterior
-from epic_rl.rl.constraint import Constraint, Penalty
+from epic_rl.rl.constraint import Constraint, CostPenalty
 from epic_rl.rl.episode_replay import EpisodeReplay
 from epic_rl.rollouts.trajectory import Trajectory
 from epic_rl.schema import Layer, NonNegative, OpenShare, Positive, Section, Share, Steps, Whole, Widths
@@ -62,6 +63,7 @@ class Setup:
     stream: TaskStream | None = None  # if the tasks' parameters are known
     constraint: Constraint | None = None
     lag: int = 0  # how many updates the policy that played a batch is behind
+    penalty: ActorPenalty | None = None  # a plug-in's addition to the actor's loss
 
     @property
     def initial_state(self) -> State:
@@ -85,7 +87,7 @@ class UpdateContext(NamedTuple):
     visit: int = 0  # how many updates this block has had
     cut: bool = False  # a budget of steps ended some episodes early
     snapshot: SnapshotTarget | None = None
-    penalty: Penalty | None = None  # a learner with a constraint fills this in for itself
+    cost_penalty: CostPenalty | None = None  # a learner with a constraint fills this in for itself
 
 
 class Learner:
@@ -126,6 +128,12 @@ class Learner:
         inputs = self.posterior.normaliser.apply(xp, batch.inputs[:, :-1])
         masks = batch.masks if batch.masks.size else None
         return self.model.network.evaluate_actions(xp, weights, inputs, batch.actions, masks)[0]
+
+    def _cost_penalty(self, batch: Trajectory, context: UpdateContext) -> CostPenalty | None:
+        """With a constraint, whose initial state must be part of this learner's."""
+        if self.setup.constraint is None:
+            return None
+        return self.setup.constraint.penalty(self.state, batch, context.progress, context.cut)
 
     def behaviour(self, task: int, visit: int) -> WeightPosterior:
         """What gathers the next episodes. It is told only a task's index."""
@@ -193,6 +201,7 @@ class MethodSpec:
     # By environment, where its mean reward for a step outgrows the usual return range and would be clipped.
     top_rewards: Mapping[str, float] = field(default_factory=dict)
     allows_lag: bool = False  # it can learn from episodes that its previous `posterior` played
+    takes_penalty: bool = False  # its learner adds `Setup.penalty` to the actor's loss
 
 
 def method_named(name: str) -> MethodSpec:

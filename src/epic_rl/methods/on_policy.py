@@ -51,6 +51,8 @@ class GradientLearner(Learner):
         if setup.constraint:
             self.state |= setup.constraint.initial_state()
             self.metrics = (*self.metrics, "multiplier", "cost_loss")
+        if setup.penalty:
+            self.metrics = (*self.metrics, "penalty")
 
     @property
     def posterior(self) -> WeightPosterior:
@@ -61,13 +63,12 @@ class GradientLearner(Learner):
         moments = self.posterior.moments
         if context.snapshot is None and self._normaliser_moves():
             moments = moments.including(self._normalised_rows(batch))
-        if constraint := self.setup.constraint:
-            context = context._replace(
-                penalty=constraint.penalty(self.state, batch, context.progress, context.cut)
-            )
+        cost_penalty = self._cost_penalty(batch, context)
+        context = context._replace(cost_penalty=cost_penalty)
         changes, metrics = self._learn(batch, moments.normaliser(self.model.scaled), context)
-        if penalty := context.penalty:
-            changes, metrics = changes | penalty.changes, metrics | {"multiplier": penalty.multiplier}
+        if cost_penalty:
+            changes |= cost_penalty.changes
+            metrics["multiplier"] = cost_penalty.multiplier
         self.commit(changes | {"moments": moments.to_array(), "updates": self.state["updates"] + 1}, batch)
         return {name: float(value) for name, value in metrics.items()}
 

@@ -143,7 +143,9 @@ class Ppo(GradientLearner):
             priors=self._priors(batch, context),
             lr_scale=self._lr_scale(context.progress),
             popart_rate=max(_POPART_RATE, 1 / (updates + 1)),
-            cost_weight=penalty.multiplier * penalty.reward_scale if (penalty := context.penalty) else 0.0,
+            cost_weight=penalty.multiplier * penalty.reward_scale
+            if (penalty := context.cost_penalty)
+            else 0.0,
         )
         if penalty:
             batch = replace(batch, extras={**batch.extras, "costs": penalty.costs})

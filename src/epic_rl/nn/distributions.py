@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 Array = Any  # a NumPy or a JAX array
+DistParams = tuple[Array, Array]  # a network's outputs, and the log standard deviations
 
 _FORBIDDEN = -1e9  # finite, so that a masked logit has a gradient of zero and not NaN
 

@@ -120,6 +120,12 @@ class BeliefPolicy(PolicyModel):
         precision = xp.maximum(sums[..., self.code :], 0.0) + 1
         return sums[..., : self.code] / precision, precision
 
+    def inferred_codes(self, sums: np.ndarray) -> np.ndarray:
+        """The belief's mean for each row of evidence, or zeros if the policy infers nothing."""
+        if not self.code:
+            return np.zeros((len(sums), self.settings.code))
+        return np.asarray(self.belief(np, sums)[0])
+
     def actor_inputs(self, xp: Any, normaliser: Normaliser, observation: Array, sums: Array) -> Array:
         seen = normaliser.leading(self.encoder.size).apply(xp, observation)
         if not self.code:

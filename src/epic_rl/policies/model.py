@@ -112,6 +112,11 @@ class PolicyModel:
         """The `params` of `step`, from one weight vector, or from a row for each episode."""
         raise NotImplementedError
 
+    def actor_inputs(self, xp: Any, normaliser: Normaliser, observation: Array, hidden: Array) -> Array:
+        """What the network read, from the encoded observation and the hidden state of a trajectory."""
+        normalised = normaliser.leading(self.encoder.size).apply(xp, observation)
+        return xp.concatenate([normalised, hidden], axis=-1)
+
     def step(
         self, xp: Any, params: Any, carry: Carry, timestep: Timestep, noise: Array
     ) -> tuple[PolicyStep, Carry]:

@@ -19,7 +19,7 @@ _SQUARE_RATE = 0.1
 _FAILURE_COST = 10.0  # of a termination or a low return, where a usual costly step is 1
 
 
-class Penalty(NamedTuple):
+class CostPenalty(NamedTuple):
     costs: np.ndarray  # for each episode and step
     multiplier: float  # in typical rewards for each unit of those costs
     reward_scale: float  # the size of a typical reward
@@ -46,7 +46,7 @@ class Constraint:
 
     def penalty(
         self, state: Mapping[str, np.ndarray], batch: Trajectory, progress: float, cut: bool
-    ) -> Penalty:
+    ) -> CostPenalty:
         reported = np.where(batch.played, np.fmax(batch.costs, 0), 0)
         costs, rewards = (
             Moments.from_array(state[name]).including(values[:, None])
@@ -64,7 +64,7 @@ class Constraint:
         moved = state["log_multiplier"] + min(step * excess / math.sqrt(max(square, usual)), _STEP_RANGE[1])
         log_multiplier = float(np.clip(moved, *_LOG_RANGE))
         changes = {"constraint_costs": costs.to_array(), "constraint_rewards": rewards.to_array()}
-        return Penalty(
+        return CostPenalty(
             self._step_costs(batch, reported / root_mean_square(costs)),
             math.exp(log_multiplier),
             root_mean_square(rewards),

@@ -8,18 +8,22 @@ import numpy as np
 
 from epic_rl import limits
 from epic_rl.errors import InputError
+from epic_rl.nn.distributions import Categorical
+from epic_rl.policies.model import PolicyModel
 from epic_rl.rollouts.trajectory import Trajectory
 
 Rows = dict[str, np.ndarray]
 
-_RISKY_SHARE, _RISKY_STEPS, _RECENCY = 0.1, 4, 3
+_RISKY_SHARE = 0.1  # of a minibatch, which is drawn from the steps that led up to a cost
+_RISKY_STEPS = 4  # how far back from a cost those reach
+_RECENCY = 3  # the exponent of the power distribution by which recent costs are favoured
 
 
 def require_memory_for(steps: int, bytes_per_step: int, setting: str) -> None:
-    installed = (
-        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else math.inf
-    )
-    room = int(min(limits.REPLAY_BYTES, installed / 2))
+    room = limits.REPLAY_BYTES
+    if hasattr(os, "sysconf"):
+        installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        room = min(room, installed // 2)
     if steps > room // bytes_per_step:
         raise InputError(
             f"A replay buffer of {steps:,} steps is too large: {room // bytes_per_step:,} fit the limit of "
@@ -27,16 +31,25 @@ def require_memory_for(steps: int, bytes_per_step: int, setting: str) -> None:
         )
 
 
-def episode_rows(batch: Trajectory, options: int, codes: np.ndarray, costs: np.ndarray | None = None) -> Rows:
-    """A row for each observation, with the step that left it. `codes` has a row for each episode."""
-    steps, lengths = np.arange(batch.observations.shape[1], dtype=np.int32), batch.lengths[:, None]
-    episode, step = np.nonzero((steps <= lengths) & (lengths > 0))
-    acted = episode, np.minimum(step, batch.lengths[episode] - 1)
-    left = (batch.lengths[episode] - step).astype(np.int32)
-    masks = (
-        batch.masks[acted] | (left == 0)[:, None] if batch.masks.size else np.ones((len(left), options), bool)
-    )
-    return {
+def episode_rows(
+    batch: Trajectory, model: PolicyModel, codes: np.ndarray, costs: np.ndarray | None = None
+) -> Rows:
+    """A row for each observation, with the step that left it. `codes` has a row for each episode.
+
+    The names of the columns are stored in a run's replay files.
+    """
+    lengths = batch.lengths[:, None]
+    is_observed = (np.arange(batch.observations.shape[1]) <= lengths) & (lengths > 0)
+    episode, step = np.nonzero(is_observed)
+    # An episode's last observation has no step of its own, and repeats the one before.
+    acted = (episode, np.minimum(step, batch.lengths[episode] - 1))
+    steps_left = (batch.lengths[episode] - step).astype(np.int32)
+    if batch.masks.size:
+        masks = batch.masks[acted] | (steps_left == 0)[:, None]
+    else:
+        options = model.distribution.outputs if isinstance(model.distribution, Categorical) else 0
+        masks = np.ones((len(step), options), bool)
+    rows = {
         "observations": batch.observations[episode, step],
         "carries": batch.carries[episode, step],
         "actions": batch.actions[acted],
@@ -45,17 +58,33 @@ def episode_rows(batch: Trajectory, options: int, codes: np.ndarray, costs: np.n
         "codes": codes[episode].astype(np.float32),
         "terminated": batch.terminated[episode],
         "step": step.astype(np.int32),
-        "left": left,  # steps to the episode's end
-    } | ({} if costs is None else {"costs": costs[acted]})
+        "left": steps_left,
+    }
+    if costs is not None:
+        rows["costs"] = costs[acted]
+    return rows
+
+
+def blank_rows(model: PolicyModel, code_size: int, has_costs: bool) -> Rows:
+    """Columns of the right widths and types, with no rows."""
+    costs = np.zeros((1, 1), np.float32) if has_costs else None
+    return episode_rows(Trajectory.blank(1, 1, model), model, np.zeros((1, code_size)), costs)
+
+
+def bytes_per_row(rows: Rows) -> int:
+    return sum(column.itemsize * math.prod(column.shape[1:]) for column in rows.values())
 
 
 class EpisodeReplay:
     """Rows are numbered from the start of the life, and row n lies at n modulo the capacity."""
 
     def __init__(self, capacity: int, like: Rows, setting: str) -> None:
-        require_memory_for(capacity, sum(c.itemsize * math.prod(c.shape[1:]) for c in like.values()), setting)
-        self._columns = {name: np.zeros((capacity, *c.shape[1:]), c.dtype) for name, c in like.items()}
-        self.capacity, self.end = capacity, 0
+        require_memory_for(capacity, bytes_per_row(like), setting)
+        self._columns = {
+            name: np.zeros((capacity, *column.shape[1:]), column.dtype) for name, column in like.items()
+        }
+        self.capacity = capacity
+        self.end = 0
         self._onsets: np.ndarray | None = None  # the rows at which a run of costs begins
 
     @property
@@ -67,7 +96,8 @@ class EpisodeReplay:
         places = np.arange(self.end, self.end + count)[-self.capacity :] % self.capacity
         for name, column in self._columns.items():
             column[places] = rows[name][-self.capacity :]
-        self.end, self._onsets = self.end + count, None
+        self.end += count
+        self._onsets = None
 
     def since(self, first: int) -> Rows:
         """A copy of the rows that are still held, from that number on."""
@@ -77,64 +107,79 @@ class EpisodeReplay:
         self.end = end - len(rows["left"])
         self.add(rows)
 
+    def transitions(
+        self, rng: np.random.Generator, shape: tuple[int, ...], steps: int, discount: float
+    ) -> Rows:
+        """With the rewards and costs of up to `steps` steps, and the discount of the value after those."""
+        numbers = self._draw_steps(rng, shape)
+        if "costs" in self._columns:
+            numbers = self._with_risky(numbers, rng)
+        rows = self._at(numbers, "observations", "carries", "actions", "masks", "codes")
+
+        steps_left = self._column_at(numbers, "left")
+        taken = np.minimum(steps, steps_left)
+        ahead = np.arange(steps)
+        for name in ("costs", "rewards"):
+            if name in self._columns:
+                terms = self._column_at(numbers[..., None] + ahead, name) * (ahead < taken[..., None])
+                rows[name] = (terms * discount**ahead).sum(axis=-1, dtype=np.float32)
+
+        # A time limit ends the episode but not the task, so the value after it still counts.
+        reaches_ending = self._column_at(numbers, "terminated") & (taken == steps_left)
+        rows["discounts"] = np.where(reaches_ending, 0, discount**taken).astype(np.float32)
+        later = self._at(numbers + taken, "observations", "carries", "masks")
+        return rows | {f"next_{name}": column for name, column in later.items()}
+
+    def sequences(self, rng: np.random.Generator, shape: tuple[int, ...], length: int) -> dict[str, Any]:
+        """Consecutive steps along a new axis, and as many others from anywhere in the same episodes."""
+        first = self._draw_steps(rng, shape)[..., None]
+        steps_left = self._column_at(first, "left")
+        episode_start = np.maximum(first - self._column_at(first, "step"), self.start)
+        episode_end = first + steps_left
+        ahead = np.arange(length)
+        return {
+            "seen": self._steps_at(np.minimum(first + ahead, episode_end - 1)),
+            "valid": ahead < steps_left,
+            "others": self._steps_at(rng.integers(episode_start, episode_end, (*shape, length))),
+            "codes": self._column_at(first, "codes"),
+        }
+
+    def _column_at(self, numbers: np.ndarray, name: str) -> np.ndarray:
+        return self._at(numbers, name)[name]
+
     def _at(self, numbers: np.ndarray, *names: str) -> Rows:
         places = numbers % self.capacity
         return {name: self._columns[name].take(places, axis=0) for name in names}
 
-    def _steps(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    def _steps_at(self, numbers: np.ndarray) -> Rows:
+        rows = self._at(numbers, "observations", "actions", "rewards")
+        return rows | {"next_observations": self._column_at(numbers + 1, "observations")}
+
+    def _draw_steps(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         """Uniformly among the rows that are not an episode's last."""
         numbers = rng.integers(self.start, self.end, shape)
-        while (last := self._at(numbers, "left")["left"] == 0).any():
-            numbers[last] = rng.integers(self.start, self.end, last.sum())
+        while (is_last := self._column_at(numbers, "left") == 0).any():
+            numbers[is_last] = rng.integers(self.start, self.end, is_last.sum())
         return numbers
 
     def _with_risky(self, numbers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Some rows are swapped for those that led up to a cost, which a safe policy makes too rare."""
         if self._onsets is None:
-            rows = self._at(np.arange(self.start, self.end), "costs", "step", "left")
-            costly = (rows["costs"] > 0) & (rows["left"] > 0)
-            self._onsets = self.start + np.flatnonzero(costly & (~np.roll(costly, 1) | (rows["step"] == 0)))
-        if not len(self._onsets):
+            self._onsets = self._find_onsets()
+        count = len(self._onsets)
+        if not count:
             return numbers
         # Most are from early in the life and long since mended, so the latest are favoured.
-        picks = self._onsets[
-            (len(self._onsets) * rng.power(_RECENCY, numbers.shape)).astype(int) % len(self._onsets)
-        ]
-        earlier = np.minimum(rng.integers(_RISKY_STEPS, size=numbers.shape), self._at(picks, "step")["step"])
-        return np.where(
-            rng.random(numbers.shape) < _RISKY_SHARE, np.maximum(picks - earlier, self.start), numbers
+        onsets = self._onsets[(count * rng.power(_RECENCY, numbers.shape)).astype(int) % count]
+        steps_back = np.minimum(
+            rng.integers(_RISKY_STEPS, size=numbers.shape), self._column_at(onsets, "step")
         )
+        risky = np.maximum(onsets - steps_back, self.start)
+        is_swapped = rng.random(numbers.shape) < _RISKY_SHARE
+        return np.where(is_swapped, risky, numbers)
 
-    def transitions(
-        self, rng: np.random.Generator, shape: tuple[int, ...], steps: int, discount: float
-    ) -> Rows:
-        """With the rewards and costs of up to `steps` steps, and the discount of the value after those."""
-        now = self._steps(rng, shape)
-        now = self._with_risky(now, rng) if "costs" in self._columns else now
-        rows = self._at(now, "observations", "carries", "actions", "masks", "codes", "terminated", "left")
-        left, terminated, ahead = rows.pop("left"), rows.pop("terminated"), np.arange(steps)
-        taken = np.minimum(steps, left)
-        for name in sorted({"rewards", "costs"} & self._columns.keys()):
-            terms = self._at(now[..., None] + ahead, name)[name] * (ahead < taken[..., None])
-            rows[name] = (terms * discount**ahead).sum(axis=-1, dtype=np.float32)
-        later = self._at(now + taken, "observations", "carries", "masks")
-        # A time limit ends the episode but not the task, so the value after it still counts.
-        rows["discounts"] = np.where(terminated & (taken == left), 0, discount**taken).astype(np.float32)
-        return rows | {f"next_{name}": column for name, column in later.items()}
-
-    def sequences(self, rng: np.random.Generator, shape: tuple[int, ...], length: int) -> dict[str, Any]:
-        """Consecutive steps along a new axis, and as many others from anywhere in the same episodes."""
-        first = self._steps(rng, shape)[..., None]
-        episode, ahead = self._at(first, "step", "left", "codes"), np.arange(length)
-        earliest, end = np.maximum(first - episode["step"], self.start), first + episode["left"]
-
-        def steps(numbers: np.ndarray) -> Rows:
-            after = self._at(numbers + 1, "observations")["observations"]
-            return self._at(numbers, "observations", "actions", "rewards") | {"next_observations": after}
-
-        return {
-            "seen": steps(np.minimum(first + ahead, end - 1)),
-            "valid": ahead < episode["left"],
-            "others": steps(rng.integers(earliest, end, (*shape, length))),
-            "codes": episode["codes"],
-        }
+    def _find_onsets(self) -> np.ndarray:
+        rows = self._at(np.arange(self.start, self.end), "costs", "step", "left")
+        is_costly = (rows["costs"] > 0) & (rows["left"] > 0)
+        follows_a_cost = np.roll(is_costly, 1) & (rows["step"] > 0)
+        return self.start + np.flatnonzero(is_costly & ~follows_a_cost)

@@ -19,6 +19,12 @@ def with_adam(params: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {**params, **moments, "adam_steps": np.zeros((), np.int32)}
 
 
+def trained_entries(state: Arrays, names: Iterable[str]) -> Arrays:
+    """The named parameters, with their part of Adam's state."""
+    wanted = {*names, "adam_steps"}
+    return {key: value for key, value in state.items() if key.split(".")[0] in wanted}
+
+
 def adam_step(state: Arrays, gradients: Arrays, rates: Mapping[str, Array]) -> Arrays:
     first, second = ({name: state[f"{name}.{m}"] for name in gradients} for m in ("m1", "m2"))
     before = optax.ScaleByAdamState(state["adam_steps"], first, second)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from epic_rl.envs.tasks import EpisodeSpec
-from epic_rl.methods.adaptive import given_features
+from epic_rl.methods.sac.adaptive import given_features
 from epic_rl.policies.belief import BeliefPolicy
 from epic_rl.rollouts.rollout import Simulator
 from epic_rl.rollouts.trajectory import Trajectory

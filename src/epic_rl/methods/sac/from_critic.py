@@ -4,43 +4,36 @@ from dataclasses import replace
 
 import numpy as np
 
-from epic_rl.methods.adaptive import AdaptiveSettings, ReplayLearner
-from epic_rl.methods.adaptive_update import METRICS, Anchor
 from epic_rl.methods.base import Metrics, Setup, State, UpdateContext
+from epic_rl.methods.sac.learner import CRITIC_KEYS, FIRST_TEMPERATURE, OneTaskSac
+from epic_rl.methods.sac.objective import Anchor, UpdatePlan
 from epic_rl.nn.network import split
+from epic_rl.policies.belief import BeliefPolicy
 from epic_rl.policies.posterior import WeightPosterior
-from epic_rl.rl.optimisers import with_adam
 from epic_rl.rollouts.trajectory import Trajectory
 
 _SETBACK = 0.15  # the share of the best return whose loss sends the actor back
 
 
-class FromCritic(ReplayLearner):
+class FromCritic(OneTaskSac):
     """It is never told the task's parameters, so it serves a live machine as it does a simulated one.
 
     The actor is held near the best policy so far, and that policy is the result.
     """
 
-    metrics = tuple(name for name in METRICS if name != "belief_loss")
-    step_setting = "adapt.learning_rate"
+    model: BeliefPolicy
 
     def __init__(self, setup: Setup) -> None:
-        assert setup.adapt is not None
-        shared = setup.adapt.model_dump(include=set(AdaptiveSettings.model_fields))
-        rows = max(2 * setup.adapt.steps, 100)  # an episode has one more row than steps
-        super().__init__(replace(setup, settings=AdaptiveSettings(replay_steps=rows, **shared)))
-        self._warm_share, self._pull = setup.adapt.warm_share, setup.adapt.pull
-        self.state = with_adam({"mean": setup.posterior.weights.mean}) | {
-            "best": setup.posterior.weights.mean
-        }
-        self._build(None, "adapt.steps")
+        super().__init__(setup, temperature=FIRST_TEMPERATURE)
+        self.state["best"] = setup.posterior.weights.mean
         self._sums: np.ndarray | None = None
         self._best_returns: list[float] = []
-        self._caution, self._is_best = 1.0, True
+        self._caution = 1.0
+        self._is_best = True
 
     @property
     def posterior(self) -> WeightPosterior:
-        return replace(self.setup.posterior.collapsed(self.state["best"]), critic=self._critic)
+        return replace(self.setup.posterior.collapsed(self.state["best"]), critic=self._stored_critic)
 
     def behaviour(self, task: int, visit: int) -> WeightPosterior:
         return self.setup.posterior.collapsed(self.state["mean"])
@@ -51,22 +44,22 @@ class FromCritic(ReplayLearner):
         if self._sums is None:
             self._sums = self._settle_belief(batch)
         sums = np.tile(self._sums, (len(batch.lengths), 1))
-        settled = replace(batch, carries=np.broadcast_to(sums[:, None], batch.carries.shape))
-        is_warm = context.progress >= self._warm_share
-        changes, metrics = self._trained_on(
-            settled,
-            self._inferred_codes(sums),
-            self.setup.posterior.normaliser,
-            0.0,  # nothing anneals
+        batch = replace(batch, carries=np.broadcast_to(sums[:, None], batch.carries.shape))
+        settings = self.settings
+        is_warm = context.progress >= settings.warm_share
+        plan = UpdatePlan(
+            normaliser=self.setup.posterior.normaliser,
             # The critics' values hold at the stored temperature. A learned one runs away from the anchor.
-            {"mean": self.settings.learning_rate * is_warm, "log_temperature": 0.0},
+            rates=self._rates(actor=settings.learning_rate if is_warm else 0.0, temperature=0.0),
+            regulariser=Anchor(self.state["best"], pull=settings.pull * self._caution),
+            discount=settings.discount,
+            updates_per_step=settings.updates_per_step,
+            exploration=1.0,  # only the temperature reads it
             actor_weight=float(is_warm),
-            encoder_weight=0.0,
-            penalties=Anchor(self.state["best"], self._pull * self._caution),
         )
-        self.commit(changes, batch)
+        metrics = self._train_and_commit(batch, self.model.inferred_codes(sums), plan, context)
         self._is_best = not is_warm
-        return {name: metrics[name] for name in self.metrics if name in metrics}
+        return metrics
 
     def _settle_belief(self, batch: Trajectory) -> np.ndarray:
         """The first episodes' evidence goes into the weights, so that the result starts out knowing it."""
@@ -90,7 +83,4 @@ class FromCritic(ReplayLearner):
             self.state = self.state | {"mean": self.state["best"]}
 
     def checkpoint(self) -> State:
-        """It lives for one block, and checkpoints fall between blocks."""
-        return {"best": self.state["best"]} | {
-            name: self.state[name] for name in self._critic if name != "widths"
-        }
+        return {name: self.state[name] for name in ("best", *CRITIC_KEYS)}

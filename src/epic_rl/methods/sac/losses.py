@@ -1,0 +1,116 @@
+"""SAC's losses (Haarnoja et al., 2018): the critics', the actor's and the temperature's.
+
+In each of them `params` has a gradient, and `state` has none.
+"""
+
+import jax
+import jax.numpy as jnp
+
+from epic_rl.methods.sac.critics import COST_CRITIC, REWARD_CRITICS, target_of
+from epic_rl.methods.sac.objective import SacObjective, UpdateInputs
+from epic_rl.nn.distributions import ActionDistribution, Array, Categorical, DistParams
+from epic_rl.policies.belief import BeliefPolicy
+from epic_rl.policies.model import PolicyModel
+from epic_rl.rl.losses import poisson_loss, positive, squared_error
+from epic_rl.rl.optimisers import Arrays
+
+
+def network_inputs(
+    model: PolicyModel, update_inputs: UpdateInputs, batch: Arrays, prefix: str = ""
+) -> tuple[Array, Array]:
+    """The actor's and the critics'. With the prefix "next_", those at the end of each transition."""
+    normaliser = update_inputs.plan.normaliser
+    of_actor = model.actor_inputs(jnp, normaliser, batch[f"{prefix}observations"], batch[f"{prefix}carries"])
+    if not isinstance(model, BeliefPolicy):
+        return of_actor, of_actor
+    # The critics only train, so they may read the task's code, which the actor has to infer.
+    return of_actor, jnp.concatenate([of_actor[:, : model.encoder.size], batch["codes"]], axis=-1)
+
+
+def actor_outputs(model: PolicyModel, weights: Array, inputs: Array) -> DistParams:
+    return model.network.dist_params(jnp, weights[: model.network.size], inputs)
+
+
+def critic_loss(
+    params: Arrays, objective: SacObjective, update_inputs: UpdateInputs, state: Arrays, batch: Arrays
+) -> tuple[jax.Array, Arrays]:
+    """Each critic's error against the soft Bellman target. The cost critic's target has no entropy."""
+    model = objective.model
+    critic = objective.critic
+    value_scale = update_inputs.value_scale
+
+    next_actor_inputs, next_inputs = network_inputs(model, update_inputs, batch, prefix="next_")
+    next_actions = (
+        actor_outputs(model, state["mean"], next_actor_inputs),
+        batch["next_masks"],
+        batch["next_noise"],
+    )
+    target_critics = [state[target_of(name)] for name in REWARD_CRITICS]
+    next_value, next_entropy = critic.value_and_entropy(target_critics, next_inputs, *next_actions)
+    soft_value = value_scale * next_value + jnp.exp(state["log_temperature"]) * next_entropy
+    targets = (batch["rewards"] / update_inputs.reward_scale + batch["discounts"] * soft_value) / value_scale
+
+    _, inputs = network_inputs(model, update_inputs, batch)
+    actions = critic.encode(batch["actions"])
+    errors = [
+        squared_error(critic.q_value(params[name], inputs, actions), targets) for name in REWARD_CRITICS
+    ]
+    losses = {"critic_loss": sum(errors)}
+
+    if objective.constrained:
+        target_critic = state[target_of(COST_CRITIC)]
+        next_cost, _ = critic.value_and_entropy([target_critic], next_inputs, *next_actions, link=positive)
+        cost_targets = batch["costs"] / value_scale + batch["discounts"] * next_cost
+        costs = critic.q_value(params[COST_CRITIC], inputs, actions, link=positive)
+        losses["cost_loss"] = poisson_loss(costs, cost_targets)
+    return jnp.asarray(sum(losses.values())), losses
+
+
+def actor_loss(
+    dist_params: DistParams,
+    objective: SacObjective,
+    update_inputs: UpdateInputs,
+    state: Arrays,
+    batch: Arrays,
+    critic_inputs: Array,
+) -> tuple[jax.Array, Arrays]:
+    """The negated soft value of the actor's actions, plus their cost times the multiplier."""
+    critic = objective.critic
+    value_scale = update_inputs.value_scale
+    temperature = jnp.exp(state["log_temperature"])
+    actions = (dist_params, batch["masks"], batch["noise"])
+
+    critics = [state[name] for name in REWARD_CRITICS]
+    values, entropies = critic.value_and_entropy(critics, critic_inputs, *actions)
+    value = jnp.mean(values)
+    entropy = jnp.mean(entropies)
+    loss = -(value_scale * value + temperature * entropy)
+    if objective.constrained:
+        costs, _ = critic.value_and_entropy([state[COST_CRITIC]], critic_inputs, *actions, link=positive)
+        loss += update_inputs.multiplier * value_scale * jnp.mean(costs)
+
+    q_value = value * value_scale * update_inputs.reward_scale
+    return loss, {"actor_loss": loss, "entropy": entropy, "temperature": temperature, "q_value": q_value}
+
+
+def temperature_loss(log_temperature: Array, entropy: Array, target_entropy: Array) -> jax.Array:
+    """It raises the temperature while the entropy is below its target, and lowers it otherwise."""
+    return log_temperature * jax.lax.stop_gradient(entropy - target_entropy)
+
+
+def target_entropy(
+    distribution: ActionDistribution, exploration: Array, outputs: Array, masks: Array
+) -> Array:
+    """That of a standard deviation of `exploration`, or that share of a uniform choice's."""
+    if isinstance(distribution, Categorical):
+        return exploration * jnp.mean(distribution.entropy(jnp, 0 * outputs, None, masks))
+    return distribution.width * distribution.entropy(jnp, None, jnp.log(exploration)[None], None)
+
+
+def drift(own: DistParams, anchor: DistParams) -> jax.Array:
+    """How far one action distribution's parameters are from another's."""
+    outputs, log_std = own
+    anchor_outputs, anchor_log_std = anchor
+    return (
+        squared_error(outputs, anchor_outputs) + jnp.sum((log_std - anchor_log_std) ** 2) / outputs.shape[-1]
+    )

@@ -1,0 +1,118 @@
+"""The one compiled update of SAC: some steps of the critics, and then one of the actor."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+
+from epic_rl.compiling import compiled
+from epic_rl.methods.sac import losses
+from epic_rl.methods.sac.belief_loss import belief_loss
+from epic_rl.methods.sac.critics import target_of
+from epic_rl.methods.sac.objective import Anchor, SacObjective, UpdateInputs
+from epic_rl.nn.distributions import Array
+from epic_rl.policies.belief import BeliefPolicy
+from epic_rl.rl.losses import prior_penalty, std_of, weights_kl
+from epic_rl.rl.optimisers import Arrays, adam_step, global_norm, update_loop
+
+METRICS = ("critic_loss", "actor_loss", "belief_loss", "entropy", "temperature", "q_value", "grad_norm")
+_LEAST_LOG_TEMPERATURE = -10.0  # with no floor it sinks while entropy is ample, and returns too late
+_MOST_LOG_TEMPERATURE = 2.0  # it would grow without end where masks put the entropy target out of reach
+
+
+@compiled("objective")
+def run_updates(
+    objective: SacObjective, update_inputs: UpdateInputs, state: Arrays, samples: Arrays, count: Array
+) -> tuple[Arrays, Arrays]:
+    """The state after `count` updates, and their mean metrics. `samples` has a row for each update."""
+    rates = update_inputs.plan.rates
+
+    def critic_step(state: Arrays, batch: Arrays) -> tuple[Arrays, Arrays]:
+        params = {name: state[name] for name in objective.critics}
+        gradient_of = jax.grad(losses.critic_loss, has_aux=True)
+        gradients, metrics = gradient_of(params, objective, update_inputs, state, batch)
+        state = adam_step(state, gradients, rates)
+        state = update_targets(state, objective.critics, update_inputs.target_rate)
+        log_temperature = jnp.minimum(state["log_temperature"], _MOST_LOG_TEMPERATURE)
+        return state | {"log_temperature": log_temperature}, metrics
+
+    def actor_step(state: Arrays, sample: Arrays) -> tuple[Arrays, Arrays]:
+        params = {name: state[name] for name in rates if name not in objective.critics}
+        gradient_of = jax.grad(_policy_objective, has_aux=True)
+        gradients, metrics = gradient_of(params, objective, update_inputs, state, sample)
+        metrics["grad_norm"] = global_norm(gradients, ["mean"])
+        state = adam_step(state, gradients, rates)
+        log_temperature = jnp.maximum(state["log_temperature"], _LEAST_LOG_TEMPERATURE)
+        return state | {"log_temperature": log_temperature}, metrics
+
+    def update(state: Arrays, sample: Arrays) -> tuple[Arrays, Arrays]:
+        state, critic_metrics = jax.lax.scan(critic_step, state, sample["transitions"])
+        state, actor_metrics = actor_step(state, sample)
+        return state, actor_metrics | jax.tree.map(jnp.mean, critic_metrics)
+
+    metric_names = list(METRICS)
+    if objective.constrained:
+        metric_names.append("cost_loss")
+    if objective.penalty:
+        metric_names.append("penalty")
+    return update_loop(update, state, samples, count, metric_names)
+
+
+def update_targets(state: Arrays, critics: Sequence[str], rate: Array) -> Arrays:
+    """Each target network moves that share of the way to its critic."""
+    moved = {}
+    for name in critics:
+        target = state[target_of(name)]
+        moved[target_of(name)] = target + rate * (state[name] - target)
+    return state | moved
+
+
+def _policy_objective(
+    params: Arrays, objective: SacObjective, update_inputs: UpdateInputs, state: Arrays, sample: Arrays
+) -> tuple[jax.Array, Arrays]:
+    """The sum of all the losses but the critics', since the actor and the encoder share one draw."""
+    model = objective.model
+    plan = update_inputs.plan
+    regulariser = plan.regulariser
+    mean = params["mean"]
+    batch = jax.tree.map(lambda column: column[0], sample["transitions"])
+    actor_inputs, critic_inputs = losses.network_inputs(model, update_inputs, batch)
+
+    encoder_loss = jnp.zeros(())
+    if isinstance(regulariser, Anchor):
+        dist_params = losses.actor_outputs(model, mean, actor_inputs)
+        anchored = losses.actor_outputs(model, regulariser.weights, actor_inputs)
+        regularisation = regulariser.pull * losses.drift(dist_params, anchored)
+    else:
+        std = std_of(jnp, mean, params["rho"], model.settings.noise)
+        weights = mean + std * sample["weight_noise"]
+        dist_params = losses.actor_outputs(model, weights, actor_inputs)
+        if isinstance(model, BeliefPolicy) and model.code:
+            encoder_loss = belief_loss(
+                weights, params["decoder"], model, objective.decoder, plan.normaliser, sample["sequences"]
+            )
+        regularisation = regulariser.weight * prior_penalty(
+            mean, std, regulariser.evolving, regulariser.tasks
+        )
+        regularisation += regulariser.kl_coef * weights_kl(mean, std, regulariser.snapshot)
+
+    actor_loss, metrics = losses.actor_loss(
+        dist_params, objective, update_inputs, state, batch, critic_inputs
+    )
+    if objective.penalty:
+        actor_weights = mean[: model.network.size]
+        metrics["penalty"] = objective.penalty(
+            model.network, actor_weights, actor_inputs, batch["observations"]
+        )
+        actor_loss += metrics["penalty"]
+    target_entropy = losses.target_entropy(
+        model.distribution, plan.exploration, dist_params[0], batch["masks"]
+    )
+    temperature_loss = losses.temperature_loss(params["log_temperature"], metrics["entropy"], target_entropy)
+
+    total = (
+        plan.actor_weight * (actor_loss + temperature_loss)
+        + plan.encoder_weight * encoder_loss
+        + regularisation
+    )
+    return total, metrics | {"belief_loss": encoder_loss}
