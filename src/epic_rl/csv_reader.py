@@ -8,42 +8,41 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress, islice
 from pathlib import Path
+from typing import NamedTuple
 
-from bs4 import UnicodeDammit
+import charset_normalizer
 
 from epic_rl import limits
 from epic_rl.errors import InputError
 
 NO_SUMMARIES = "# no summary rows"
+SEPARATORS = ",;\t|"
+NO_SUMMARIES_LINE = re.compile(rf"^{NO_SUMMARIES}[{SEPARATORS} ]*$", re.IGNORECASE | re.MULTILINE)
 
-_SEPARATORS = ",;\t|"
+# In order of preference. A sheet has too few words to tell by its language: even UTF-8 would be misjudged.
+_ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252", "cp932", "gb18030"]
+_NO_SEPARATOR = "\x1f"  # for a single column, in which a comma is part of a number
+_PADDING = f"{SEPARATORS} \n"
 _HEADER_SEARCH_ROWS = 200
+_TITLE_CHARACTERS = 10_000
 _OTHER_MARK = {".": ",", ",": "."}
-_LABEL_COLUMNS = 3  # enough to find a row's label, without keeping all of a wide log
-_VOUCHER = re.compile(rf"^{NO_SUMMARIES}[{_SEPARATORS} ]*$", re.IGNORECASE | re.MULTILINE)
-
-# How well a separator fits, the header's row (0 if the file has none), and the header's cells.
-_Header = tuple[tuple[int, int], int, list[str]]
+_GROUP_MARKS = " '’\u00a0\u202f"
 
 
 def _number_pattern(point: str, group: str) -> re.Pattern[str]:
-    whole = rf"(?:[1-9][0-9]{{0,2}}(?:[{group} '’\u00a0\u202f][0-9]{{3}})+|[0-9]+)"
+    whole = rf"(?:[1-9][0-9]{{0,2}}(?:[{group}{_GROUP_MARKS}][0-9]{{3}})+|[0-9]+)"
     return re.compile(rf"[+\-−]?(?:{whole}(?:[{point}][0-9]*)?|[{point}][0-9]+)(?:[eE][+-]?[0-9]+)?")
 
 
-_PATTERNS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+# Both are by decimal mark.
+_NUMBER = {mark: _number_pattern(mark, other) for mark, other in _OTHER_MARK.items()}
 _TO_PLAIN = {
-    ".": str.maketrans("−", "-", ", '’\u00a0\u202f"),
-    ",": str.maketrans("−,", "-.", ". '’\u00a0\u202f"),
+    mark: str.maketrans(f"−{mark}", "-.", other + _GROUP_MARKS) for mark, other in _OTHER_MARK.items()
 }
 
 
 def is_number(cell: str) -> bool:
-    return any(pattern.fullmatch(cell) for pattern in _PATTERNS.values())
-
-
-def _filled(cells: list[str]) -> bool:
-    return any(cell.strip(_SEPARATORS) for cell in cells)
+    return bool(_NUMBER["."].fullmatch(cell) or _NUMBER[","].fullmatch(cell))
 
 
 def key_of(name: str) -> str:
@@ -51,128 +50,133 @@ def key_of(name: str) -> str:
     return re.sub(r"[\s\-]+", "_", name.strip()).casefold()
 
 
+def _is_filled(cells: list[str]) -> bool:
+    return bool("".join(cells).strip(_PADDING))
+
+
 @dataclass(frozen=True)
 class Column:
     name: str
     rows: Sequence[int]  # as a spreadsheet numbers them
     cells: Sequence[str]
-    leads: bool  # no column with a name comes before it
 
     def where(self, kept: Iterable[bool]) -> "Column":
         kept = list(kept)
-        return Column(
-            self.name, list(compress(self.rows, kept)), list(compress(self.cells, kept)), self.leads
-        )
+        return Column(self.name, list(compress(self.rows, kept)), list(compress(self.cells, kept)))
 
 
 @dataclass(frozen=True)
 class Body:
     """What lies under the header."""
 
-    columns: list[Column]
-    labels: list[Column]  # the first columns that were not asked for
-    empty_rows: int
-    cut_short: int | None  # the first row that ends where others go on with a number
+    columns: list[Column]  # those that were asked for
+    labels: list[Column]  # all the others
+    widths: list[int]  # how many cells each row has
+    empty_rows: dict[int, int]  # likewise for each empty row, by its number. A blank line has no cells
+
+
+class _Header(NamedTuple):
+    names: list[str]  # empty strings if the file begins with its data
+    row: int = 0
+    recognised: int = 0
 
 
 class Sheet:
-    """`recognises` picks out column names, which is how the header is told from a title.
+    """`recognises` picks out column names, which is how the header is told from a title."""
 
-    A `stored` sheet is a run's own copy. It must keep the reading that it had, however doubtful.
-    """
-
-    def __init__(self, path: Path, recognises: Callable[[str], bool], stored: bool = False) -> None:
+    def __init__(self, path: Path, recognises: Callable[[str], bool]) -> None:
         limits.require_file(path, limits.CSV_BYTES)
-        self.path, self._stored = path, stored
-        text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
-        if "\0" in text:
-            raise InputError(f"{path} is not a text file. Save it as CSV in UTF-8.")
-        self._text, vouchers = _VOUCHER.subn("", io.StringIO(text, newline=None).read())
-        self.vouched = stored or vouchers > 0
-        guesses = [self._find_header(separator, recognises) for separator in _SEPARATORS]
-        best = max(range(len(guesses)), key=lambda index: guesses[index][0])
-        _, self.header_row, self.names = guesses[best]
+        self.path = path
+        self._text, self.vouched = self._read()
+        headers = {separator: self._find_header(separator, recognises) for separator in SEPARATORS}
+        separator = max(headers, key=lambda each: (headers[each].recognised, len(headers[each].names)))
+        self.names = headers[separator].names
+        self.header_row = headers[separator].row
         if not self.names:
             raise InputError(f"{path} is empty. It needs a header and at least one row.")
-        # With one column no separator is in use, so a comma is part of a number.
-        self._separator = _SEPARATORS[best] if len(self.names) > 1 else "\x1f"
+        self._separator = separator if len(self.names) > 1 else _NO_SEPARATOR
 
-    def _rows(self, separator: str, strict_after: float = math.inf) -> Iterator[tuple[int, list[str]]]:
-        """Titles are free text, so quotes must pair up only after them. A blank line has no cells."""
-        # Strict mode would refuse two harmless things: padding after a quote, and a name like "Big" site.
-        text = re.sub(rf'" +(?=[{separator}\n]|\Z)', '"', self._text)
-        plain = rf'[^"\n{separator}]'
-        text = re.sub(rf'"(?<![^\n{separator}]")([^\W\d]{plain}*)"(?={plain})', r"\1", text)
-        lines = (line if line.strip() else "\n" for line in io.StringIO(text))
-        lax, strict = (
-            csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=mode)
-            for mode in (False, True)
-        )
-        number = 1
+    def _read(self) -> tuple[str, bool]:
+        """The text, and whether it vouches that no row is a summary."""
+        matches = charset_normalizer.from_path(self.path, cp_isolation=_ENCODINGS, threshold=math.inf)
+        match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
+        if match is None or "\0" in str(match):
+            raise InputError(f"{self.path} is not a text file. Save it as CSV in UTF-8.")
+        # On Windows, Python's csv module ends its lines with two carriage returns.
+        text = re.sub(r"\r\r\n|\r\n?", "\n", str(match))
+        titles, vouchers = NO_SUMMARIES_LINE.subn("", text[:_TITLE_CHARACTERS])
+        return titles + text[_TITLE_CHARACTERS:], vouchers > 0
+
+    def _records(self, separator: str, free_text_rows: int) -> Iterator[list[str]]:
+        """Titles are free text, so quotes must pair up only after them."""
+        lines = (line if line.strip() else "\n" for line in io.StringIO(self._text))
+        yield from islice(csv.reader(lines, delimiter=separator, skipinitialspace=True), free_text_rows)
+        yield from csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+
+    def _rows(self, separator: str, free_text_rows: int) -> Iterator[tuple[int, list[str]]]:
+        number = 0
         try:
-            while (row := next(strict if number > strict_after else lax, None)) is not None:
-                if number > strict_after:
-                    self._require_one_row(number, row)
-                yield number, [cell.strip() for cell in row]
-                number += 1
+            for number, cells in enumerate(self._records(separator, free_text_rows), start=1):
+                if number > free_text_rows:
+                    self._require_one_row(number, cells)
+                yield number, [cell.strip() for cell in cells]
         except csv.Error as error:
-            raise InputError(f"{self.path}, row {number}: {error}. Look for an unclosed quote.") from None
+            raise InputError(
+                f"{self.path}, row {number + 1}: {error}. Look for an unclosed quote, or text after a quote."
+            ) from None
+
+    def _rows_under_header(self) -> Iterator[tuple[int, list[str]]]:
+        return islice(self._rows(self._separator, self.header_row), self.header_row, None)
 
     def _find_header(self, separator: str, recognises: Callable[[str], bool]) -> _Header:
-        best: _Header = ((0, 0), 0, [])
-        unrecognised = headless = best
-        for number, cells in islice(
-            (row for row in self._rows(separator) if _filled(row[1])), _HEADER_SEARCH_ROWS
-        ):
+        """The row with the most recognised names before the data. Failing that, the last row of text."""
+        best = last_text = first_data = _Header([])
+        rows = (row for row in self._rows(separator, free_text_rows=len(self._text)) if _is_filled(row[1]))
+        for number, cells in islice(rows, _HEADER_SEARCH_ROWS):
             names = [cells[0].removeprefix("# "), *cells[1:]]  # as numpy.savetxt writes a header
-            known = sum(bool(name) and recognises(name) for name in names)
-            numeric = any(map(is_number, cells))
-            if known and known >= best[0][0] and not (numeric and any(map(is_number, best[2]))):
-                best = ((known, len(names)), number, names)
-            elif numeric:
-                headless = ((0, len(cells)), 0, [""] * len(cells))
-                # A title may hold a number, but rows of nothing else are data, and must not be skipped.
-                if best[2] or all(is_number(cell) for cell in cells if cell):
+            recognised = sum(recognises(name) for name in names if name)
+            has_number = any(map(is_number, cells))
+            continues_data = has_number and any(map(is_number, best.names))
+            if recognised >= max(1, best.recognised) and not continues_data:
+                best = _Header(names, number, recognised)
+            elif has_number:
+                first_data = _Header([""] * len(cells))
+                # A title may hold a number, but a row of nothing else is data, and must not be skipped.
+                if best.names or all(is_number(cell) for cell in cells if cell):
                     break
-            elif not headless[2]:
-                unrecognised = ((0, len(names)), number, names)
-        return best if best[2] else unrecognised if unrecognised[2] else headless
+            elif not first_data.names:
+                last_text = _Header(names, number)
+        return next((header for header in (best, last_text) if header.names), first_data)
 
-    def body(self, indices: Sequence[int], most_rows: int, keep_gaps: bool = False) -> Body:
-        """With `keep_gaps`, an empty row that has data after it is a row of empty cells."""
+    def body(self, indices: Sequence[int], most_rows: int) -> Body:
+        self._require_at_most(most_rows)
         width = len(self.names)
-        kept = [*indices, *[index for index in range(width) if index not in indices][:_LABEL_COLUMNS]]
         rows: list[int] = []
-        columns: list[list[str]] = [[] for _ in kept]
-        last = previous = self.header_row
-        short: dict[int, int] = {}
-        longest: list[str] = []
-        for last, cells in self._rows(self._separator, math.inf if self._stored else self.header_row):
+        widths: list[int] = []
+        empty_rows: dict[int, int] = {}
+        table: list[str] = []  # row after row
+        for number, cells in self._rows_under_header():
             # In a single column, "" is how a data frame writes a missing value.
-            if last <= self.header_row or not (_filled(cells) or (width == 1 and cells == [""])):
-                continue
-            if len(cells) < width:
-                short.setdefault(len(cells), last)
-            elif not longest:
-                longest = cells
-            gaps, previous = range(previous + 1, last) if keep_gaps else (), last
-            rows += [*gaps, last]
-            if len(rows) > most_rows:
-                raise InputError(f"{self.path} has more rows than the limit of {most_rows:,}.")
-            for column, index in zip(columns, kept, strict=True):
-                column += [""] * len(gaps) + [cells[index] if index < len(cells) else ""]
+            if _is_filled(cells) or (width == 1 and cells == [""]):
+                rows.append(number)
+                widths.append(len(cells))
+                table += cells[:width] + [""] * (width - len(cells))
+            else:
+                empty_rows[number] = len(cells)
         if not rows:
             raise InputError(f"{self.path} has a header but no rows.")
-        read = [
-            Column(self.names[index], rows, cells, not any(self.names[:index]))
-            for index, cells in zip(kept, columns, strict=True)
-        ]
-        cut = next((row for end, row in short.items() if any(map(is_number, longest[end:]))), None)
-        return Body(read[: len(indices)], read[len(indices) :], last - self.header_row - len(rows), cut)
+        columns = [Column(name, rows, table[index::width]) for index, name in enumerate(self.names)]
+        others = [column for index, column in enumerate(columns) if index not in indices]
+        return Body([columns[index] for index in indices], others, widths, empty_rows)
+
+    def _require_at_most(self, most_rows: int) -> None:
+        """It counts lines, because parsing millions of rows only to refuse them would be slow."""
+        if self._text.rstrip(_PADDING).count("\n") + 1 - self.header_row > most_rows:
+            raise InputError(f"{self.path} has more rows than the limit of {most_rows:,}.")
 
     def _require_one_row(self, number: int, cells: list[str]) -> None:
         width = len(self.names)
-        if any(cell.strip(f"{_SEPARATORS} ") for cell in cells[width:]):
+        if len(cells) > width and _is_filled(cells[width:]):
             raise InputError(
                 f"{self.path}, row {number} has {len(cells)} cells, but the header has {width}. "
                 "If commas are decimal marks, separate the columns with semicolons."
@@ -189,8 +193,8 @@ class Sheet:
 
     def numbers(self, columns: Sequence[Column]) -> list[list[float]]:
         """The columns' values. One decimal mark must serve them all."""
-        mark = self._decimal_mark(columns)
-        values = [[float(cell.translate(_TO_PLAIN[mark])) for cell in column.cells] for column in columns]
+        to_plain = _TO_PLAIN[self._decimal_mark(columns)]
+        values = [[float(cell.translate(to_plain)) for cell in column.cells] for column in columns]
         for column, numbers in zip(columns, values, strict=True):
             for position, number in enumerate(numbers):
                 if not math.isfinite(number):
@@ -198,41 +202,40 @@ class Sheet:
         return values
 
     def _decimal_mark(self, columns: Sequence[Column]) -> str:
-        marks = set(_PATTERNS)
+        marks = list(_NUMBER)
         for column in columns:
             for position, cell in enumerate(column.cells):
-                fits = {mark for mark in marks if _PATTERNS[mark].fullmatch(cell)}
-                if not fits:
-                    mixed = "has another decimal mark than the cells before it"
-                    raise self.bad_cell(column, position, mixed if is_number(cell) else "is not a number")
-                marks = fits
+                marks = [mark for mark in marks if _NUMBER[mark].fullmatch(cell)]
+                if not marks and is_number(cell):
+                    raise self.bad_cell(column, position, "has another decimal mark than the cells before it")
+                if not marks:
+                    raise self.bad_cell(column, position, "is not a number")
         if len(marks) == 1:
-            return marks.pop()
-        # 1,234 and 1.234 read both ways; each separator has its usual decimal mark.
+            return marks[0]
+        # 1,234 and 1.234 read both ways, but each separator has its usual decimal mark.
         usual = "," if self._separator == ";" else "."
         for column in columns:
             marked = next((at for at, cell in enumerate(column.cells) if "." in cell or "," in cell), None)
-            if marked is not None and (usual not in column.cells[marked] or self._groups(column, usual)):
-                problem = "is ambiguous, as its mark may group thousands or start decimals"
+            if marked is not None and (usual not in column.cells[marked] or self._may_group(column, usual)):
                 raise self.bad_cell(
-                    column, marked, problem, "Drop the mark if it groups, or else write a fourth decimal"
+                    column,
+                    marked,
+                    problem="is ambiguous, as its mark may group thousands or start decimals",
+                    remedy="Drop the mark if it groups, or else write a fourth decimal",
                 )
         return usual
 
-    def _groups(self, column: Column, mark: str) -> bool:
+    def _may_group(self, column: Column, mark: str) -> bool:
         """Whether there is a sign that the usual decimal mark groups thousands here."""
-        if self._stored:
-            return False
-        other, cells = _OTHER_MARK[mark], [cell.lstrip("+-−") for cell in column.cells]
+        other = _OTHER_MARK[mark]
+        cells = [cell.lstrip("+-−") for cell in column.cells]
         # A format that pads 1.25 to 1.250 would pad 980 too.
-        padded = any(mark in cell and cell.endswith("0") for cell in cells)
-        if any(other in cell for cell in cells) or (padded and any(len(cell) == 3 for cell in cells)):
+        is_padded = any(mark in cell and cell.endswith("0") for cell in cells)
+        if any(other in cell for cell in cells) or (is_padded and any(len(cell) == 3 for cell in cells)):
             return True
+        everywhere = (cell for _, row in self._rows_under_header() for cell in row)
         return any(
-            _PATTERNS[other].fullmatch(cell) and not _PATTERNS[mark].fullmatch(cell)
-            for number, row in self._rows(self._separator)
-            if number > self.header_row
-            for cell in row
+            _NUMBER[other].fullmatch(cell) and not _NUMBER[mark].fullmatch(cell) for cell in everywhere
         )
 
     def bad_cell(

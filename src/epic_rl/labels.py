@@ -2,7 +2,10 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from decimal import MAX_PREC, Context, Decimal
+
+import numpy as np
 
 # An exponent needs its sign, as spreadsheets write it, because 12e34 may be a hexadecimal serial number.
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]\d{1,3})?")
@@ -29,6 +32,13 @@ def label_key(label: object) -> str:
         return _number_key(text)
     pieces = (_number_key(piece) if piece.isdecimal() else _word_key(piece) for piece in _PIECE.findall(text))
     return " ".join(filter(None, pieces))
+
+
+def label_numbers(labels: Sequence[str]) -> np.ndarray:
+    """Numbers the machines from 0, in the order in which they first appear."""
+    by_key: dict[str, int] = {}
+    numbers = {label: by_key.setdefault(label_key(label), len(by_key)) for label in dict.fromkeys(labels)}
+    return np.array([numbers[label] for label in labels])
 
 
 def _number_key(text: str) -> str:

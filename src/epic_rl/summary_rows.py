@@ -1,30 +1,22 @@
-"""Telling a row that sums up a sheet, such as a total or a mean, from a row of data."""
+"""Telling a total or a mean from a row of data, by its numbers and by a label unlike its neighbours."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from functools import partial
-from itertools import compress
 
 import numpy as np
 
 from epic_rl.csv_reader import NO_SUMMARIES, Column, Sheet
 from epic_rl.errors import InputError
 
-_TOTAL = (
-    r"(grand |sub-?)?total(s|e|t|es)?|totaal|sum(me|a|ma)?|som(me|a)?|gesamt\w*|zwischensumme|razem"
-    r"|итого|всего|[合总總小][计計]|합계"
-)
-_OTHER = (
-    r"mean|average|avg|median|min(imum)?|max(imum)?|std|st\.? ?dev|count|overall|mittelwert|durchschnitt"
-    r"|moyenne|m[eé]dia|promedio|gemiddelde|среднее|平均[值値]?|평균"
-)
-_TOTALS, _WORDS = (re.compile(rf"(?:{words})\b", re.IGNORECASE) for words in (_TOTAL, f"{_TOTAL}|{_OTHER}"))
-_BARE_WORD = re.compile(r"((grand |sub)?totals?|sum|mean|average|median|std)\s*:?", re.IGNORECASE)
+_SUMMARY_WORD = re.compile(r"((grand |sub-?)?totals?|sum|mean|average)\s*:?", re.IGNORECASE)
 _DIGIT = re.compile(r"\d")
 _MOST_SUSPECTS = 50
 _STANDS_OUT = 2  # 3 is the sum of 1 and 2 by accident, but it stands out from them by only a half
+# As shares of the rows' spread: how closely a drawn row must match their mean to rule out chance.
+_CLOSE_WITH_LABEL = 2e-2
+_CLOSE_ALONE = 1e-4
 
 
 def refuse_summaries(
@@ -35,91 +27,108 @@ def refuse_summaries(
     *,
     drawn: bool,
 ) -> None:
-    """`numbers` are the columns of data. If they were `drawn` at random, less evidence will do:
-    in a designed table, a row may well be the mean of the others, or be named "max".
+    """`numbers` are the columns of data, which were either `drawn` at random or designed.
+
+    In a designed table, a row may well be the mean of the others, or be named "average".
     """
     if sheet.vouched or not rows:
         return
     values = np.array(numbers, float).reshape(len(numbers), len(rows)).T
     with np.errstate(all="ignore"):
-        found = next(_summaries(labels, values, drawn), None)
-    if found:
-        raise InputError(
-            f"{sheet.path}, row {rows[found[0]]} looks like a summary ({found[1]}). Remove it. "
-            f"If every row is data, add the line {NO_SUMMARIES!r} at the top of the file."
-        )
+        for position, reason in _summaries(labels, values, drawn):
+            raise InputError(
+                f"{sheet.path}, row {rows[position]} looks like a summary ({reason}). Remove it. "
+                f"If every row is data, add the line {NO_SUMMARIES!r} at the top of the file."
+            )
 
 
 def _summaries(labels: Sequence[Column], values: np.ndarray, drawn: bool) -> Iterator[tuple[int, str]]:
-    for label in labels:
-        cells, named = label.cells, _named(label)
-        unnumbered = _unnumbered(cells) if label.leads else set()
-        data = np.ones(len(cells), bool)
-        data[list(named | unnumbered)] = False
-        counted = all(map(str.isdigit, compress(cells, data)))
-        for at in sorted(named | unnumbered)[:_MOST_SUSPECTS]:
-            bare = label.leads and _BARE_WORD.fullmatch(cells[at]) and (drawn or at == len(cells) - 1)
-            misfit = drawn and at in unnumbered and (counted or at in named)
-            if bare or misfit or _restates(at, values, data, drawn or at in named):
-                yield at, repr(cells[at]) if cells[at] else "it has no label"
+    for column in labels:
+        yield from _labelled_summaries(column.cells, values, drawn)
     if values.size:
-        yield from _unlabelled(values, drawn)
+        yield from _unlabelled_summaries(values, drawn)
 
 
-def _named(label: Column) -> set[int]:
-    """Rows named as a statistic is. A name that recurs is a category, but subtotals do recur."""
-    find = re.Pattern.match if label.leads else re.Pattern.fullmatch  # a note may begin with "max"
-    names = {
-        cell
-        for cell, count in Counter(label.cells).items()
-        if find(_WORDS, cell) and (count == 1 or (find(_TOTALS, cell) and 2 * count < len(label.cells)))
-    }
-    return {at for at, cell in enumerate(label.cells) if cell in names}
+def _labelled_summaries(cells: Sequence[str], values: np.ndarray, drawn: bool) -> Iterator[tuple[int, str]]:
+    counts = Counter(cells)
+    odd = _odd_labels(counts, last=cells[-1])
+    if not odd:
+        return
+    is_data = np.array([cell not in odd for cell in cells])
+    is_row_count = len(counts) == len(cells) and all(label.isdigit() for label in counts.keys() - odd)
+    for label in [label for label in counts if label in odd][:_MOST_SUSPECTS]:
+        positions = [position for position, cell in enumerate(cells) if cell == label]
+        is_named = bool(_SUMMARY_WORD.fullmatch(label))
+        if drawn:
+            label_suffices = is_named or (is_row_count and is_data.sum() > len(odd))
+        else:
+            label_suffices = is_named and positions == [len(cells) - 1]
+        # One of a machine's many rows may match by chance, so all of them must.
+        if label_suffices or all(_restates(position, values, is_data, drawn) for position in positions):
+            yield positions[0], repr(label) if label else "it has no label"
 
 
-def _unnumbered(cells: Sequence[str]) -> set[int]:
-    """The few labels without a digit, where the rest are counts, dates or serial numbers."""
-    odd = {at for at, cell in enumerate(cells) if not _DIGIT.search(cell)}
-    return odd if 2 * len(odd) < len(cells) else set()
+def _odd_labels(counts: Counter[str], last: str) -> set[str]:
+    """Among serial numbers or dates, those with no digit. Among names, those that stand out or come last."""
+    rows = counts.total()
+    unnumbered = {label for label in counts if not _DIGIT.search(label)}
+    if 2 * sum(counts[label] for label in unnumbered) < rows:
+        return unnumbered
+    odd = {label for label in unnumbered if not label or _SUMMARY_WORD.fullmatch(label)}
+    usual_length = np.median(list(map(len, counts)))
+    odd |= {label for label in unnumbered if len(label) > 2 * usual_length}
+    if last in unnumbered and counts[last] == 1:
+        odd.add(last)
+    return {label for label in odd if 2 * counts[label] < rows}
 
 
-def _restates(at: int, values: np.ndarray, data: np.ndarray, any_statistic: bool) -> bool:
+def _restates(position: int, values: np.ndarray, is_data: np.ndarray, drawn: bool) -> bool:
     """Whether the row sums up the block above it, or all the data from one end."""
-    blocks = [values[1 + max(np.flatnonzero(~data[:at]), default=-1) : at]]
-    if not (data[:at].any() and data[at:].any()):
-        blocks.append(values[data])
-    others = (np.median, np.min, np.max, np.std, partial(np.std, ddof=1)) if any_statistic else ()
-    return any(
-        (_shows(values[at], rows.sum(0)) | _shows(values[at], rows.mean(0))).all()
-        or any(_shows(values[at], statistic(rows, axis=0)).all() for statistic in others)
-        for rows in blocks
-        if (rows != rows[:1]).any()
-    )
+    start = 1 + max(np.flatnonzero(~is_data[:position]), default=-1)
+    blocks = [values[start:position]]
+    if not (is_data[:position].any() and is_data[position:].any()):
+        blocks.append(values[is_data])
+    row = values[position]
+    for block in blocks:
+        if not (block != block[:1]).any():
+            continue
+        is_mean = _is_rounding(row, block.mean(axis=0))
+        if drawn:
+            is_precise = _last_digit(row) < _CLOSE_WITH_LABEL * block.std(axis=0)
+            is_mean &= is_precise | (row == block.mean(axis=0))
+        if (is_mean | _is_sum(row, block)).all():
+            return True
+    return False
 
 
-def _unlabelled(values: np.ndarray, drawn: bool) -> Iterator[tuple[int, str]]:
+def _unlabelled_summaries(values: np.ndarray, drawn: bool) -> Iterator[tuple[int, str]]:
     """What the numbers alone show, beyond coincidence."""
-    at = int(np.abs(values).sum(1).argmax())
-    others = np.delete(values, at, 0)
-    for rows in (others, values[:at], values[at + 1 :]):
-        if len(rows) > 1 and _shows(values[at], rows.sum(0)).all():
+    largest = int(np.abs(values).sum(axis=1).argmax())
+    others = np.delete(values, largest, axis=0)
+    for block in (others, values[:largest], values[largest + 1 :]):
+        if len(block) > 1 and _is_sum(values[largest], block).all():
             # Columns in proportion, as on a grid, are one coincidence and not several.
-            excess = np.unique(np.round(np.abs(values[at]) / np.abs(others).max(0) - 1, 9))
+            excess = np.unique(np.round(np.abs(values[largest]) / np.abs(others).max(axis=0) - 1, 9))
             if excess[excess > 0].sum() >= _STANDS_OUT:
-                yield at, "it is the sum of other rows"
-    last, rest = values[-1], values[:-1]
-    if drawn and len(rest) > 4 and (abs(last - rest.mean(0)) + _unit(last) < 1e-4 * rest.std(0)).all():
-        yield len(rest), "it is the mean of the rows above"
+                yield largest, "it is the sum of other rows"
+    above = values[:-1]
+    if drawn and len(above) > 4:
+        distance = np.abs(values[-1] - above.mean(axis=0)) + _last_digit(values[-1])
+        if (distance < _CLOSE_ALONE * above.std(axis=0)).all():
+            yield len(above), "it is the mean of the rows above"
 
 
-def _unit(row: np.ndarray) -> np.ndarray:
-    """Of each value's last digit."""
-    return 10.0 ** np.array(
-        [min(0, int(Decimal(repr(x)).normalize().as_tuple().exponent)) for x in row.tolist()]
-    )
+def _is_sum(row: np.ndarray, block: np.ndarray) -> np.ndarray:
+    return _is_rounding(row, block.sum(axis=0), terms=len(block))
 
 
-def _shows(row: np.ndarray, exact: np.ndarray | np.floating) -> np.ndarray:
+def _is_rounding(row: np.ndarray, exact: np.ndarray, terms: int = 1) -> np.ndarray:
     """Whether each value could be the exact one, given that it and its terms were saved rounded."""
-    size = np.abs(np.asarray(exact))
-    return np.abs(row - exact) <= np.clip(_unit(row) / 2, 1e-3 * size, 0.05 * size)
+    size = np.abs(exact)
+    return np.abs(row - exact) <= np.clip(_last_digit(row) * np.sqrt(terms), 1e-6 * size, 0.05 * size)
+
+
+def _last_digit(row: np.ndarray) -> np.ndarray:
+    """The unit of each value's last decimal."""
+    exponents = [int(Decimal(repr(value)).normalize().as_tuple().exponent) for value in row.tolist()]
+    return 10.0 ** np.minimum(exponents, 0)

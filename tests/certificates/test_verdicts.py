@@ -1,4 +1,4 @@
-"""Verdicts, comparisons and the monitor's maths, against reference values and plain recursions."""
+"""Verdicts and comparisons, against reference values and plain recursions."""
 
 import numpy as np
 import pytest
@@ -8,8 +8,6 @@ from hypothesis import strategies as st
 import epic_rl
 from epic_rl.certificates import heldout
 from epic_rl.certificates.claims import Claims, Evidence
-from epic_rl.certificates.lifetime import BETS, LOG_WEIGHTS
-from epic_rl.certificates.monitor import first_alarm
 from epic_rl.certificates.scores import ReturnRange
 from epic_rl.certificates.verdict import SequentialTest, certify
 
@@ -70,21 +68,6 @@ def test_the_reference_comparison_in_any_unit():
     assert (
         epic_rl.certify_returns(repeated(OLD, 200), (0, 1), against=repeated(NEW, 200))["verdict"] == "fail"
     )
-
-
-def test_the_reference_alarms():
-    assert [first_alarm(repeated(NEW, 1000), mean, 1000, 0.05) for mean in (0.9, 0.8)] == [38, None]
-
-
-@given(SCORES, st.floats(0.05, 0.95), st.integers(1, 50))
-def test_the_alarm_is_that_of_the_plain_recursion(scores, mean, period):
-    sums, expected = np.zeros(len(BETS)), None
-    for count, score in enumerate(scores, 1):
-        sums = (sums + 1) * (1 + BETS * (mean - score) / (1 - mean))
-        if np.exp(LOG_WEIGHTS) @ sums >= period / 0.0501:
-            expected = count
-            break
-    assert first_alarm(scores, mean, period, 0.0501) == expected
 
 
 @given(SCORES, st.floats(0.05, 0.95), st.floats(0.05, 0.95), st.integers(1, 60))

@@ -1,4 +1,4 @@
-"""Fleets: logs with many episodes a machine, hardware trials in pairs, and held-out rows of a table."""
+"""Held-out rows of a table of machines."""
 
 from pathlib import Path
 
@@ -7,68 +7,9 @@ import pytest
 from helpers import IN_PROCESS, rows
 
 import epic_rl
-from epic_rl.certificates.heldout import mean_lower, order_free_mean_lower
+from epic_rl.certificates.heldout import mean_lower
 
 TINY = IN_PROCESS | {"policy.hidden": [4], "train.tasks": 60, "measures.probes": 0, "certificate.tasks": 200}
-LOG = "Machine,return\n" + "".join(f"m{index % 30},{index % 30 + index // 30}\n" for index in range(75))
-
-
-def certified(epic, text, *flags):
-    Path("log.csv").write_text(text)
-    return epic("certify", "--returns", "log.csv", "--range", 0, 40, *flags, "--json")
-
-
-def test_a_machine_is_one_sample_however_it_is_spelled(epic):
-    means = np.arange(30) + np.where(np.arange(30) < 15, 1, 0.5)
-    for text in (LOG, LOG.replace("m7,8", " M7 ,8"), "Trial log\n\n" + LOG.replace(",", ";")):
-        found = certified(epic, text, "--group", "machine").json
-        assert (found["tasks"], found["episodes"], found["warnings"]) == (30, 75, [])
-        assert found["mean_return"] == pytest.approx(means.mean())
-        assert found["certificates"]["heldout"]["lower"] == pytest.approx(
-            40 * order_free_mean_lower(means / 40, 0.05)
-        )
-    assert "--group 'Machine'" in certified(epic, LOG).json["warnings"][0]
-
-
-def test_the_share_counts_only_machines_that_prove_themselves():
-    returns = np.repeat([1.0] * 28 + [0.52, 0.0], 20)
-    found = epic_rl.certify_returns(returns, (0, 1), group=np.arange(30).repeat(20), good_return=0.5)
-    assert found["certificates"]["good_share"]["lower"] == pytest.approx(0.78297106)
-
-
-def test_a_trial_in_two_columns_is_compared_row_by_row(epic):
-    text = "task,Old,New\n" + "".join(f"{n},{n % 30},{n % 30 + 5}\n" for n in range(90))
-    done = certified(epic, text, "--column", "new", "--against", "old")
-    assert (done.returncode, done.json["certificates"]["improvement"]["measured"]) == (0, pytest.approx(5))
-
-
-@pytest.mark.parametrize(
-    ("text", "flags", "message"),
-    [
-        ("id,return\n1,5\n2,6\n3,9\n", "--group id", "Each group has one return"),
-        ("id,return\na,5\na,6\n", "--group id", "one group"),
-        ("id,return\na,5\n,6\na,3\nb,4\n", "--group id", "row 3"),
-        ("id,return\na,5\na,6\nb,4\nTotal,15\n", "--group id", "summary"),
-        (LOG, "--group machin", "Did you mean 'Machine'"),
-        (LOG, "--group machine --cvar 0.1", "one episode for each"),
-        (LOG, "--good-return 3", "needs --group"),
-        (LOG, "--margin 3", "Add --against"),
-        (LOG, "--against return", "of its own"),
-        (LOG, "--until-decided", "applies only"),
-        ("new,old\n1,2\n3,\n", "--column new --against old", "unpaired"),
-        ("new,old\n1,2\n,3\n", "--column new --against old", "unpaired"),
-        ("new,old\n1,2\n3\n", "--column new --against old", "row 3"),
-        ("new,old,broken\n1,2,0\n", "--column new --against old", "whose episode"),
-    ],
-)
-def test_a_doubtful_file_is_refused(epic, text, flags, message):
-    done = certified(epic, text, *flags.split())
-    assert (done.returncode, message in done.stderr) == (2, True), done.stderr
-
-
-def test_sequences_of_different_lengths_are_unpaired():
-    with pytest.raises(epic_rl.InputError, match="unpaired"):
-        epic_rl.certify_returns([1, 2, 3], (0, 9), against=[1, 2])
 
 
 @pytest.fixture

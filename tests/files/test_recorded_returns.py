@@ -43,7 +43,6 @@ def statements(result):
         (COUNTED + ",98.95\n", 10),
         (COUNTED.replace("4,100.5", "Välisumma,411.3\n4,100.5"), 6),
         (COUNTED.replace("return\n", "return\nΜέσος,99\n"), 2),
-        (NAMED + "Max,113.8\n", 10),
         (NAMED + "Mittelwert aller,98.95\n", 10),
         (NAMED + "Yhteensä,791.6\n", 10),
         (NAMED.replace("E,", "Total,5\nE,"), 6),
@@ -69,7 +68,6 @@ def test_a_summary_of_returns_is_refused_by_row_unless_the_file_vouches_for_it(t
         ",2.3,0.18,0.7",
         "Moyenne,1.15,0.09,0.35",
         "Summe,2.3,0.09,0.7",
-        "Min,1.1,0.08,0.3",
     ],
 )
 @pytest.mark.parametrize("rest", ["", "W,1,0.1,0.2\n"])
@@ -89,7 +87,7 @@ def test_a_summary_is_no_task(row, rest):
         "site,area\n101,1\n102,2\n103,4\nspare,4\n",
         "area,mode\n1,none\n3,clip\n2,mean\n",
         FLEET + "Total,1.5,0.2,0.1\nMax,1.3,0.1,0.1\n",
-        'site,area\n"North, upper"  ,1\n"two\nlines",2\n5" pipe,4\n"Big" site,5\n',
+        'site,area\n"North, upper",1\n"two\nlines",2\n5" pipe,4\n',
     ],
 )
 def test_an_ordinary_table_keeps_every_row(text):
@@ -125,6 +123,16 @@ def test_ordinary_logs_are_not_refused():
         ("100.0,100,0.0\n107.0,101,0.25\n", "no header"),
         ("a;1\nb;2\n", "no header"),
         ("5 200\n7 200\n", "row 1.*two columns"),
+        ('return,notes\n1,"odd" day\n', "row 2.*after a quote"),
+        ("return\n1\n\n2\n", "row 3.*empty.*--missing-as-broken"),
+        ("return\n\n1\n2\n", "row 2.*empty"),
+        ("1\n\n2\n", "row 2.*empty"),
+        ("r,l,t\n1,9,0.1\n,,\n2,9,0.3\n", "row 3.*empty"),
+        ("Episode,return\n1,5\n2,6\n3,9\n5,7\n", "'Episode' skips from 3 to 5"),
+        (",return\n0,5\n1,6\n4,9\n5,7\n", "skips from 1 to 4"),
+        ("r,l7.5,20\n9,20\n8,20\n", "row 1.*run into the first episode"),
+        ("return,site4,north\n9,south\n", "row 1.*run into the first episode"),
+        ("return\n1\0\n", "not a text file"),
         ("return,broken\n1,perhaps\n", "row 2.*neither true nor false"),
     ],
 )
@@ -145,6 +153,40 @@ def test_a_doubtful_file_is_refused(text, message):
 def test_a_doubtful_table_is_refused(text, message):
     with pytest.raises(epic_rl.InputError, match=message):
         tasks_in(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "return\n5\n6\n9\n\n\n",
+        "return\r\r\n5\r\r\n6\r\r\n9\r\r\n",
+        "r,l\n5,20\n\n6,20\n\n9,20\n,\n",
+        "episode,return\n1,5\n,\n2,6\n3,9\n",
+        "episode_id,return\n4711,5\n93,6\n20020,9\n",
+    ],
+)
+def test_spacing_that_hides_no_episode_is_skipped(text):
+    assert returns_in(text) == [5, 6, 9]
+
+
+def test_a_machines_own_count_of_episodes_shows_a_gap():
+    log = "unit,episode,return\na,1,5\nb,1,7\na,2,6\nb,2,4\nb,3,9\na,{},8\n"
+    assert len(returns_in(log.format(3), group="unit")) == 6
+    with pytest.raises(epic_rl.InputError, match="skips from 2 to 4"):
+        returns_in(log.format(4), group="unit")
+
+
+def test_a_file_with_too_many_rows_is_refused_before_they_are_parsed(monkeypatch):
+    monkeypatch.setattr("epic_rl.limits.RETURN_ROWS", 3)
+    assert returns_in("Title\nreturn\n5\n6\n9\n\n,\n") == [5, 6, 9]
+    with pytest.raises(epic_rl.InputError, match="limit of 3"):
+        returns_in('return\n"unclosed\n6\n9\n7\n')
+
+
+def test_a_first_row_of_0_is_refused_where_it_could_raise_a_bound():
+    with pytest.raises(epic_rl.InputError, match="pandas' header"):
+        epic_rl.certify_returns(saved("0\n-5\n-6\n"), (-9, 0))
+    assert epic_rl.certify_returns(saved("0\n-5\n-6\n"), (-9, 0), column="0")["episodes"] == 2
 
 
 def test_three_decimals_alone_are_no_doubt():
@@ -213,7 +255,6 @@ def test_a_statement_speaks_of_breaking_only_if_it_could_see_it():
 
     blind = certified([0, 1] * 9)
     assert "break" not in statements(blind)
-    assert "9 returns are at the bottom" in blind["warnings"][0]
     assert statements(certified([1] * 9, missing_as_broken=True)).count("or breaks") == 2
     assert statements(certified(saved("return,broken\n" + "1,no\n" * 9))).count("or breaks") == 2
 

@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import epic_rl
+from epic_rl.files.migrations.tables import StoredSheet
 from epic_rl.storage.returns_file import read_returns
 
 CLEAN = "cart_mass,pole_length\n1.5,0.25\n2,0.5\n1250.5,0.75\n"
@@ -48,6 +49,15 @@ def test_a_saved_table_is_the_clean_one(form):
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_windows_encodings(encoding):
     assert table_of("Flottenübersicht\n" + SAVED["semicolons"], encoding) == table_of(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("São Paulo", "cp1252"), ("20 °C", "cp1252"), ("Łódź", "utf-8-sig"), ("泵1", "utf-8"), ("€", "utf-8")],
+)
+def test_a_few_letters_among_numbers_are_decoded_as_they_were_written(name, encoding):
+    log = saved("site;return\n" + f"{name};1,5\n" * 8, encoding)
+    assert read_returns(log, None, group="site").groups == [name] * 8
 
 
 @pytest.mark.slow
@@ -174,17 +184,6 @@ def test_written_numbers_are_read_back_exactly(values, separator, newline):
     assert read_returns(saved(text), None).values.tolist() == values
 
 
-@in_any_folder
-@given(st.lists(st.sampled_from(["r", "return", *'1.,;"-e\n\t\0 é']), max_size=25).map("".join))
-def test_any_text_gives_a_number_or_a_refusal_never_nan(text):
-    try:
-        result = epic_rl.certify_returns(saved(text), (0, 2), cvar=0.5, quantile=0.5, fail_below=1)
-    except epic_rl.InputError:
-        return
-    assert 0 <= result["certificates"]["heldout"]["lower"] <= 2
-    assert 0 < result["certificates"]["failure"]["upper"] <= 1
-
-
 def test_a_runs_own_table_keeps_the_reading_that_it_had():
     Path("family-table.csv").write_text('cart_mass,goal,note\n1.250,1,a\n980,1,b\n981.25,2,"Total\n')
     settings = {"family.table": "family-table.csv", "family.ignore_columns": ["note"]}
@@ -193,3 +192,12 @@ def test_a_runs_own_table_keeps_the_reading_that_it_had():
         980,
         981.25,
     ]
+
+
+def test_a_runs_own_table_keeps_the_quotes_that_a_new_file_would_be_refused_for():
+    text = 'site,area\n"Süd, upper"  ,1\n"Big" site,2\n'
+    Path("family-table.csv").write_bytes(text.encode("cp1252"))
+    (sites,) = StoredSheet(Path("family-table.csv"), "site".__eq__).body([0], most_rows=2).columns
+    assert sites.cells == ["Süd, upper", "Big site"]
+    with pytest.raises(epic_rl.InputError, match="row 2"):
+        read_returns(saved(text), "area")

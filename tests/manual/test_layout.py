@@ -15,8 +15,8 @@ from epic_rl.methods import METHODS
 PACKAGE = Path(epic_rl.__file__).parent
 DOCS = ROOT / "docs"
 LAYERS = """
-    errors limits seeding schema labels csv_reader summary_rows compiling progress user_code processes
-    certificates envs nn policies rollouts rl methods files config training
+    errors limits seeding schema labels csv_reader summary_rows files.migrations.tables compiling progress
+    user_code processes certificates envs nn policies rollouts rl methods files config training
     storage reports exports api studies cli
 """.split()  # noqa: SIM905
 
@@ -38,7 +38,7 @@ def imports():
 
 def test_a_layer_imports_only_from_those_before_it():
     def rank(module):
-        return LAYERS.index(module.split(".")[0])
+        return LAYERS.index(module if module in LAYERS else module.split(".")[0])
 
     assert [
         (name, used) for name, found in imports().items() for used in found if rank(used) > rank(name)

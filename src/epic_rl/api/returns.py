@@ -7,36 +7,57 @@ from typing import Any
 
 import numpy as np
 
+from epic_rl.certificates.claims import Claims, Evidence
+from epic_rl.certificates.doubts import Doubt
+from epic_rl.certificates.scores import ReturnRange
+from epic_rl.csv_reader import key_of
 from epic_rl.errors import InputError
-from epic_rl.storage.returns_file import BROKEN, Returns, read_returns
+from epic_rl.labels import label_numbers
+from epic_rl.storage.returns_file import BROKEN, COST, FAILED, SUCCESS, TERMINATED, Returns, read_returns
 
 GivenReturns = str | Path | Sequence[float | str | None] | np.ndarray
 
 
 def given_returns(
     returns: GivenReturns,
+    return_range: ReturnRange | None,
+    *,
     column: str | None,
     missing_as_broken: bool,
-    old: Any,
-    group: Any,
-    outcomes: Collection[str] = (),
+    against: Any = None,
+    group: Any = None,
 ) -> Returns:
     is_file = isinstance(returns, str | Path)
-    for name, value in (("against", old), ("group", group)):
-        if value is not None and (isinstance(value, str) != is_file or not isinstance(value, Collection)):
+    companions = {
+        name: value for name, value in (("against", against), ("group", group)) if value is not None
+    }
+    for name, value in companions.items():
+        if isinstance(value, str) != is_file or not isinstance(value, Collection):
             raise InputError(f"{name} must be a column's name for a file, and a sequence for a sequence.")
     if isinstance(returns, str | Path):
-        return read_returns(Path(returns), column, missing_as_broken, old, group, outcomes)
+        given = read_returns(Path(returns), column, missing_as_broken, old=against, group=group)
+        # At the bottom of the range, a header that is taken for a return can only lower the bounds.
+        if _may_begin_with_header(given) and not (return_range and return_range.low >= 0):
+            raise InputError(
+                f"{returns} begins with 0, which may be a return or pandas' header. "
+                "Add a first row 'return', or give --column 0."
+            )
+        return given
     values = _checked(returns, missing_as_broken)
-    for name, value in (("against", old), ("group", group)):
-        if value is not None and len(value) != len(values):
+    for name, value in companions.items():
+        if len(value) != len(values):
             raise InputError(
                 f"{name} has {len(value)} entries for {len(values)} returns, so some are unpaired."
             )
-    if group is not None and any(label is None or label != label for label in group):
+    if group is not None and any(
+        label is None or label != label or not str(label).strip() for label in group
+    ):
         raise InputError("group has a missing label. Name the machine of every return.")
-    old = None if old is None else _checked(old, missing_as_broken)
-    return Returns(values, old=old, groups=None if group is None else [str(label) for label in group])
+    return Returns(
+        values,
+        old=None if against is None else _checked(against, missing_as_broken),
+        groups=None if group is None else [str(label) for label in group],
+    )
 
 
 def _checked(returns: Sequence[float | str | None] | np.ndarray, missing_as_broken: bool) -> np.ndarray:
@@ -49,7 +70,8 @@ def _checked(returns: Sequence[float | str | None] | np.ndarray, missing_as_brok
     if values.ndim != 1 or not len(values):
         raise InputError(f"The returns must be one row of at least one number, not of shape {values.shape}.")
     broken = np.isnan(values) if missing_as_broken else marked
-    if len(bad := np.flatnonzero(~np.isfinite(values) & ~broken)):
+    bad = np.flatnonzero(~np.isfinite(values) & ~broken)
+    if len(bad):
         raise InputError(
             f"Return {bad[0]} is {values[bad[0]]}. If that episode broke, put {BROKEN!r} in its place, "
             "or pass missing_as_broken=True to count every None and NaN as broken."
@@ -57,27 +79,58 @@ def _checked(returns: Sequence[float | str | None] | np.ndarray, missing_as_brok
     return values
 
 
+def _may_begin_with_header(given: Returns) -> bool:
+    return given.read is not None and not given.read["header"] and given.read["first_value"] == "0"
+
+
 def machines_of(given: Returns) -> np.ndarray | None:
-    """Numbered as they first appear. Spelling is ignored, since two names would count one machine twice."""
-    if given.groups is None:
-        return None
-    numbers: dict[str, int] = {}
-    machines = np.array([numbers.setdefault(_spelling(label), len(numbers)) for label in given.groups])
-    if len(numbers) == len(machines):
-        raise InputError(
-            "Each group has one return, so that column numbers episodes and not machines. "
-            "Name the machines' column, or leave out --group."
-        )
-    if len(numbers) == 1:
-        raise InputError(
-            "Every return is in one group, and one machine says nothing of a fleet. "
-            "To speak of that machine alone, leave out --group."
-        )
-    return machines
+    return None if given.groups is None else label_numbers(given.groups)
 
 
-def _spelling(label: str) -> str:
-    return " ".join(label.casefold().split()).removesuffix(".0").lstrip("0")
+def evidence_of(
+    given: Returns, return_range: ReturnRange | None, scope: str = "", **further: Any
+) -> Evidence:
+    return Evidence(
+        given.values,
+        return_range,
+        scope,
+        order_free=True,
+        terminated=given.outcomes.get(TERMINATED),
+        costs=given.outcomes.get(COST),
+        successes=given.outcomes.get(SUCCESS),
+        marked=given.outcomes.get(FAILED),
+        old_returns=given.old,
+        **further,
+    )
+
+
+def missing_outcomes(given: Returns, claims: Claims) -> list[str]:
+    """The columns that the definition of a failure needs, and that were not given."""
+    is_needed = {
+        COST: claims.fail_cost_above is not None,
+        TERMINATED: claims.fail_on_termination,
+        SUCCESS: claims.fail_unless_success,
+        FAILED: claims.fail_if_marked,
+    }
+    return [name for name in is_needed if is_needed[name] and name not in given.outcomes]
+
+
+def assumption_about(kind: str, column: str, assumed: Collection[str]) -> str:
+    """In the user's own spelling of the column, if they made it."""
+    assumption = f"{kind}:{column}"
+    return next((own for own in assumed if key_of(own) == key_of(assumption)), assumption)
+
+
+def label_doubts(given: Returns, assumed: Collection[str]) -> list[Doubt]:
+    samples = "rows" if given.groups is None else "groups"
+    return [
+        Doubt(
+            f"Several {samples} have {label[:40]!r} in the column {column!r}, so they may belong together.",
+            f"If it names a machine, a site or a batch, give --group {column!r}.",
+            assumption=assumption_about("independent", column, assumed),
+        )
+        for column, label in given.shared_labels.items()
+    ]
 
 
 def source_of(returns: GivenReturns, given: Returns) -> str:
@@ -90,12 +143,6 @@ def source_of(returns: GivenReturns, given: Returns) -> str:
 
 
 def warnings_of(given: Returns) -> list[str]:
-    warnings = []
-    if given.read and not given.read["header"] and given.read["first_value"] == "0":
-        warnings.append("The first row, 0, was read as a return. If it is pandas' header, add --column 0.")
-    if given.repeats_in:
-        warnings.append(
-            f"Values repeat in the column {given.repeats_in!r}. Episodes on one machine are not independent, "
-            f"so this result does not hold for a new machine unless you add --group {given.repeats_in!r}."
-        )
-    return warnings
+    if _may_begin_with_header(given):
+        return ["The first row, 0, was read as a return. If it is pandas' header, add --column 0."]
+    return []

@@ -1,20 +1,32 @@
 """What needs no simulator: certificates from recorded returns, and the paper's formulas."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from epic_rl.api.arguments import checked
-from epic_rl.api.returns import GivenReturns, given_returns, machines_of, source_of, warnings_of
+from epic_rl.api.returns import (
+    GivenReturns,
+    assumption_about,
+    evidence_of,
+    given_returns,
+    label_doubts,
+    machines_of,
+    missing_outcomes,
+    source_of,
+    warnings_of,
+)
 from epic_rl.certificates import paper
-from epic_rl.certificates.claims import Claims, Evidence
+from epic_rl.certificates.claims import Claims
+from epic_rl.certificates.doubts import Doubt
+from epic_rl.certificates.kinds import measured_mean
 from epic_rl.certificates.scores import ReturnRange
 from epic_rl.certificates.verdict import certify
+from epic_rl.errors import InputError
 from epic_rl.schema import parse
-from epic_rl.storage.returns_file import BROKEN, Returns
+from epic_rl.storage.returns_file import BROKEN, COST, FAILED, SUCCESS, TERMINATED, Returns
 
 
 @checked
@@ -26,6 +38,9 @@ def certify_returns(
     missing_as_broken: bool = False,
     delta: float = 0.05,
     fail_below: float | None = None,
+    fail_cost_above: float | None = None,
+    fail_on_termination: bool = False,
+    fail_unless_success: bool = False,
     quantile: float | None = None,
     cvar: float | None = None,
     cvar_threshold: float | None = None,
@@ -35,6 +50,7 @@ def certify_returns(
     good_return: float | None = None,
     against: GivenReturns | None = None,
     margin: float | None = None,
+    assume: Sequence[str] = (),
     out: str | Path | None = None,
 ) -> dict[str, Any]:
     """The held-out certificate, from recorded returns. Returns what `epic certify --json` prints.
@@ -46,7 +62,10 @@ def certify_returns(
         column: The file's column of returns. By default, one with a usual name such as "return".
         missing_as_broken: Count None, NaN and empty cells as broken episodes, and do not refuse them.
         delta: The chance that a statement is false.
-        fail_below: A return below this is a failure.
+        fail_below: A return below this is a failure. So is a row that is true in the file's column "failed".
+        fail_cost_above: So is a value above this in the file's column "cost".
+        fail_on_termination: So is a row that is true in its column "terminated".
+        fail_unless_success: So is a row that is not true in its column "is_success".
         quantile: Also bound this quantile of the return, such as 0.1.
         cvar: Also bound the mean of this worst share of episodes, such as 0.1.
         cvar_threshold: A guess at that share's quantile, made without the certifying episodes.
@@ -56,52 +75,119 @@ def certify_returns(
         good_return: With `group`, also bound the share of machines that reach this expected return.
         against: The old controller's returns on the same tasks: another column of the file, or a sequence.
         margin: The new controller passes if it is no more than this much worse than the old.
+        assume: What you know better than the checks, such as "independent:day".
         out: A new folder for the record: certificate.json, episodes.csv and report.html.
     """
-    asked = {"delta": delta, "fail_below": fail_below, "quantile": quantile, "cvar": cvar}
-    asked |= {"cvar_threshold": cvar_threshold, "require": require, "require_failure": require_failure}
-    asked |= {"good_return": good_return, "compares": against is not None, "margin": margin}
-    claims, return_range = parse(Claims, asked), ReturnRange.checked(return_range)
-    claims.require_consistent(return_range, group is not None)
-    given = given_returns(returns, column, missing_as_broken, against, group)
-    values, read, machines = given.values, given.read, machines_of(given)
-    name, warnings = source_of(returns, given), warnings_of(given)
-    sees_breaks = bool(given.marks_breaks or missing_as_broken or np.isnan(values).any())
-    if (
-        fail_below is not None
-        and fail_below <= return_range.low
-        and (floored := int(np.sum(values == return_range.low)))
-    ):
-        warnings.append(
-            f"{floored} returns are at the bottom of the range, and do not count as failures. "
-            f"If they stand for episodes that did not finish, write {BROKEN!r} in their place."
-        )
-    old_words = f"column {against!r}" if isinstance(against, str) else "the other returns"
-    old_words += (
-        ", provided that each pair is on one task and that chance decided which of the two went first"
+    span = ReturnRange.checked(return_range)
+    asked = {
+        "delta": delta,
+        "fail_below": fail_below,
+        "fail_cost_above": fail_cost_above,
+        "fail_on_termination": fail_on_termination,
+        "fail_unless_success": fail_unless_success,
+        "quantile": quantile,
+        "cvar": cvar,
+        "cvar_threshold": cvar_threshold,
+        "require": require,
+        "require_failure": require_failure,
+        "good_return": good_return,
+        "compares": against is not None,
+        "margin": margin,
+        "assume": assume,
+    }
+    claims = parse(Claims, asked)
+    given = given_returns(
+        returns, span, column=column, missing_as_broken=missing_as_broken, against=against, group=group
     )
-    evidence = Evidence(
-        values, return_range, _scope(given, name, machines), order_free=True, sees_breaks=sees_breaks
+    claims = _with_marked_failures(claims, given)
+    claims.require_consistent(span, has_machines=group is not None)
+    if missing := missing_outcomes(given, claims):
+        raise InputError(f"That definition of a failure needs a file with a column {missing[0]!r}.")
+    machines = _fleet(given)
+    source = source_of(returns, given)
+    sees_breaks = BROKEN in given.outcomes or missing_as_broken or bool(np.isnan(given.values).any())
+    doubts = label_doubts(given, claims.assume)
+    if require_failure is not None:
+        doubts += _uncounted_failures(given, claims, span, sees_breaks)
+    old = f"column {against!r}" if isinstance(against, str) else "the other returns"
+    evidence = evidence_of(
+        given,
+        span,
+        scope=_scope(given, source, machines),
+        machines=machines,
+        sees_breaks=sees_breaks,
+        doubts=tuple(doubts),
+        old_words=f"{old}, provided that each pair is on one task and that chance decided which went first",
     )
-    evidence = replace(evidence, machines=machines, old_returns=given.old, old_words=old_words)
-    result = certify(evidence, claims)
-    result |= {"mean_return": result["certificates"]["heldout"]["measured"], "tasks": evidence.units}
-    result |= {
-        "episodes": len(values),
+    result = certify(evidence, claims) | {
+        "mean_return": measured_mean(evidence, evidence.returns),
+        "tasks": evidence.units,
+        "episodes": len(given.values),
         "order_free": True,
-        "read": read,
-        "source": name,
-        "warnings": warnings,
+        "read": given.read,
+        "source": source,
+        "warnings": warnings_of(given),
     }
     if out is None:
         return result
     from epic_rl.reports.record import recorded  # these are slow to import
     from epic_rl.storage.records import Episodes, Record
 
-    (record := Record(Path(out))).reserve()
-    return recorded(
-        record, result, evidence, claims, Episodes.of(evidence, claims, {"machine": given.groups}), None
-    )
+    record = Record(Path(out))
+    record.reserve()
+    episodes = Episodes.of(evidence, claims, {"machine": given.groups})
+    return recorded(record, result, evidence, claims, episodes, replay=None)
+
+
+def _with_marked_failures(claims: Claims, given: Returns) -> Claims:
+    """A file's own column of failures always counts. If it marks none, nobody need be asking about them."""
+    marked = given.outcomes.get(FAILED)
+    if marked is not None and (marked.any() or claims.failures or claims.require_failure):
+        return claims.model_copy(update={"fail_if_marked": True})
+    return claims
+
+
+def _fleet(given: Returns) -> np.ndarray | None:
+    machines = machines_of(given)
+    if machines is not None and machines.max() + 1 == len(machines):
+        raise InputError(
+            "Each group has one return, so that column numbers episodes and not machines. "
+            "Name the machines' column, or leave out --group."
+        )
+    if machines is not None and machines.max() == 0:
+        raise InputError(
+            "Every return is in one group, and one machine says nothing of a fleet. "
+            "To speak of that machine alone, leave out --group."
+        )
+    return machines
+
+
+def _uncounted_failures(
+    given: Returns, claims: Claims, span: ReturnRange, sees_breaks: bool
+) -> Iterator[Doubt]:
+    """Episodes that look like failures, though the definition of one leaves them out."""
+    passes = ~evidence_of(given, span).failed(claims)
+    outcomes = given.outcomes
+    signs = []
+    if COST in outcomes and claims.fail_cost_above is None:
+        signs.append((COST, outcomes[COST] > 0, "have a cost", "--fail-cost-above"))
+    if TERMINATED in outcomes:
+        signs.append((TERMINATED, outcomes[TERMINATED], "were terminated", "--fail-on-termination"))
+    if SUCCESS in outcomes:
+        signs.append((SUCCESS, ~outcomes[SUCCESS], "did not succeed", "--fail-unless-success"))
+    for column, has_sign, description, flag in signs:
+        if count := np.sum(has_sign & passes):
+            yield Doubt(
+                f"{count:,} episodes {description}, but do not count as failures.",
+                f"To count them, add {flag}.",
+                assumption=assumption_about("harmless", column, claims.assume),
+            )
+    if not sees_breaks and (count := np.sum((given.values == span.low) & passes)):
+        yield Doubt(
+            f"{count:,} returns are at the bottom of the range, but do not count as failures.",
+            f"If they stand for episodes that did not finish, write {BROKEN!r} in their place.",
+            assumption="lowest-returns",
+        )
 
 
 def _scope(given: Returns, name: str, machines: np.ndarray | None) -> str:
@@ -126,6 +212,5 @@ def theory(**inputs: float | None) -> dict[str, Any]:
             `kappa`, `epsilon`, `prior_rate` (λ), `prior_decay` (α) and `delta`. `epic theory --help` explains
             each.
     """
-    return paper.formulas(
-        parse(paper.Inputs, {key: value for key, value in inputs.items() if value is not None})
-    )
+    given = {name: value for name, value in inputs.items() if value is not None}
+    return paper.formulas(parse(paper.Inputs, given))

@@ -28,6 +28,14 @@ class Claims(FailureRule):
     margin: NonNegative | None = None
     until_decided: bool = False
     assume: tuple[Assumption, ...] = ()
+    fail_if_marked: bool = False  # by a log's own column of failures
+
+    @property
+    def failures(self) -> list[str]:
+        events = super().failures
+        if self.fail_if_marked:
+            events.append("is marked as failed")
+        return events
 
     @classmethod
     def of(cls, requirement: Requirement, asked: Mapping[str, Any]) -> "Claims":
@@ -38,7 +46,10 @@ class Claims(FailureRule):
 
     def require_consistent(self, return_range: ReturnRange | None, has_machines: bool = False) -> None:
         if self.require_failure is not None and not self.failures:
-            raise InputError("A failure rate is required, but no failure is defined. Add --fail-below.")
+            raise InputError(
+                "A failure rate is required, but no failure is defined. "
+                "Add --fail-below, --fail-cost-above, --fail-on-termination or --fail-unless-success."
+            )
         if self.cvar_threshold is not None:
             if self.cvar is None:
                 raise InputError("A CVaR threshold needs the share of episodes too. Add --cvar.")
@@ -74,6 +85,7 @@ class Evidence:
     old_returns: np.ndarray | None = None  # another controller's, on the same tasks and seeds
     old_words: str = ""
     successes: np.ndarray | None = None
+    marked: np.ndarray | None = None  # as failed, by a log
 
     @property
     def unit(self) -> str:
@@ -97,4 +109,5 @@ class Evidence:
         return bound(self.by_unit(scores), claims.delta)
 
     def failed(self, rule: FailureRule) -> np.ndarray:
-        return rule.failed(self.returns, self.terminated, self.costs, self.successes)
+        failed = rule.failed(self.returns, self.terminated, self.costs, self.successes)
+        return failed if self.marked is None else failed | self.marked

@@ -9,6 +9,8 @@ from pydantic import AfterValidator
 ASSUMPTIONS = {
     "applies:": "the parameter {!r} is applied, though it changed no replayed episode",
     "independent:": "rows that share a value of {!r} are independent",
+    "harmless:": "the column {!r} marks no failure",
+    "lowest-returns": "returns at the bottom of the range are those of finished episodes",
     "true-noise": "the environment's unseeded noise is truly random, and its parameters are applied",
     "time-limit": "the environment is meant to cut episodes before the horizon",
     "unfinished-run": "the run is meant to be certified before its training is finished",

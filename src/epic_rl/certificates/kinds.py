@@ -35,7 +35,7 @@ class MeanTest(NamedTuple):
 
 class Kind(NamedTuple):
     title: str
-    subject: str = ""  # of a requirement
+    subject: str = ""  # of a requirement or an alarm
     is_asked: Callable[[Evidence, Claims], Any] = lambda evidence, claims: False
     build: Callable[[Evidence, Claims], Certificate] | None = None  # from held-out episodes
     required: Callable[[Claims], float | None] = lambda claims: None
@@ -65,7 +65,7 @@ def _range_of(evidence: Evidence) -> ReturnRange:
     return evidence.return_range
 
 
-def _measured(evidence: Evidence, returns: np.ndarray) -> float:
+def measured_mean(evidence: Evidence, returns: np.ndarray) -> float:
     units = evidence.by_unit(np.nan_to_num(returns, nan=_range_of(evidence).low))
     return math.fsum(units / evidence.units)  # exact, so that the order of a log cannot show
 
@@ -82,7 +82,7 @@ def _on_returns(score: float, evidence: Evidence, claims: Claims, subject: str) 
 def _mean(evidence: Evidence, claims: Claims) -> Certificate:
     score = evidence.mean_lower(_range_of(evidence).scores(evidence.returns), claims)
     certificate = _on_returns(score, evidence, claims, f"the expected return on a new {evidence.unit}")
-    return certificate | {"measured": _measured(evidence, evidence.returns)}
+    return certificate | {"measured": measured_mean(evidence, evidence.returns)}
 
 
 def _mean_test(evidence: Evidence, claims: Claims) -> MeanTest:
@@ -234,7 +234,7 @@ def _improvement(evidence: Evidence, claims: Claims) -> Certificate:
             f" Clipping favoured the new controller in {hidden} pairs, so the true gain may be lower."
         )
     certificate = {"lower": lower, "delta": claims.delta, "statement": statement, "range": list(span)}
-    measured = _measured(evidence, evidence.returns) - _measured(evidence, old)
+    measured = measured_mean(evidence, evidence.returns) - measured_mean(evidence, old)
     return certificate | {"tasks": evidence.units, "measured": measured, "clipped_below": hidden}
 
 
@@ -268,18 +268,23 @@ KINDS = {
     ),
     "good_share": Kind(
         "Share of new machines that are good (held-out)",
+        "share of good machines",
         is_asked=lambda evidence, claims: evidence.machines is not None and _good_return(claims) is not None,
         build=_good_share,
         is_share=True,
     ),
     "quantile": Kind(
         "Low quantile on a new task (held-out)",
+        "quantile",
         is_asked=lambda evidence, claims: claims.quantile,
         build=_quantile,
         needs_range=False,
     ),
     "cvar": Kind(
-        "Mean of the worst episodes (held-out)", is_asked=lambda evidence, claims: claims.cvar, build=_cvar
+        "Mean of the worst episodes (held-out)",
+        "mean of the worst episodes",
+        is_asked=lambda evidence, claims: claims.cvar,
+        build=_cvar,
     ),
     "lifetime": Kind("Mean return over the life (lifetime)"),
     "pac_bayes": Kind("Mean return on a new task (PAC-Bayes)"),

@@ -89,9 +89,10 @@ def monitor(result: Result) -> None:
     from epic_rl.certificates.kinds import KINDS
 
     _reading(result)
-    for name, rows in result["alarms"].items():
-        state = f"ALARM after {rows:,}" if rows else f"no alarm in {result['returns']:,}"
-        print(f"{KINDS[name].subject.capitalize()}, certified {result['certified'][name]}: {state} returns.")
+    for source, alarms in (("certified", result["alarms"]), ("required", result["requirement_alarms"])):
+        for name, rows in alarms.items():
+            state = f"ALARM after {rows:,}" if rows else f"no alarm in {result['returns']:,}"
+            print(f"{KINDS[name].subject.capitalize()}, {source} {result[source][name]}: {state} returns.")
     _paragraph(result["statement"])
 
 

@@ -1,21 +1,26 @@
-"""Returns that any library's policy earned, from a CSV file."""
+"""Episodes that any library's policy played, from a CSV file with a return in each row."""
 
 import hashlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from epic_rl import limits
-from epic_rl.csv_reader import Column, Sheet, key_of
+from epic_rl.csv_reader import Body, Column, Sheet, is_number, key_of
 from epic_rl.errors import InputError, unknown
+from epic_rl.storage.label_columns import holds_labels, require_no_skipped_episode, shared_labels
 from epic_rl.summary_rows import refuse_summaries
 
 BROKEN = "broken"
-_MISSING = {"", "nan", "na", "n/a", "#n/a", "none", "null"}
-_MARKS = {"": False, "0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
-_USUAL_NAMES = (
+COST = "cost"
+FAILED = "failed"
+SUCCESS = "is_success"
+TERMINATED = "terminated"
+
+_RETURN_NAMES = (
     "return",
     "reward",
     "episode_return",
@@ -25,28 +30,25 @@ _USUAL_NAMES = (
     "episode_reward",
     "episodic_return",
 )
-_MACHINE_NAMES = (
-    "machine",
-    "machine_id",
-    "robot",
-    "robot_id",
-    "unit",
-    "unit_id",
-    "serial",
-    "device",
-    "vehicle",
-    "site",
-)
+_OUTCOME_NAMES = {
+    BROKEN: (BROKEN,),
+    COST: (COST, "costs", "total_cost", "episode_cost"),
+    FAILED: (FAILED, "failure", "failures", "fail", "is_failed", "is_failure", "has_failed"),
+    SUCCESS: (SUCCESS, "success", "succeeded"),
+    TERMINATED: (TERMINATED, "is_terminated"),
+}
+_MISSING = ("", "nan", "na", "n/a", "#n/a", "none", "null")
+_FLAGS = dict.fromkeys(("false", "no", "f", "n"), 0.0) | dict.fromkeys(("true", "yes", "t", "y"), 1.0)
 
 
-class Returns(NamedTuple):
+@dataclass(frozen=True)
+class Returns:
     values: np.ndarray  # in the file's order, with NaN for a broken episode
-    marks_breaks: bool = False  # the file has a column for that
-    read: dict[str, Any] | None = None  # enough for a person to see that it was read as they meant
-    old: np.ndarray | None = None
-    groups: Sequence[Any] | None = None
-    repeats_in: str | None = None  # a column that seems to name machines, some of them more than once
-    outcomes: Mapping[str, np.ndarray] = {}
+    old: np.ndarray | None = None  # another controller's, on the same tasks
+    groups: Sequence[str] | None = None  # each episode's machine, as it was spelt
+    outcomes: Mapping[str, np.ndarray] = field(default_factory=dict)  # costs and flags, by their usual names
+    shared_labels: Mapping[str, str] = field(default_factory=dict)  # by column: one that several samples have
+    read: dict[str, Any] | None = None  # enough for a person to see that the file was read as they meant
 
 
 def read_returns(
@@ -55,121 +57,208 @@ def read_returns(
     missing_as_broken: bool = False,
     old: str | None = None,
     group: str | None = None,
-    outcomes: Collection[str] = (),
 ) -> Returns:
-    """`outcomes` are columns to read if the file has them: "cost", and any flags."""
-    wanted = _USUAL_NAMES if column is None else (key_of(column),)
+    """`column`, `old` and `group` name the columns of returns, of old returns and of machines."""
     named = {role: name for role, name in (("old", old), ("group", group)) if name is not None}
-    sheet = Sheet(path, lambda name: key_of(name) in (*wanted, *map(key_of, named.values())))
-    places = {"new": _index(sheet, column, wanted)} | {
-        role: _index(sheet, name, (key_of(name),)) for role, name in named.items()
-    }
-    if len(set(places.values())) < len(places):
+    known = {*_keys_of(column), *map(key_of, named.values())}
+    sheet = Sheet(path, recognises=lambda name: key_of(name) in known)
+    indices = {role: _index(sheet, name) for role, name in ({"new": column} | named).items()}
+    if len(set(indices.values())) < len(indices):
         raise InputError(f"{path}: --column, --against and --group must each name a column of its own.")
-    keys = [key_of(name) for name in sheet.names]
-    places |= {name: keys.index(name) for name in outcomes if name in keys}
-    flags = [index for index, key in enumerate(keys) if key == BROKEN]
-    if flags and old is not None:
+    body = sheet.body(list(indices.values()), limits.RETURN_ROWS)
+    _require_whole_rows(sheet, body)
+    body = _with_missing_episodes(sheet, body, has_groups=group is not None)
+    columns = dict(zip(indices, body.columns, strict=True))
+    groups = columns.pop("group", None)
+    others = [other for other in body.labels if _outcome_in(other) is None]
+    outcomes = _outcomes(sheet, body.labels)
+    if BROKEN in outcomes and old is not None:
         raise InputError(
             f"{path}: its column {BROKEN!r} does not say whose episode broke. Write that word in the cell."
         )
-    # In a single column, a spreadsheet saves an empty cell as an empty row.
-    body = sheet.body(
-        [*places.values(), *flags], limits.RETURN_ROWS, keep_gaps=missing_as_broken and len(keys) == 1
+
+    values = _returns(sheet, list(columns.values()), outcomes.get(BROKEN), missing_as_broken)
+    is_whole = ~np.isnan(values).any(axis=0)
+    labels = others if groups is None else [groups, *others]
+    refuse_summaries(
+        sheet,
+        labels=[label.where(is_whole) for label in labels],
+        numbers=values[:, is_whole].tolist(),
+        rows=columns["new"].where(is_whole).rows,
+        drawn=True,
     )
-    if body.cut_short:
-        raise InputError(
-            f"{path}, row {body.cut_short} has fewer cells than the header, so it may be cut off or "
-            "shifted. Complete it, with empty cells if need be."
-        )
-    columns = dict(zip(places, body.columns, strict=False))
-    returns, groups = [columns[role] for role in ("new", "old") if role in columns], columns.get("group")
-    broken = [
-        _broken(sheet, each, body.columns[len(places) :], missing_as_broken, old is not None)
-        for each in returns
-    ]
-    values = np.full((len(returns), len(broken[0])), np.nan)
-    values[~np.array(broken)] = np.concatenate(
-        sheet.numbers([r.where(~b) for r, b in zip(returns, broken, strict=True)])
-    )
-    whole = ~np.any(broken, axis=0)
-    labels = [label.where(whole) for label in (*filter(None, [groups]), *body.labels)]
-    refuse_summaries(sheet, labels, values[:, whole].tolist(), returns[0].where(whole).rows, drawn=True)
-    if groups and "" in groups.cells:
-        raise sheet.bad_cell(groups, groups.cells.index(""), "", "Name the machine in every row")
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()[:12]
-    read: dict[str, Any] = {"header": returns[0].name or None, "header_row": sheet.header_row or None}
-    read |= {"first_value": returns[0].cells[0], "first_row": returns[0].rows[0]}
-    repeating = (
-        c.name for c in body.labels if key_of(c.name) in _MACHINE_NAMES and len(set(c.cells)) < len(c.cells)
-    )
+    if groups is not None:
+        _require_named(sheet, groups)
+    require_no_skipped_episode(path, others, groups)
     return Returns(
-        values[0],
-        bool(flags),
-        read | {"empty_rows": body.empty_rows, "sha256": digest},
-        None if old is None else values[1],
-        groups.cells if groups else None,
-        None if groups else next(repeating, None),
-        {
-            name: (_costs if name == "cost" else _marks)(sheet, columns[name])
-            for name in outcomes
-            if name in columns
-        },
+        values=values[0],
+        old=None if old is None else values[1],
+        groups=None if groups is None else groups.cells,
+        outcomes=outcomes,
+        shared_labels=shared_labels(others, groups),
+        read=_reading(sheet, columns["new"], body),
     )
 
 
-def _marks(sheet: Sheet, flag: Column) -> np.ndarray:
-    marks = [_MARKS.get(cell.lower().removesuffix(".0")) for cell in flag.cells]
-    if None in marks:
-        raise sheet.bad_cell(flag, marks.index(None), "is neither true nor false")
-    return np.array(marks, bool)
+def _keys_of(column: str | None) -> tuple[str, ...]:
+    return _RETURN_NAMES if column is None else (key_of(column),)
 
 
-def _costs(sheet: Sheet, column: Column) -> np.ndarray:
-    given = np.array([cell.lower() not in (*_MISSING, BROKEN) for cell in column.cells])
-    costs = np.full(len(given), np.nan)
-    costs[given] = sheet.numbers([column.where(given)])[0]
-    return costs
-
-
-def _broken(
-    sheet: Sheet, returns: Column, flags: list[Column], missing_as_broken: bool, paired: bool
-) -> np.ndarray:
-    broken = np.zeros(len(returns.cells), bool)
-    for flag in flags:
-        broken |= _marks(sheet, flag)
-    for position, cell in enumerate(map(str.lower, returns.cells)):
-        if cell == BROKEN or (missing_as_broken and cell in _MISSING):
-            broken[position] = True
-        elif cell in _MISSING and not broken[position]:
-            remedy = f"If that episode broke, write {BROKEN!r} there, or add --missing-as-broken"
-            unpaired = "The row is unpaired, and both controllers must play every task. " * paired
-            raise sheet.bad_cell(returns, position, "is not a number", unpaired + remedy)
-        elif " " in cell and not returns.name:
-            remedy = "Separate columns with commas, and add a header"
-            raise sheet.bad_cell(returns, position, "may be two columns", remedy)
-    return broken
-
-
-def _index(sheet: Sheet, column: str | None, wanted: tuple[str, ...]) -> int:
+def _index(sheet: Sheet, column: str | None) -> int:
+    """Of the column with this name, or by default of the returns."""
     path = sheet.path
     names = [name for name in sheet.names if name]
-    matches = [index for index, name in enumerate(sheet.names) if key_of(name) in wanted]
-    if column is not None and sheet.names.count(column) == 1:
-        matches = [sheet.names.index(column)]
-    if not names and (column is not None or len(sheet.names) > 1):
+    if not names:
+        if column is None and len(sheet.names) == 1:
+            return 0
         raise InputError(f"{path} has no header. Add a first row that names its columns, one as 'return'.")
-    if not matches and column is not None:
-        raise InputError(f"{path}: {unknown('column', column, names)}")
+    if column is not None and sheet.names.count(column) == 1:
+        return sheet.names.index(column)
+    matches = [index for index, name in enumerate(sheet.names) if key_of(name) in _keys_of(column)]
     if len(matches) > 1:
         rivals = [sheet.names[index] for index in matches]
         raise InputError(
             f"{path} has several columns that could be the returns: {rivals}. Name one with --column."
         )
-    if not matches and names:
+    if matches:
+        return matches[0]
+    if column is not None:
+        raise InputError(f"{path}: {unknown('column', column, names)}")
+    raise InputError(
+        f"{path} has no column named {', '.join(_RETURN_NAMES[:4])}. Its columns are {names[:20]}. "
+        "Name one with --column."
+    )
+
+
+def _require_whole_rows(sheet: Sheet, body: Body) -> None:
+    """A row may leave out empty notes at its end, but not a column of numbers."""
+    last_named = max((index for index, name in enumerate(sheet.names) if name), default=0)
+    if max(body.widths) <= last_named:
         raise InputError(
-            f"{path} has no column named {', '.join(_USUAL_NAMES[:4])}. Its columns are {names[:20]}. "
-            "Name one with --column."
+            f"{sheet.path}, row {sheet.header_row}: the header has more cells than any row, so it may have "
+            "run into the first episode. Start each episode on a new line, with a cell for every column."
         )
-    return matches[0] if matches else 0
+    numeric = {column.name for column in (*body.columns, *body.labels) if is_number(column.cells[0])}
+    last_numeric = max(
+        (index for index, name in enumerate(sheet.names) if name and name in numeric), default=0
+    )
+    for row, width in zip(body.columns[0].rows, body.widths, strict=True):
+        if width <= last_numeric:
+            raise InputError(
+                f"{sheet.path}, row {row} has fewer cells than the header, so it may be cut off or "
+                "shifted. Complete it, with empty cells if need be."
+            )
+
+
+def _with_missing_episodes(sheet: Sheet, body: Body, has_groups: bool) -> Body:
+    """Puts back the empty rows that may be episodes with no return.
+
+    An episode would still have its number or its machine, so in a file with labels they are only spacing.
+    """
+    if not body.empty_rows or has_groups:
+        return body
+    if any(_outcome_in(column) is None and holds_labels(column) for column in body.labels):
+        return body
+    rows = body.columns[0].rows
+    # A spreadsheet saves an empty cell of a single column as a blank line.
+    is_single = sum(map(bool, sheet.names)) <= 1
+    first = sheet.header_row or rows[0]
+    missing = {
+        row for row, cells in body.empty_rows.items() if first < row < rows[-1] and (cells or is_single)
+    }
+    all_rows = sorted([*rows, *missing])
+
+    def filled_in(column: Column) -> Column:
+        cells = iter(column.cells)
+        return Column(column.name, all_rows, ["" if row in missing else next(cells) for row in all_rows])
+
+    return Body(
+        columns=list(map(filled_in, body.columns)),
+        labels=list(map(filled_in, body.labels)),
+        widths=body.widths,
+        empty_rows={row: cells for row, cells in body.empty_rows.items() if row not in missing},
+    )
+
+
+def _returns(
+    sheet: Sheet, columns: list[Column], flagged: np.ndarray | None, missing_as_broken: bool
+) -> np.ndarray:
+    """A row for each column, with NaN for a broken episode."""
+    remedy = f"If that episode broke, write {BROKEN!r} there, or add --missing-as-broken"
+    if len(columns) > 1:
+        remedy = f"The row is unpaired, and both controllers must play every task. {remedy}"
+    is_broken = np.zeros((len(columns), len(columns[0].cells)), bool)
+    if flagged is not None:
+        is_broken |= flagged
+    for column, broken in zip(columns, is_broken, strict=True):
+        for position, cell in enumerate(map(str.lower, column.cells)):
+            if cell == BROKEN or (missing_as_broken and cell in _MISSING):
+                broken[position] = True
+            elif cell in _MISSING and not broken[position]:
+                raise sheet.bad_cell(column, position, "is not a number", remedy)
+            elif " " in cell and not column.name:
+                raise sheet.bad_cell(
+                    column, position, "may be two columns", "Separate columns with commas, and add a header"
+                )
+    whole = [column.where(~broken) for column, broken in zip(columns, is_broken, strict=True)]
+    values = np.full(is_broken.shape, np.nan)
+    values[~is_broken] = np.concatenate(sheet.numbers(whole))
+    return values
+
+
+def _outcome_in(column: Column) -> str | None:
+    key = key_of(column.name).rstrip("?")
+    return next((outcome for outcome, names in _OUTCOME_NAMES.items() if key in names), None)
+
+
+def _outcomes(sheet: Sheet, columns: list[Column]) -> dict[str, np.ndarray]:
+    """Where several columns give one outcome, the worst counts."""
+    outcomes: dict[str, np.ndarray] = {}
+    for column in columns:
+        if (name := _outcome_in(column)) is not None:
+            values = _costs(sheet, column) if name == COST else _flags(sheet, column, name)
+            worst = np.minimum if name == SUCCESS else np.maximum
+            outcomes[name] = worst(outcomes.get(name, values), values)
+    return outcomes
+
+
+def _costs(sheet: Sheet, column: Column) -> np.ndarray:
+    is_given = np.array([cell.lower() not in (*_MISSING, BROKEN) for cell in column.cells])
+    costs = np.full(len(is_given), np.nan)
+    costs[is_given] = sheet.numbers([column.where(is_given)])[0]
+    return costs
+
+
+def _flags(sheet: Sheet, column: Column, outcome: str) -> np.ndarray:
+    values = np.full(len(column.cells), np.nan)
+    for position, cell in enumerate(map(str.lower, column.cells)):
+        if cell in _FLAGS:
+            values[position] = _FLAGS[cell]
+        elif is_number(cell) and cell[0].isdigit() and outcome != SUCCESS:  # perhaps a count
+            values[position] = bool(cell.partition("e")[0].strip("0.,"))
+        elif is_number(cell) and (digits := cell.partition("e")[0].rstrip("0.,")) in ("", "1"):
+            values[position] = bool(digits)
+        elif cell not in _MISSING:
+            raise sheet.bad_cell(column, position, "is neither true nor false")
+    # Some people mark only the failures. But where other rows say that all went well, a gap is a failure.
+    gap_is_true = outcome in (FAILED, TERMINATED) and (values == 0).any()
+    return np.nan_to_num(values, nan=float(gap_is_true)).astype(bool)
+
+
+def _require_named(sheet: Sheet, groups: Column) -> None:
+    for position, cell in enumerate(groups.cells):
+        if cell.lower() in ("", "nan", "n/a", "#n/a", "null"):
+            raise sheet.bad_cell(groups, position, "names no machine", "Name the machine in every row")
+
+
+def _reading(sheet: Sheet, returns: Column, body: Body) -> dict[str, Any]:
+    with sheet.path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()[:12]
+    return {
+        "header": returns.name or None,
+        "header_row": sheet.header_row or None,
+        "first_value": returns.cells[0],
+        "first_row": returns.rows[0],
+        "empty_rows": len(body.empty_rows),
+        "sha256": digest,
+    }

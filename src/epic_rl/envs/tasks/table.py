@@ -10,6 +10,7 @@ import numpy as np
 from epic_rl import limits
 from epic_rl.csv_reader import Column, Sheet, is_number, key_of
 from epic_rl.errors import InputError, unknown
+from epic_rl.files.migrations.tables import StoredSheet
 from epic_rl.summary_rows import refuse_summaries
 from epic_rl.user_code.hashes import digest
 
@@ -49,9 +50,8 @@ def read_table(path: Path, known: Mapping[str, Any], open_ended: bool, ignored: 
     for name in known:
         by_key.setdefault(key_of(name), []).append(name)
     skipped = {key_of(name) for name in ignored}
-    sheet = Sheet(
-        path, lambda name: key_of(name) in by_key or key_of(name) in skipped, path.name == STORED_TABLE
-    )
+    reader = StoredSheet if path.name == STORED_TABLE else Sheet
+    sheet = reader(path, recognises=lambda name: key_of(name) in by_key or key_of(name) in skipped)
     if not any(sheet.names):
         raise InputError(f"{path} has no header. Put the parameters' names in its first row.")
     wanted = [index for index, name in enumerate(sheet.names) if not name or key_of(name) not in skipped]
