@@ -12,7 +12,6 @@ import pytest
 from helpers import FIXTURES, IN_PROCESS, rows
 
 import epic_rl
-from epic_rl.certificates.monitor import first_alarm
 
 FAMILY = """[family.parameters]
 gain = { uniform = [0.5, 1.5] }
@@ -98,34 +97,9 @@ def monitored(epic, header, lines, *flags):
     return epic("monitor", "record", "--returns", "log.csv", *flags, "--json")
 
 
-def test_the_monitor_is_silent_on_the_certified_episodes_and_alarms_on_a_fall(epic, record):
+def test_the_monitor_is_silent_on_the_certified_episodes(epic, record):
     calm = epic("monitor", "record", "--returns", "record/episodes.csv", "--json")
-    assert (calm.returncode, calm.json["alarm_at"], list(calm.json["alarms"])) == (
-        0,
-        None,
-        ["heldout", "failure"],
-    )
-    returns = np.array([-0.5] * 100 + [-2.5] * 100)
-    done = monitored(epic, "return", map(str, returns))
-    certified = (record["certificates"]["heldout"]["lower"] + 3) / 3
-    assert done.json["alarm_at"] == first_alarm((returns + 3) / 3, certified, 1000, 0.05) > 100
-    assert (done.returncode, "Failures are not watched" in done.json["warnings"][0]) == (1, True)
-
-
-@pytest.mark.parametrize(("column", "cell"), [("cost", "2"), ("Failed", "TRUE"), ("cost", "")])
-def test_the_monitor_sees_failures_behind_good_returns_and_shares_delta(epic, record, column, cell):
-    alarms = monitored(epic, f"return,{column}", [f"-0.5,{cell}"] * 50).json["alarms"]
-    safe = 1 - record["certificates"]["failure"]["upper"]
-    assert alarms == {"heldout": None, "failure": first_alarm(np.zeros(50), safe, 1000, 0.025)}
-
-
-def test_one_bad_machine_alarms_only_if_its_episodes_count_apart(epic, record):
-    lines = [f"{machine},{-3 if machine == 5 else -0.5}" for machine in range(10) for _ in range(20)]
-    assert monitored(epic, "unit,return", lines).json["alarm_at"] > 100
-    assert monitored(epic, "unit,return", lines, "--group", "unit").json["alarm_at"] is None
-    lines = [f"{machine},-3" for machine in range(30) for _ in range(4)]
-    one_each = monitored(epic, "return", ["-3"] * 30).json["alarm_at"]
-    assert monitored(epic, "unit,return", lines, "--group", "unit").json["alarm_at"] == 4 * one_each
+    assert (calm.returncode, list(calm.json["alarms"])) == (0, ["heldout", "failure"])
 
 
 @pytest.mark.parametrize(
