@@ -2,7 +2,6 @@
 
 import math
 import reprlib
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
@@ -10,19 +9,31 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from epic_rl.envs.mujoco_warnings import Listener, counted_fault, counters_of
 from epic_rl.errors import InputError, located
 
 SUCCESS = "is_success"
+BAD_OBSERVATION = "the environment returned an observation with NaN or infinity"
+_RETURNED = {
+    "reset": ("observation", "info"),
+    "step": ("observation", "reward", "terminated", "truncated", "info"),
+}
 
 
 class BrokenEpisodeError(Exception):
     """Its text is a clause with a subject, such as "the environment returned a reward of nan"."""
 
 
+def bad_number(what: str, number: float) -> str:
+    return f"the environment returned a {what} of {number}"
+
+
 def called(who: str, function: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
     """Only the user's own code is blamed for an exception."""
     try:
         return function(*arguments, **named)
+    except BrokenEpisodeError:
+        raise
     except (Exception, SystemExit) as error:
         raise BrokenEpisodeError(f"the {who} raised {located(error)}") from None
 
@@ -35,22 +46,66 @@ def read(reader: Callable[..., Any], *given: Any) -> Any:
         cause = str(error).rstrip(".")
         raise BrokenEpisodeError(f"the environment broke a rule ({cause})") from None
     if values is not None and not np.isfinite(values).all():
-        raise BrokenEpisodeError("the environment returned an observation with NaN or infinity")
+        raise BrokenEpisodeError(BAD_OBSERVATION)
     return values
+
+
+class CheckedCalls:
+    """The reset and step of an environment or a vector environment.
+
+    An exception, a result with the wrong parts and a warning from MuJoCo each raise BrokenEpisodeError.
+    """
+
+    def __init__(self, env: Any) -> None:
+        self._env = env
+        self._listener = Listener()
+        self._counters: list[tuple[np.ndarray, np.ndarray]] = []
+
+    def reset(self, seed: int) -> Any:
+        for warnings in counters_of(self._env):
+            warnings.number[:] = 0
+        with Listener(counted_only=True) as listener:  # a reset may load a model's file
+            returned = called("environment", self._env.reset, seed=seed)
+        self._counters = [(warnings.number, warnings.lastinfo) for warnings in counters_of(self._env)]
+        self._require_quiet(listener)
+        return _parts(returned, "reset")
+
+    def step(self, action: Any) -> Any:
+        with self._listener:
+            returned = called("environment", self._env.step, action)
+        self._require_quiet(self._listener)
+        return _parts(returned, "step")
+
+    def _require_quiet(self, listener: Listener) -> None:
+        if listener.fault:
+            raise BrokenEpisodeError(listener.fault)
+        for counts, details in self._counters:  # an environment may have silenced MuJoCo
+            if counts.any():
+                raise BrokenEpisodeError(counted_fault(counts, details))
 
 
 class CheckedEnv:
     """The latest step's results are attributes. `on_step` hears that the environment has not hung."""
 
     def __init__(self, cost_key: str, on_step: Callable[[], None] = lambda: None) -> None:
-        self._cost_key, self._on_step = cost_key, on_step
-        self.steps, self.terminated, self.truncated, self.fault = 0, False, False, ""
+        self._cost_key = cost_key
+        self._on_step = on_step
+        self.fault = ""
         self.info: Any = {}
+        self._forget_episode()
+
+    def _forget_episode(self) -> None:
+        self.steps = 0
+        self.reward = 0.0
+        self.cost = math.nan
+        self.terminated = False
+        self.truncated = False
 
     @contextmanager
     def opened(self, opener: AbstractContextManager[gymnasium.Env]) -> Iterator[None]:
         """Whatever breaks within it ends the block, and is kept in `fault`. Call `build` first."""
-        self._opener, self._stack = opener, ExitStack()
+        self._opener = opener
+        self._stack = ExitStack()
         try:
             try:
                 yield
@@ -61,39 +116,27 @@ class CheckedEnv:
 
     def build(self) -> gymnasium.Env:
         self.env: gymnasium.Env = called("environment", self._stack.enter_context, self._opener)
+        self._calls = CheckedCalls(self.env)
         self._on_step()
         return self.env
 
     def reset(self, seed: int) -> None:
-        for warnings in _mujoco_warnings(self.env):
-            warnings[:] = 0
-        self.steps, self.reward, self.cost, self.terminated, self.truncated = 0, 0.0, math.nan, False, False
-        self.observation, self.info = returned_parts(
-            called("environment", self.env.reset, seed=seed), "reset"
-        )
-        self._warnings = _mujoco_warnings(self.env)
+        self._forget_episode()
+        self.observation, self.info = self._calls.reset(seed)
         self._on_step()
 
     def step(self, action: Any) -> None:
-        stepped = returned_parts(called("environment", self.env.step, action), "step")
-        self.observation, reward, terminated, truncated, self.info = stepped
-        for warnings in self._warnings:
-            if warnings.any():
-                _require_stable(warnings)
+        self.observation, reward, terminated, truncated, self.info = self._calls.step(action)
         self.reward = _number(reward, "reward")
         self.cost = _number(self.info[self._cost_key], "cost") if self._cost_key in self.info else math.nan
-        self.terminated, self.truncated = _flag(terminated, "terminated"), _flag(truncated, "truncated")
+        self.terminated = _flag(terminated, "terminated")
+        self.truncated = _flag(truncated, "truncated")
         self.steps += 1
         self._on_step()
 
     @property
     def success(self) -> float:
-        """As the latest step's info has it, or NaN. What is not plainly true is no success."""
-        return (
-            float(np.size(flag) == 1 and np.ravel(flag)[0] == 1)
-            if (flag := self.info.get(SUCCESS)) is not None
-            else math.nan
-        )
+        return success_of(self.info.get(SUCCESS))
 
     def mask(self) -> Any:
         mask = self.info.get("action_mask")
@@ -102,29 +145,32 @@ class CheckedEnv:
         if not self.steps:
             has_method = self.env.has_wrapper_attr("action_masks")
             self._mask_method = self.env.get_wrapper_attr("action_masks") if has_method else None
-        return called("environment", self._mask_method) if mask is None and self._mask_method else mask
+        if mask is None and self._mask_method:
+            return called("environment", self._mask_method)
+        return mask
 
 
-_RETURNED = {
-    "reset": ("observation", "info"),
-    "step": ("observation", "reward", "terminated", "truncated", "info"),
-}
+def success_of(flag: Any) -> float:
+    """1 or 0, or NaN where none was reported. What is not plainly true is no success."""
+    if flag is None:
+        return math.nan
+    return float(np.size(flag) == 1 and np.ravel(flag)[0] == 1)
 
 
-def returned_parts(returned: Any, method: str) -> Any:
+def _parts(returned: Any, method: str) -> Any:
     names = _RETURNED[method]
     if type(returned) is tuple and len(returned) == len(names) and type(returned[-1]) is dict:
         return returned  # the general test costs as much as a cheap environment's step
-    if not (
-        isinstance(returned, tuple | list)
-        and len(returned) == len(names)
-        and isinstance(returned[-1], Mapping)
-    ):
+    has_each_part = isinstance(returned, tuple | list) and len(returned) == len(names)
+    if not (has_each_part and isinstance(returned[-1], Mapping)):
         raise BrokenEpisodeError(
             f"the environment's {method} must return ({', '.join(names)}) with info a dict, "
             f"but returned {reprlib.repr(returned)}"
         )
     return returned
+
+
+returned_parts = _parts
 
 
 def _number(value: Any, what: str) -> float:
@@ -135,7 +181,7 @@ def _number(value: Any, what: str) -> float:
             f"the environment's {what} must be one number, but was {reprlib.repr(value)}"
         ) from None
     if not math.isfinite(number):
-        raise BrokenEpisodeError(f"the environment returned a {what} of {number}")
+        raise BrokenEpisodeError(bad_number(what, number))
     return number
 
 
@@ -143,19 +189,3 @@ def _flag(value: Any, what: str) -> bool:
     if type(value) is bool or (np.size(value) == 1 and np.asarray(value).item() in (0, 1, None)):
         return bool(value)
     raise BrokenEpisodeError(f"the environment's {what} must be True or False, but was {reprlib.repr(value)}")
-
-
-def _mujoco_warnings(env: gymnasium.Env) -> list[np.ndarray]:
-    """Live views of the counts. MuJoCo restarts a simulation that blows up, and says so only there."""
-    kind = getattr(sys.modules.get("mujoco"), "MjData", ())
-    owners = [env.unwrapped, *(part for part in vars(env.unwrapped).values() if hasattr(part, "__dict__"))]
-    return [
-        part.warning.number for owner in owners for part in vars(owner).values() if isinstance(part, kind)
-    ]
-
-
-def _require_stable(warnings: np.ndarray) -> None:
-    from epic_rl.envs.robots.mjcf import DIVERGED, UNSTABLE
-
-    if warnings[DIVERGED].any():
-        raise BrokenEpisodeError(UNSTABLE)

@@ -13,6 +13,7 @@ from epic_rl.envs.robots.robot import Robot
 class Runner(Robot):
     """It is paid for its speed in one direction, as Gymnasium's robots are."""
 
+    keyframe = None
     xml: str
     control_cost: float
     forward_weight = 1.0
@@ -48,10 +49,8 @@ class Runner(Robot):
         return super().control(data)
 
     def update(self, data: Any) -> None:
-        self._velocity, self._is_healthy = (
-            (self._progress(data) - self._before) / data.dt,
-            self._healthy(data),
-        )
+        self._velocity = (self._progress(data) - self._before) / data.dt
+        self._is_healthy = self._healthy(data)
 
     def observe(self, data: Any) -> np.ndarray:
         return np.concatenate([data.qpos[..., 2:], data.qvel], axis=-1)
@@ -71,7 +70,8 @@ class Runner(Robot):
 
     def _progress(self, data: Any) -> Any:
         """How far the robot is along the direction that it is paid for."""
-        place, direction = self._place(data), data.task["direction"]
+        place = self._place(data)
+        direction = data.task["direction"]
         return place[..., 0] * np.cos(direction) + place[..., 1] * np.sin(direction)
 
     def _place(self, data: Any) -> Any:
@@ -98,7 +98,10 @@ class _Planar(Runner):
 
 class HalfCheetah(_Planar):
     xml = "half_cheetah.xml"
-    substeps, control_cost, reset_noise, normal_velocity_noise = 5, 0.1, 0.1, True
+    substeps = 5
+    control_cost = 0.1
+    reset_noise = 0.1
+    normal_velocity_noise = True
     parts = (("torso", 1), ("fthigh", 2), ("fshin", 2), ("ffoot", 2))
 
     def observe(self, data: Any) -> np.ndarray:
@@ -106,7 +109,10 @@ class HalfCheetah(_Planar):
 
 
 class _Upright(_Planar):
-    substeps, control_cost, alive_bonus, reset_noise = 4, 1e-3, 1.0, 5e-3
+    substeps = 4
+    control_cost = 1e-3
+    alive_bonus = 1.0
+    reset_noise = 5e-3
     parts = (("torso_geom", 1), ("thigh_geom", 1), ("leg_geom", 1), ("foot_geom", 1))
 
     def observe(self, data: Any) -> np.ndarray:
@@ -131,13 +137,18 @@ class Walker(_Upright):
 
 class Swimmer(Runner):
     xml = "swimmer.xml"
-    substeps, control_cost, reset_noise = 4, 0.5e-4, 0.1
+    substeps = 4
+    control_cost = 0.5e-4
+    reset_noise = 0.1
 
 
 class Ant(Runner):
     xml = "ant.xml"
-    substeps, control_cost, alive_bonus = 5, 0.5, 1.0
-    reset_noise, normal_velocity_noise = 0.1, True
+    substeps = 5
+    control_cost = 0.5
+    alive_bonus = 1.0
+    reset_noise = 0.1
+    normal_velocity_noise = True
     fields = ("xpos", "cfrc_ext")
 
     def observe(self, data: Any) -> np.ndarray:
@@ -155,7 +166,11 @@ class Ant(Runner):
 
 class Humanoid(Runner):
     xml = "humanoid.xml"
-    substeps, control_cost, forward_weight, alive_bonus, reset_noise = 5, 0.1, 1.25, 5.0, 1e-2
+    substeps = 5
+    control_cost = 0.1
+    forward_weight = 1.25
+    alive_bonus = 5.0
+    reset_noise = 1e-2
     fields = ("subtree_com", "cinert", "cvel", "qfrc_actuator", "cfrc_ext")
 
     def observe(self, data: Any) -> np.ndarray:

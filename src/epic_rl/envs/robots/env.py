@@ -15,19 +15,17 @@ from gymnasium.utils import EzPickle
 
 from epic_rl.envs.builtin import PLANAR_ROBOT, STEERED_ROBOT, Parameter, complete
 from epic_rl.envs.robots.builtin import ROBOTS, Runner
-from epic_rl.envs.robots.mjcf import compiled
-from epic_rl.envs.robots.physics import Change, Pushes, changes_of, edit_spec, has_pushes
+from epic_rl.envs.robots.changes import Change, changes_of
+from epic_rl.envs.robots.fields import Fields
+from epic_rl.envs.robots.mjcf import compiled, difference, physical_arrays
+from epic_rl.envs.robots.physics import compiled_with
+from epic_rl.envs.robots.pushes import Pushes, has_pushes
 from epic_rl.envs.robots.robot import Robot
-from epic_rl.envs.robots.rules import RobotSource, Rules, action_space_of
+from epic_rl.envs.robots.rules import RobotSource, Rules, first_keyframe
 from epic_rl.errors import InputError
 
 _RENDER_MODES = ["human", "rgb_array", "depth_array", "rgbd_tuple"]
-_VIEW_ARGUMENTS = frozenset(signature(MujocoEnv).parameters) - {
-    "model_path",
-    "frame_skip",
-    "observation_space",
-}
-_PHYSICAL = ("body_", "geom_", "jnt_", "dof_", "actuator_")
+_VIEW_ARGUMENTS = set(signature(MujocoEnv).parameters) - {"model_path", "frame_skip", "observation_space"}
 
 
 def built_in(name: str, speed_limit: float | None = None) -> RobotSource:
@@ -36,9 +34,8 @@ def built_in(name: str, speed_limit: float | None = None) -> RobotSource:
 
 def task_of(robot: Robot, given: Mapping[str, Any]) -> dict[str, float]:
     known = PLANAR_ROBOT | STEERED_ROBOT if isinstance(robot, Runner) else {}
-    return complete(
-        {name: known.get(name, Parameter(value)) for name, value in robot.parameters.items()}, given
-    )
+    parameters = {name: known.get(name, Parameter(nominal)) for name, nominal in robot.parameters.items()}
+    return complete(parameters, given)
 
 
 class RobotTask(MujocoEnv, EzPickle):
@@ -49,26 +46,24 @@ class RobotTask(MujocoEnv, EzPickle):
         EzPickle.__init__(self, robot, speed_limit, **arguments)
         self._source = built_in(robot, speed_limit) if isinstance(robot, str) else robot
         self._robot = self._source.make()
-        view = {
-            name: arguments.pop(name) for name in (_VIEW_ARGUMENTS & {*arguments}) - {*self._robot.parameters}
-        }
-        self._task, self._textured = task_of(self._robot, arguments), bool(view.get("render_mode"))
-        self._first = self.compiled_with([])
-        if not any("camera" in name for name in view) and self._first.ncam:
-            has_track = mujoco.mj_name2id(self._first, mujoco.mjtObj.mjOBJ_CAMERA, "track") >= 0
-            view |= (
-                {"camera_name": "track"} if has_track else {"camera_id": 0}
-            )  # a free one soon loses the robot
-        MujocoEnv.__init__(self, self._source.path, self._robot.substeps, None, **view)
+        view_names = _VIEW_ARGUMENTS.intersection(arguments).difference(self._robot.parameters)
+        view = {name: arguments.pop(name) for name in view_names}
+        self._task = task_of(self._robot, arguments)
+        self._textured = bool(view.get("render_mode"))
+        self._first_model = self.compiled_with([])
+        if not any("camera" in name for name in view):
+            view |= _camera(self._first_model)
+        MujocoEnv.__init__(self, self._source.path, self._robot.substeps, observation_space=None, **view)
         self.metadata = {"render_modes": _RENDER_MODES, "render_fps": round(1 / self.dt)}
-        self.action_space = action_space_of(self._robot, self.model)
+        self._fields = Fields(self._robot, self.model)
+        self.action_space = self._source.action_space(self._robot, self.model)
         self.observation_space = spaces.Box(-np.inf, np.inf, self._begin().shape, np.float64)
 
     def compiled_with(self, changes: list[Change]) -> Any:
         return self._source.model(self._robot, self._task, changes, self._textured)
 
     def _initialize_simulation(self) -> tuple[mujoco.MjModel, mujoco.MjData]:
-        model = vars(self).pop("_first")
+        model = vars(self).pop("_first_model")
         screen = model.vis.global_
         screen.offwidth = max(screen.offwidth, self.width)
         screen.offheight = max(screen.offheight, self.height)
@@ -76,13 +71,23 @@ class RobotTask(MujocoEnv, EzPickle):
 
     def _begin(self) -> Any:
         self._robot = self._source.make()
-        self._rules = Rules(
-            self._source, self._robot, [self._task], lambda name: np.asarray(getattr(self.data, name))[None]
-        )
-        return self._rules.begin()[0]
+        values = {name: getattr(self.data, name) for name in self._fields.names}
+        arrays = {name: np.asarray(value)[None] for name, value in values.items()}
+        # An array of MjData is seen through a view, but a single number such as the time must be copied.
+        self._copies = {name: arrays[name] for name, value in values.items() if np.isscalar(value)}
+        self._rules = Rules(self._source, self._robot, [self._task], [self.model], arrays)
+        self._refresh()
+        return self._rules.begin(self._refresh)[0]
+
+    def _refresh(self) -> None:
+        self._fields.refresh(self.model, self.data)
+        for name, copy in self._copies.items():
+            copy[0] = getattr(self.data, name)
 
     def reset_model(self) -> Any:
-        self.set_state(*self._robot.start(self.model, self.np_random))
+        mujoco.mj_resetDataKeyframe(self.model, self.data, first_keyframe(self._robot, self.model))
+        self.data.qpos[:], self.data.qvel[:] = self._robot.start(self.model, self.np_random)
+        mujoco.mj_forward(self.model, self.data)
         return self._begin()
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, Any, bool, bool, dict[str, Any]]:
@@ -90,66 +95,83 @@ class RobotTask(MujocoEnv, EzPickle):
             raise ValueError(
                 f"The action has the shape {np.shape(action)}, and not {self.action_space.shape}."
             )
-        self.do_simulation(self._rules.control(np.array(action)[None])[0], self.frame_skip)
-        observations, rewards, ended, info = self._rules.outcome()
+        controls = self._rules.control(np.array(action)[None])
+        self.do_simulation(controls[0], self.frame_skip)
+        self._refresh()
+        outcome = self._rules.outcome()
         if self.render_mode == "human":
             self.render()
-        return (
-            observations[0],
-            float(rewards[0]),
-            bool(ended[0]),
-            False,
-            {k: float(v[0]) for k, v in info.items()},
-        )
+        info = {name: float(values[0]) for name, values in outcome.info.items()}
+        return outcome.observations[0], float(outcome.rewards[0]), bool(outcome.terminated[0]), False, info
+
+
+def _camera(model: Any) -> dict[str, Any]:
+    """One of the model's own if it has any, since a free one soon loses the robot."""
+    if mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_CAMERA, "track") >= 0:
+        return {"camera_name": "track"}
+    return {"camera_id": 0} if model.ncam else {}
 
 
 def with_physics(env: gymnasium.Env, physics: Mapping[str, Mapping[str, Any]]) -> gymnasium.Env:
     """Gives a built environment a newly compiled model."""
-    inner, changes = env.unwrapped, changes_of(physics)
-    if not isinstance(inner, MujocoEnv):
+    inner = env.unwrapped
+    changes = changes_of(physics)
+    if isinstance(inner, RobotTask):
+        _replace_model(inner, inner.compiled_with(changes))
+    elif isinstance(inner, MujocoEnv):
+        model = _recompiled(inner, changes)
+        if not _overwrite_model(inner, model):
+            _replace_model(inner, model)
+    else:
         raise InputError(f"family.physics needs a MuJoCo robot, and {type(inner).__name__} is no MujocoEnv.")
-    old_model, old_data = inner.model, inner.data
-    model = inner.compiled_with(changes) if isinstance(inner, RobotTask) else _recompiled(inner, changes)
-    for name in ("offwidth", "offheight"):
-        setattr(model.vis.global_, name, getattr(old_model.vis.global_, name))
-    data = mujoco.MjData(model)
-    for owner in (inner, inner.mujoco_renderer):
-        held = {name: value for name, value in vars(owner).items() if value is old_model or value is old_data}
-        vars(owner).update({name: model if value is old_model else data for name, value in held.items()})
     return _Pushed(env, changes) if has_pushes(changes) else env
 
 
 def _recompiled(env: MujocoEnv, changes: list[Change]) -> Any:
-    source = env.fullpath, Path(env.fullpath).stat().st_mtime_ns, env.render_mode is not None
-    nominal = compiled(*source)
-    for ours, theirs, names in (
-        (nominal, env.model, [name for name in dir(nominal) if name.startswith(_PHYSICAL)]),
-        (nominal.opt, env.model.opt, [name for name in dir(nominal.opt) if not name.startswith("_")]),
-    ):
-        for name in names:
-            one, other = (np.asarray(getattr(each, name)) for each in (ours, theirs))
-            if one.dtype.kind in "fiu" and not (
-                one.shape == other.shape and np.allclose(one, other, 1e-9, 1e-12)
-            ):
-                raise InputError(
-                    f"{type(env).__name__} changes its model's {name} after loading it, and "
-                    "family.physics would undo that. Make the change in the XML, or in family.physics."
-                )
-    return compiled(*source, partial(edit_spec, changes))
+    version = Path(env.fullpath).stat().st_mtime_ns
+    if name := difference(compiled(env.fullpath, version), env.model):
+        raise InputError(
+            f"{type(env).__name__} changes its model's {name} after loading it, and "
+            "family.physics would undo that. Make the change in the XML, or in family.physics."
+        )
+    return compiled_with(env.fullpath, version, changes, textured=env.render_mode is not None)
+
+
+def _overwrite_model(env: MujocoEnv, model: Any) -> bool:
+    """Where the two have the same sizes. Any part of the environment that holds its model then follows."""
+    pairs = [(getattr(env.model, name), getattr(model, name)) for name in physical_arrays()]
+    if any(old.shape != new.shape for old, new in pairs):
+        return False
+    for old, new in pairs:
+        if old.flags.writeable:
+            old[...] = new
+    env.model.opt.gravity = model.opt.gravity
+    for name in ("meaninertia", "meanmass", "meansize", "extent", "center"):
+        setattr(env.model.stat, name, getattr(model.stat, name))
+    for name in ("cam_pos0", "cam_poscom0", "cam_mat0"):
+        getattr(env.model, name)[...] = getattr(model, name)
+    return difference(env.model, model) is None
+
+
+def _replace_model(env: MujocoEnv, model: Any) -> None:
+    model.vis.global_.offwidth = env.model.vis.global_.offwidth
+    model.vis.global_.offheight = env.model.vis.global_.offheight
+    replacements = ((env.model, model), (env.data, mujoco.MjData(model)))
+    for owner in (env, env.mujoco_renderer):
+        for old, new in replacements:
+            vars(owner).update({name: new for name, value in vars(owner).items() if value is old})
 
 
 class _Pushed(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env, changes: list[Change]) -> None:
         super().__init__(env)
         self._changes = changes
-        self._begin(None)  # so that a name which matches nothing is refused now
+        self._begin(seed=None)  # so that a name which matches nothing is refused now
 
     def _begin(self, seed: int | None) -> None:
         inner: Any = self.unwrapped
-        self._pushes, self._forces = (
-            Pushes(self._changes, inner.model, inner.dt, seed),
-            inner.data.xfrc_applied,
-        )
+        self._pushes = Pushes(self._changes, inner.model, inner.dt, seed)
+        self._forces = inner.data.xfrc_applied
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         self._begin(seed)

@@ -1,220 +1,270 @@
-"""[family.physics]: changes to a MuJoCo model by name or pattern, and random pushes."""
+"""Applying [family.physics] to a model's spec, as someone would edit its file by hand.
+
+An edit changes what the file says, in the file's own frames and units, and leaves the rest to the compiler.
+A value that the file leaves to the compiler is written out first.
+"""
 
 import math
-from collections.abc import Callable, Mapping
-from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import mujoco
 import numpy as np
 
-from epic_rl.errors import InputError, unknown
+from epic_rl.envs.robots import actuators
+from epic_rl.envs.robots.changes import AXES, Change
+from epic_rl.envs.robots.friction import edit_pairs
+from epic_rl.envs.robots.mjcf import compiled, difference, previewed, previewed_with_ids
+from epic_rl.errors import InputError
 
-_OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
-    "set": lambda old, value: 0 * old + value,
-    "scale": lambda old, value: old * value,
-    "add": lambda old, value: old + value,
+Edit = Callable[[Any], None]
+
+_Shape = mujoco.mjtGeom
+_SIZE_ENTRIES = {
+    _Shape.mjGEOM_SPHERE: 1,
+    _Shape.mjGEOM_CAPSULE: 2,
+    _Shape.mjGEOM_CYLINDER: 2,
+    _Shape.mjGEOM_ELLIPSOID: 3,
+    _Shape.mjGEOM_BOX: 3,
 }
-_PLURALS = {"body": "bodies", "geom": "geoms", "joint": "joints", "actuator": "actuators"}
-_PUSH_SECONDS = 2.0
-_ALL = slice(None)
+_FULL_INERTIA = ([0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2])  # where MJCF's six numbers lie in the matrix
+
+_verified: set[tuple[object, ...]] = set()
 
 
-class _Field(NamedTuple):
-    attribute: str  # of the spec's element
-    entries: slice = slice(0, 1)  # those that a single number changes
-    least: float = 0.0
-    stage: int = 1  # sizes come first, since masses follow from them
-
-
-def _by_axis(name: str, field: _Field) -> dict[str, _Field]:
-    return {f"{name}_{axis}": field._replace(entries=slice(at, at + 1)) for at, axis in enumerate("xyz")}
-
-
-_COM, _GRAVITY = _Field("ipos", _ALL, -math.inf), _Field("gravity", slice(2, 3), -math.inf)
-_GAIN = _Field("gainprm", least=-math.inf)
-_FIELDS = {
-    "body": {"mass": _Field("mass", least=1e-12), "inertia": _Field("inertia", _ALL, 1e-15), "com": _COM}
-    | _by_axis("com", _COM)
-    | {"push": _Field("")},
-    "geom": {"size": _Field("size", _ALL, stage=0), "friction": _Field("friction")},
-    "joint": {name: _Field(name) for name in ("damping", "armature", "frictionloss", "stiffness")},
-    "actuator": {
-        "gear": _Field("gear", least=-math.inf),
-        "gain": _GAIN,
-        "kp": _GAIN._replace(least=0),
-        "kv": _Field("biasprm"),
-    },
-    "option": {"gravity": _GRAVITY, **_by_axis("gravity", _GRAVITY), "push_interval": _Field("", least=1e-6)},
-}
-
-
-class Change(NamedTuple):
-    key: str
-    kind: str
-    pattern: str
-    field: str
-    operation: str
-    value: np.ndarray
-
-    @property
-    def rule(self) -> _Field:
-        return _FIELDS[self.kind][self.field]
-
-    def applied(self, old: Any, whose: str) -> np.ndarray:
-        new = np.array(old, float, ndmin=1)
-        entries = slice(len(self.value)) if self.value.ndim else self.rule.entries
-        if self.field == "gravity" and self.operation == "scale" and not self.value.ndim:
-            entries = _ALL
-        if self.value.ndim and (len(self.value) > len(new) or self.field[-2:] in ("_x", "_y", "_z")):
-            raise InputError(f"family.physics.{self.key} cannot take {len(self.value)} numbers.")
-        new[entries] = _OPERATIONS[self.operation](new[entries], self.value)
-        if not (new[entries] >= self.rule.least).all():
-            raise InputError(
-                f"family.physics.{self.key} would make the {self.field} of {whose} {new[entries].min():.6g}, "
-                "which is impossible. Narrow its range."
-            )
-        return new
-
-
-def changes_of(physics: Mapping[str, Mapping[str, Any]]) -> list[Change]:
-    """From one task's values, such as {"body.torso.mass": {"scale": 1.1}}. Sets come first, and adds last."""
-    changes = []
-    for key, operations in physics.items():
-        kind, _, rest = key.partition(".")
-        pattern, _, field = rest.rpartition(".")
-        if kind not in _FIELDS:
-            raise InputError(f"family.physics.{key}: {unknown('kind', kind, _FIELDS)}")
-        if field not in _FIELDS[kind]:
-            raise InputError(f"family.physics.{key}: {unknown(f'field of a {kind}', field, _FIELDS[kind])}")
-        if bool(pattern) == (kind == "option"):
-            raise InputError(f"family.physics.{key} must be written as kind.name.field, or as option.field.")
-        for operation, given in operations.items():
-            if operation not in _OPERATIONS:
-                raise InputError(f"family.physics.{key}: {unknown('operation', operation, _OPERATIONS)}")
-            numbers = given if isinstance(given, list | tuple) else [given]
-            if not numbers or not all(
-                isinstance(n, int | float) and type(n) is not bool and math.isfinite(n) for n in numbers
-            ):
-                raise InputError(
-                    f"family.physics.{key} cannot be {given!r}: it must be a number or a list of them."
-                )
-            changes.append(Change(key, kind, pattern, field, operation, np.array(given, float)))
-    return sorted(
-        changes, key=lambda change: (change.rule.stage, [*_OPERATIONS].index(change.operation), change.key)
-    )
-
-
-def _matching(change: Change, names: list[str]) -> list[int]:
-    found = [
-        at for at, name in enumerate(names) if name == change.pattern or fnmatchcase(name, change.pattern)
-    ]
-    if not found:
-        raise InputError(
-            f"family.physics.{change.key} matches nothing. "
-            f"{unknown(change.kind, change.pattern, filter(None, names))}"
-        )
-    return found
-
-
-def edit_spec(changes: list[Change], spec: Any, compile_now: Callable[[], Any]) -> None:
-    """The compiled model is read wherever the compiler works a value out."""
-    inertias_are_written = False
+def compiled_with(
+    path: str, version: object, changes: Sequence[Change], *edits: Edit, textured: bool = False
+) -> Any:
+    """The MjModel after `edits` and then the changes."""
+    model = compiled(path, version, *edits, partial(edit_spec, changes), textured=textured)
     for change in changes:
-        if not change.rule.attribute:
-            continue
-        if change.kind == "option":
-            spec.option.gravity = change.applied(spec.option.gravity, "the world")
-            continue
-        if change.kind == "body" and not inertias_are_written:
-            _write_inertias(spec, compile_now())
-            inertias_are_written = True
-        model = compile_now() if change.field in ("size", "kv") else None
-        elements = list(getattr(spec, _PLURALS[change.kind]))[change.kind == "body" :]  # without the world
-        chosen = [elements[at] for at in _matching(change, [element.name for element in elements])]
-        if len(chosen) > 1:  # a pattern passes over what has no such field
-            chosen = [each for each in chosen if _has(each, change)] or chosen
-        for element in chosen:
-            if not _has(element, change):
-                raise InputError(
-                    f"family.physics.{change.key}: {element.name!r} has no {change.field} to change."
-                )
-            _edit(element, change, model)
+        identity = (path, version, change.key, change.operation)
+        if identity not in _verified:
+            _require_faithful(change, partial(compiled, path, version, *edits))
+            _verified.add(identity)
+    return model
 
 
-def _has(element: Any, change: Change) -> bool:
-    if change.kind == "body":
-        return bool(element.mass > 0)
-    if change.field == "size":
-        return int(element.type) in map(int, _SIZED)
-    if change.kind == "joint":  # on the floating base, it would be drag
-        return bool(element.type != mujoco.mjtJoint.mjJNT_FREE)
-    return change.field not in ("kp", "kv") or element.biastype == mujoco.mjtBias.mjBIAS_AFFINE
-
-
-_SIZED = [
-    getattr(mujoco.mjtGeom, f"mjGEOM_{name}")
-    for name in ("SPHERE", "CAPSULE", "ELLIPSOID", "CYLINDER", "BOX")
-]
-
-
-def _write_inertias(spec: Any, model: Any) -> None:
-    spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
-    for body in spec.bodies:
-        body.explicitinertial, body.mass, body.fullinertia[0] = True, model.body_mass[body.id], math.nan
-        body.inertia, body.ipos, body.iquat = (
-            getattr(model, f"body_{n}")[body.id] for n in ("inertia", "ipos", "iquat")
+def _require_faithful(change: Change, compile_with: Callable[..., Any]) -> None:
+    """MJCF has many ways to say a thing, so each edit is tried on the user's own model."""
+    unchanged = compile_with()
+    neutral = compile_with(partial(edit_spec, [change.neutral]))
+    if name := difference(unchanged, neutral):
+        raise InputError(
+            f"family.physics.{change.key} cannot be applied to this model: by an amount that should change "
+            f"nothing, it changes {name}. Write that part's numbers out in the file, or use Robot.edit."
         )
-        body.ialt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
 
 
-def _edit(element: Any, change: Change, model: Any) -> None:
-    whose, attribute = f"{change.kind} {element.name!r}", change.rule.attribute
-    if change.field == "size":  # it may be given by its ends
-        element.size, element.pos, element.quat = (
-            getattr(model, f"geom_{n}")[element.id] for n in ("size", "pos", "quat")
-        )
-        element.fromto[0], element.alt.type = math.nan, mujoco.mjtOrientation.mjORIENTATION_QUAT
-    if change.field == "kv":  # it may be given as a damping ratio
-        element.biasprm[2] = -change.applied(-model.actuator_biasprm[element.id, 2], whose)[0]
+def edit_spec(changes: Sequence[Change], spec: Any) -> None:
+    for change in changes:
+        if change.field not in ("push", "push_interval"):
+            _EDITORS[change.kind](spec, change)
+    edit_pairs(spec, [change for change in changes if change.field == "friction"])
+
+
+def _matching(change: Change, elements: Sequence[Any]) -> list[Any]:
+    return [elements[index] for index in change.matching([element.name for element in elements])]
+
+
+def _having(change: Change, elements: Sequence[Any], has_field: Callable[[Any], bool]) -> list[Any]:
+    """A pattern passes over what has no such field."""
+    chosen = [element for element in elements if has_field(element)]
+    if not chosen:
+        raise change.error(f"cannot be applied: {elements[0].name!r} has no {change.field} to change.")
+    return chosen
+
+
+def _edit_vector(change: Change, vector: np.ndarray, whose: str, entries: Sequence[int]) -> None:
+    """For a field that also comes by axis, as com_x does."""
+    axis = change.field.rpartition("_")[2]
+    if axis in AXES:
+        index = AXES.index(axis)
+        vector[index] = change.applied_to_number(vector[index], whose)
+    else:
+        vector[:] = change.applied(vector, whose, entries)
+
+
+def _edit_option(spec: Any, change: Change) -> None:
+    entries = (0, 1, 2) if change.operation == "scale" else (2,)
+    _edit_vector(change, spec.option.gravity, "the world", entries)
+
+
+def _edit_geoms(spec: Any, change: Change) -> None:
+    geoms = _matching(change, spec.geoms)
+    if change.field == "friction":
+        for geom in geoms:
+            geom.friction = change.applied(geom.friction, f"geom {geom.name!r}")
         return
-    old = np.array(getattr(element, attribute))
-    new = change.applied(old, whose)
-    setattr(element, attribute, new if old.ndim else float(new[0]))
-    if change.field == "mass":  # as if its density had changed
-        element.inertia = element.inertia * (new[0] / old)
-    elif attribute == "gainprm" and element.biastype == mujoco.mjtBias.mjBIAS_AFFINE:
-        # A servo's force is gain × (control − position), or that with velocity, so its bias follows.
-        servoed = [at for at in (1, 2) if element.biasprm[at] == -old[0]][:1]
-        for at in servoed:
-            element.biasprm[at] = -new[0]
+    for geom in _having(change, geoms, lambda geom: geom.type in _SIZE_ENTRIES):
+        _edit_size(spec, geom, change)
 
 
-class Pushes:
-    """One episode's. Each is a level impulse in a random direction, given within one step."""
-
-    def __init__(self, changes: list[Change], model: Any, step_seconds: float, seed: int | None) -> None:
-        names, speeds, seconds = (
-            [model.body(at).name for at in range(model.nbody)],
-            np.zeros(model.nbody),
-            _PUSH_SECONDS,
-        )
-        for change in changes:
-            if change.field == "push_interval":
-                seconds = change.applied(seconds, "pushes")[0]
-            for at in _matching(change, names) if change.field == "push" else ():
-                speeds[at] = change.applied(speeds[at], names[at])[0]
-        self._bodies, self._chance = np.flatnonzero(speeds), step_seconds / seconds
-        self._forces = (speeds * model.body_subtreemass[model.body_rootid] / step_seconds)[self._bodies]
-        self._rng = np.random.default_rng(None if seed is None else [seed, 2])
-
-    def apply(self, forces: np.ndarray) -> None:
-        """`forces` is the episode's xfrc_applied."""
-        for body, most in zip(self._bodies, self._forces, strict=True):
-            chance, size, turn = self._rng.random(3)
-            force = most * size * (chance < self._chance)
-            forces[body, :2] = force * math.cos(math.tau * turn), force * math.sin(math.tau * turn)
+def _edit_size(spec: Any, geom: Any, change: Change) -> None:
+    whose = f"geom {geom.name!r}"
+    is_fitted_to_mesh = bool(geom.meshname)
+    if is_fitted_to_mesh and change.operation == "scale" and not change.value.ndim:
+        geom.fitscale = change.applied_to_number(geom.fitscale, whose)
+        return
+    if is_fitted_to_mesh:
+        _write_out_fit(spec, geom)
+    elif not math.isnan(geom.fromto[0]):
+        _write_out_ends(geom)
+    geom.size = change.applied(geom.size, whose, range(_SIZE_ENTRIES[geom.type]))
 
 
-def has_pushes(changes: list[Change]) -> bool:
-    return any(change.field == "push" for change in changes)
+def _write_out_ends(geom: Any) -> None:
+    start, end = np.array(geom.fromto).reshape(2, 3)
+    length_entry = _SIZE_ENTRIES[geom.type] - 1
+    geom.size[:length_entry] = geom.size[0]
+    geom.size[length_entry] = np.linalg.norm(start - end) / 2
+    geom.pos = (start + end) / 2
+    geom.alt.type = mujoco.mjtOrientation.mjORIENTATION_ZAXIS
+    geom.alt.zaxis = start - end
+    geom.fromto[0] = math.nan
+
+
+def _write_out_fit(spec: Any, geom: Any) -> None:
+    """The fit is read from a copy of the geom in the world, which is free of its frames."""
+    quat = geom.quat
+    if geom.alt.type != mujoco.mjtOrientation.mjORIENTATION_QUAT:
+        quat = spec.resolve_orientation(geom.compiler.degree, geom.compiler.eulerseq, geom.alt)
+    trial = spec.copy()
+    name = f"fit of {geom.name}"
+    trial.worldbody.add_geom(
+        name=name, type=geom.type, meshname=geom.meshname, fitscale=geom.fitscale, pos=geom.pos, quat=quat
+    )
+    fitted = previewed(trial).geom(name)
+    geom.size = fitted.size
+    geom.pos = fitted.pos
+    geom.quat = fitted.quat
+    geom.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
+    geom.meshname = ""
+
+
+def _edit_bodies(spec: Any, change: Change) -> None:
+    bodies = _matching(change, spec.bodies[1:])  # without the world
+    _let_inertials_count(spec)
+    for body in bodies:
+        spec.adopt_inertial(body)
+    bodies = _having(change, bodies, lambda body: body.mass > 0)
+    # Under settotalmass, a payload should add its own weight and leave the other bodies theirs.
+    has_total = spec.compiler.settotalmass > 0
+    factor = spec.compiler.settotalmass / _mass_as_written(spec) if has_total else 1.0
+    for body in bodies:
+        whose = f"body {body.name!r}"
+        if change.field == "mass":
+            _edit_mass(body, change.applied_to_number(factor * body.mass, whose) / factor)
+        elif change.field == "inertia":
+            _edit_inertia(body, change, factor)
+        else:
+            _edit_vector(change, body.ipos, whose, entries=(0, 1, 2))
+    if has_total:
+        spec.compiler.settotalmass = factor * _mass_as_written(spec)
+
+
+def _mass_as_written(spec: Any) -> float:
+    trial = spec.copy()
+    trial.compiler.settotalmass = -1
+    return float(previewed(trial).body_mass.sum())
+
+
+def _let_inertials_count(spec: Any) -> None:
+    """Under inertiafromgeom="true" the compiler would overwrite an edit. "auto" can give the same model."""
+    modes = mujoco.mjtInertiaFromGeom
+    overwritten = [
+        body for body in spec.bodies if body.compiler.inertiafromgeom == modes.mjINERTIAFROMGEOM_TRUE
+    ]
+    for body in overwritten:
+        body.compiler.inertiafromgeom = modes.mjINERTIAFROMGEOM_AUTO
+        if body.explicitinertial and any(map(_has_mass, body.geoms)):
+            body.explicitinertial = False
+            body.mass = 0
+            body.inertia = np.zeros(3)
+            body.ipos[0] = math.nan
+            body.fullinertia[0] = math.nan
+            body.ialt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
+
+
+def _has_mass(geom: Any) -> bool:
+    first_group, last_group = geom.compiler.inertiagrouprange
+    amount = geom.density if math.isnan(geom.mass) else geom.mass
+    return bool(amount > 0 and first_group <= geom.group <= last_group)
+
+
+def _edit_mass(body: Any, mass: float) -> None:
+    """As if its density had changed."""
+    ratio = mass / body.mass
+    body.mass = mass
+    body.inertia = ratio * body.inertia
+    body.fullinertia = ratio * body.fullinertia
+
+
+def _edit_inertia(body: Any, change: Change, factor: float) -> None:
+    def changed(moments: np.ndarray) -> np.ndarray:
+        return change.applied(factor * moments, f"body {body.name!r}", entries=(0, 1, 2)) / factor
+
+    if math.isnan(body.fullinertia[0]):
+        body.inertia = changed(body.inertia)
+        return
+    matrix = np.zeros((3, 3))
+    matrix[_FULL_INERTIA] = body.fullinertia
+    rising, axes = np.linalg.eigh(matrix, UPLO="U")
+    growth = changed(rising[::-1])[::-1] - rising  # MuJoCo lists the largest moment first
+    body.fullinertia = body.fullinertia + ((axes * growth) @ axes.T)[_FULL_INERTIA]
+
+
+def _edit_joints(spec: Any, change: Change) -> None:
+    # On the floating base, damping would be drag.
+    joints = _having(
+        change, _matching(change, spec.joints), lambda joint: joint.type != mujoco.mjtJoint.mjJNT_FREE
+    )
+    if change.field in ("armature", "frictionloss"):
+        for joint in joints:
+            new = change.applied_to_number(getattr(joint, change.field), f"joint {joint.name!r}")
+            setattr(joint, change.field, new)
+        return
+    _write_out_springdampers(spec, change)
+    for joint in joints:
+        coefficients = getattr(joint, change.field)
+        coefficients[:] = change.applied(coefficients, f"joint {joint.name!r}")
+
+
+def _write_out_springdampers(spec: Any, change: Change) -> None:
+    """The compiler would overwrite the stiffness and the damping of a joint that has a springdamper."""
+    joints = {
+        index: joint
+        for index, joint in enumerate(spec.joints)
+        if change.matches(joint.name) and min(joint.springdamper) > 0
+    }
+    if not joints:
+        return
+    meant, ids = previewed_with_ids(spec, "joints")
+    for joint in joints.values():
+        joint.springdamper = np.zeros(2)
+        joint.stiffness[0] = 1
+        joint.damping[0] = 1
+    unit = previewed(spec)  # a scaled frame has units of its own
+    for index, joint in joints.items():
+        joint_id = ids[index]
+        dof = meant.jnt_dofadr[joint_id]
+        joint.stiffness[0] = meant.jnt_stiffness[joint_id] / unit.jnt_stiffness[joint_id]
+        joint.damping[0] = meant.dof_damping[dof] / unit.dof_damping[dof]
+
+
+def _edit_actuators(spec: Any, change: Change) -> None:
+    chosen = _having(change, _matching(change, spec.actuators), partial(actuators.has_field, change))
+    if change.field == "kv":
+        actuators.write_out_damping_ratios(spec, change)
+    for actuator in chosen:
+        actuators.edit(spec, actuator, change)
+
+
+_EDITORS = {
+    "body": _edit_bodies,
+    "geom": _edit_geoms,
+    "joint": _edit_joints,
+    "actuator": _edit_actuators,
+    "option": _edit_option,
+}

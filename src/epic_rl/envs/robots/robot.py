@@ -11,20 +11,23 @@ class Robot:
 
     Subclass it, write `reward`, and name it as `family.task`. Each batch gets a new instance, so it may keep
     state. `data` has a row for each episode in `qpos`, `qvel`, `ctrl`, `action` and each of `fields`, and in
-    `task[name]` for each parameter. `data.dt` is a step's length in seconds, and `data.model` is the model
-    as its file has it. No row may depend on another.
+    `task[name]` for each parameter. Every field describes the end of the step. `data.dt` is a step's length
+    in seconds, and `data.model` is the model as its file has it. No row may depend on another.
 
     Attributes:
         substeps: How many physics steps make one step.
         parameters: The nominal value of each number that `[family.parameters]` may vary.
         fields: The further fields of MjData that the rules read, such as "xmat" or "sensordata".
         actions: How many actions there are, each from -1 to 1. By default they are the actuators' controls.
+        keyframe: The name or number of the keyframe that gives an episode its first state, with activations,
+            controls and mocap poses. With None, or in a model with no keyframe, that is the model at rest.
     """
 
     substeps: ClassVar[int] = 1
     parameters: ClassVar[Mapping[str, float]] = {}
     fields: ClassVar[tuple[str, ...]] = ()
     actions: ClassVar[int | None] = None
+    keyframe: ClassVar[int | str | None] = 0
 
     def edit(self, spec: Any, task: Mapping[str, float]) -> None:
         """Change the model for one task, without adding or removing parts.
@@ -35,13 +38,16 @@ class Robot:
         """
 
     def start(self, model: Any, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """One episode's first qpos and qvel. By default, the first keyframe, or else the model at rest.
+        """One episode's first qpos and qvel. By default, those of `keyframe`.
 
         Args:
             model: That episode's MjModel.
             rng: The only source of randomness to use.
         """
-        return (model.key_qpos[0], model.key_qvel[0]) if model.nkey else (model.qpos0, np.zeros(model.nv))
+        if self.keyframe is None or not model.nkey:
+            return model.qpos0.copy(), np.zeros(model.nv)
+        keyframe = model.key(self.keyframe)
+        return keyframe.qpos.copy(), keyframe.qvel.copy()
 
     def begin(self, data: Any) -> None:
         """Set up any state, before the first observation.

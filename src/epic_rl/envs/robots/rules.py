@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
-import mujoco
 import numpy as np
 from gymnasium import spaces
 
+from epic_rl.envs.robots.actuators import implied_range
+from epic_rl.envs.robots.changes import Change
 from epic_rl.envs.robots.mjcf import compiled
-from epic_rl.envs.robots.physics import Change, edit_spec
+from epic_rl.envs.robots.physics import compiled_with
 from epic_rl.envs.robots.robot import Robot
-from epic_rl.errors import InputError, unknown
+from epic_rl.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -25,51 +26,85 @@ class RobotSource:
     def model(
         self, robot: Robot, task: Mapping[str, float], changes: Sequence[Change] = (), textured: bool = False
     ) -> Any:
-        own = partial(edit_spec, list(changes))
-        return compiled(self.path, self.version, textured, lambda spec, _: robot.edit(spec, task), own)
+        def edit(spec: Any) -> None:
+            robot.edit(spec, task)
+
+        return compiled_with(self.path, self.version, changes, edit, textured=textured)
+
+    def action_space(self, robot: Robot, model: Any) -> spaces.Box:
+        """`model` is one task's."""
+        if not model.nu:
+            raise InputError("The model has no actuator, so there is nothing to control. Add one.")
+        if robot.actions is not None:
+            return spaces.Box(-1, 1, (robot.actions,), np.float32)
+        ranges = np.where(model.actuator_ctrllimited[:, None], model.actuator_ctrlrange, (-1.0, 1.0))
+        for control, _, implied in self._unlimited_controls(robot, model):
+            if implied is not None:
+                ranges[control] = min(-1, *implied), max(1, *implied)
+        low, high = ranges.astype(np.float32).T
+        return spaces.Box(low, high, dtype=np.float32)
+
+    def unbounded_actuators(self) -> list[str]:
+        """Those whose controls are the actions, and for which the file neither gives nor implies a range."""
+        robot = self.make()
+        controls = self._unlimited_controls(robot, self.model(robot, robot.parameters))
+        return list(dict.fromkeys(name for _, name, implied in controls if implied is None))
+
+    def _unlimited_controls(self, robot: Robot, model: Any) -> list[tuple[int, str, np.ndarray | None]]:
+        """Each one's index, its actuator's name, and the range that the file implies."""
+        acts_directly = robot.actions is None and type(robot).control is Robot.control
+        if not acts_directly or model.actuator_ctrllimited.all():
+            return []
+        nominal = _nominal_task_model(self.path, self.version, type(robot))  # every task needs the same range
+        owners = np.repeat(np.arange(model.nactuator), model.actuator_ctrlnum).tolist()
+        return [
+            (control, nominal.actuator(owner).name or f"number {owner}", implied_range(nominal, owner))
+            for control, owner in enumerate(owners)
+            if not model.actuator_ctrllimited[control]
+        ]
 
 
 @lru_cache(maxsize=8)
-def _nominal(path: str, version: str | None) -> Any:
-    return compiled(path, version, False)
+def _file_model(path: str, version: str | None) -> Any:
+    return compiled(path, version)
 
 
-def action_space_of(robot: Robot, model: Any) -> spaces.Box:
-    if not model.nu:
-        raise InputError("The model has no actuator, so there is nothing to control. Add one.")
-    if robot.actions is not None:
-        return spaces.Box(-1, 1, (robot.actions,), np.float32)
-    low, high = (
-        np.where(model.actuator_ctrllimited[:, None], model.actuator_ctrlrange, (-1, 1)).astype(np.float32).T
-    )
-    return spaces.Box(low, high, dtype=np.float32)
+@lru_cache(maxsize=8)
+def _nominal_task_model(path: str, version: str | None, robot_class: Any) -> Any:
+    robot = robot_class()
+    return RobotSource(robot_class, path, version).model(robot, robot.parameters)
+
+
+class Outcome(NamedTuple):
+    observations: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    info: dict[str, np.ndarray]
 
 
 class Rules:
-    """`bind` gives a live view of a field of MjData, with a row for each task."""
+    """`arrays` holds a live view of each field that the robot reads. All have a row for each episode."""
 
     def __init__(
         self,
         source: RobotSource,
         robot: Robot,
         tasks: Sequence[Mapping[str, float]],
-        bind: Callable[[str], np.ndarray],
+        models: Sequence[Any],
+        arrays: Mapping[str, np.ndarray],
     ) -> None:
-        self._robot, self._count, model = robot, len(tasks), _nominal(source.path, source.version)
         if not (isinstance(robot.substeps, int) and robot.substeps >= 1):
             raise InputError(f"{type(robot).__name__}.substeps must be a whole number from 1 up.")
-        for name in robot.fields:
-            if not hasattr(mujoco.MjData, name):
-                raise InputError(
-                    f"{type(robot).__name__}.fields: {unknown('field of MjData', name, dir(mujoco.MjData))}"
-                )
+        self._robot = robot
+        self._count = len(tasks)
+        self._observation_size = 0
+        durations = np.array([model.opt.timestep * robot.substeps for model in models])
         self.data = SimpleNamespace(
-            **{name: bind(name) for name in ("qpos", "qvel", "ctrl", *robot.fields)},
+            **arrays,
             task={name: np.array([task[name] for task in tasks]) for name in robot.parameters},
-            dt=model.opt.timestep * robot.substeps,
-            model=model,
+            dt=durations if np.ptp(durations) else float(durations[0]),
+            model=_file_model(source.path, source.version),
         )
-        self._actions, self._observed = robot.actions or model.nu, -1
 
     def _shaped(self, rule: str, value: Any, *row: int) -> np.ndarray:
         array = np.asarray(value)
@@ -82,32 +117,41 @@ class Rules:
             )
         return array
 
-    def begin(self) -> np.ndarray:
-        self.data.action = np.zeros((self._count, self._actions), np.float32)
+    def begin(self, refresh: Callable[[], None]) -> np.ndarray:
+        """The first observations. `refresh` brings the fields up to any state that `begin` writes."""
+        action_size = self._robot.actions or self.data.model.nu
+        self.data.action = np.zeros((self._count, action_size), np.float32)
         self._robot.begin(self.data)
+        refresh()
         first = np.array(self._robot.observe(self.data))
-        self._observed = first.shape[-1] if first.ndim > 1 else 1
-        return self._shaped("observe", first, self._observed)
+        self._observation_size = first.shape[-1] if first.ndim > 1 else 1
+        return self._shaped("observe", first, self._observation_size)
 
     def control(self, actions: np.ndarray) -> np.ndarray:
         self.data.action = actions
         return self._shaped("control", self._robot.control(self.data), self.data.model.nu)
 
-    def outcome(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, dict[str, np.ndarray]]:
-        """The observations, rewards, terminations and info after a step."""
-        robot, data = self._robot, self.data
-        robot.update(data)
-        rewards, ended = (
-            self._shaped("reward", robot.reward(data)),
-            self._shaped("terminated", robot.terminated(data)),
-        )
-        info = {name: self._shaped("info", value) for name, value in robot.info(data).items()}
-        if (cost := robot.cost(data)) is not None:
+    def outcome(self) -> Outcome:
+        robot = self._robot
+        robot.update(self.data)
+        rewards = self._shaped("reward", robot.reward(self.data))
+        terminated = self._shaped("terminated", robot.terminated(self.data)) != 0
+        info = {name: self._shaped("info", value) for name, value in robot.info(self.data).items()}
+        if (cost := robot.cost(self.data)) is not None:
             info["cost"] = self._shaped("cost", cost)
-        # A copy, since a rule may return a live view.
-        return (
-            self._shaped("observe", np.array(robot.observe(data)), self._observed),
-            rewards,
-            ended != 0,
-            info,
+        observed = np.array(robot.observe(self.data))  # a copy, since the rule may return a live view
+        return Outcome(self._shaped("observe", observed, self._observation_size), rewards, terminated, info)
+
+
+def first_keyframe(robot: Robot, model: Any) -> int:
+    """The index of the keyframe that an episode starts from, or -1 for the model at rest."""
+    if robot.keyframe is None or (robot.keyframe == 0 and not model.nkey):
+        return -1
+    names = [model.key(index).name for index in range(model.nkey)]
+    if robot.keyframe in names:
+        return names.index(str(robot.keyframe))
+    if robot.keyframe not in range(model.nkey):
+        raise InputError(
+            f"{type(robot).__name__}.keyframe is {robot.keyframe!r}, and the model's keyframes are {names}."
         )
+    return int(robot.keyframe)
