@@ -1,5 +1,8 @@
 """A user's robot tasks, sound and faulty, for ARM below."""
 
+from pathlib import Path
+from typing import ClassVar
+
 import numpy as np
 
 import epic_rl
@@ -31,7 +34,9 @@ ARM = """<mujoco>
 
 
 class Reach(epic_rl.Robot):
-    substeps, fields, parameters = 5, ("xpos", "cfrc_ext"), {"goal": 0.0}
+    substeps = 5
+    fields = ("xpos", "cfrc_ext")
+    parameters: ClassVar = {"goal": 0.0}
 
     def start(self, model, rng):
         return model.qpos0, rng.normal(0, 0.1, model.nv)
@@ -76,5 +81,20 @@ class Misspelt(Reach):
     fields = ("xposs",)
 
 
+class Lost(Reach):
+    keyframe = "home"
+
+
 class Unpaid(epic_rl.Robot):
     pass
+
+
+class Idle(epic_rl.Robot):
+    def reward(self, data):
+        return np.zeros(len(data.qpos))
+
+
+def arm(task=Reach, xml=ARM, **family):
+    """Writes the model, and gives the settings of its family."""
+    Path("arm.xml").write_text(xml)
+    return {"family": {"model": "arm.xml", "task": task, "horizon": 40, "return_range": [0, 40]} | family}
