@@ -7,10 +7,10 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
+from cells import run_cells_in_this_process
 from helpers import FIXTURES, column, contents, rows
 
 import epic_rl
-from epic_rl.studies import cell, local
 
 STORED = FIXTURES / "f17ee34"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
@@ -87,12 +87,7 @@ def test_an_agent_saved_in_mid_block_goes_on(method, comparable):
 
 @pytest.mark.slow
 def test_an_unfinished_study_runs_only_the_cell_that_is_left(monkeypatch):
-    def run_in_this_process(cells, out, jobs):
-        for each in cells:
-            cell.main(out / each.name, 0, each.scorings)
-            yield each
-
-    monkeypatch.setattr(local, "run_cells", run_in_this_process)
+    run_cells_in_this_process(monkeypatch)
     assert epic_rl.study("study.toml", out="study", dry_run=True)["cells_left"] == 1
     assert epic_rl.study("study.toml", out="study")["passed"]
     assert contents("study/plant-epic-seed0") == contents(STORED / "study/plant-epic-seed0")

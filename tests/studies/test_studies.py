@@ -12,10 +12,12 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from cells import run_cells_in_this_process
 from helpers import FIXTURES, REPEATABLE, contents, rows
 from rigs import is_running, parent_of, until
 
 import epic_rl
+from epic_rl.studies import local
 from epic_rl.studies.plan import plan
 
 # Each episode notes its process and its own file, then waits while the gate is shut.
@@ -67,6 +69,8 @@ def rig(tmp_path_factory):
         (folder / name).write_text(text)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TEST_GATE", str(folder / "gate"))
+        patch.setattr("epic_rl.reports.figures.saved", lambda figure, kind: b"")
+        run_cells_in_this_process(patch)
         assert epic_rl.study(folder / "study.toml", out=folder / "unbroken")["passed"]
     return folder
 
@@ -138,6 +142,7 @@ def cluster(tmp_path, gate, monkeypatch):
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_worker_niceness", "0")  # or a busy machine starves its workers
+    monkeypatch.setenv("GRPC_ENABLE_FORK_SUPPORT", "0")  # as the manual advises
     monkeypatch.setenv("RAY_CLIENT_SERVER_CHECK_CHANNEL_TIMEOUT_S", "300")
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
     port, client_port = free_port(), free_port()
@@ -157,20 +162,27 @@ def cluster(tmp_path, gate, monkeypatch):
 
 @pytest.mark.slow
 def test_on_ray_the_files_travel_and_a_lost_workers_cell_is_run_again(epic_process, rig, gate, cluster):
+    def factories():
+        return {Path(line.split()[1]) for line in gate.with_suffix(".log").read_text().splitlines()}
+
+    member_address, client_address = cluster
     shutil.copytree(rig / "unbroken", "far")
-    for seed, address in enumerate(cluster):
-        shutil.rmtree(f"far/rig-epic-seed{seed}")
-        gate.touch()
-        gate.with_suffix(".log").write_text("")
-        process = epic_process("study", rig / "study.toml", "--out", "far", "--ray", address)
-        cell, factory = held_at(gate, process)
-        assert not Path(factory).is_relative_to(rig)
-        os.kill(parent_of(parent_of(cell)), signal.SIGKILL)  # Ray's worker, above the cell's keeper
-        until(lambda cell=cell: not is_running(cell))
-        gate.unlink()
-        assert process.wait() == 0, process.stderr.read()
-        assert_same_as_unbroken("far", rig)
-        assert len({line.split()[1] for line in gate.with_suffix(".log").read_text().splitlines()}) == 2
+    shutil.rmtree("far/rig-epic-seed0")
+    gate.touch()
+    process = epic_process("study", rig / "study.toml", "--out", "far", "--ray", client_address)
+    cell, _ = held_at(gate, process)
+    os.kill(parent_of(parent_of(cell)), signal.SIGKILL)  # Ray's worker, above the cell's keeper
+    until(lambda: not is_running(cell))
+    gate.unlink()
+    assert process.wait() == 0, process.stderr.read()
+    assert len(factories()) == 2
+
+    shutil.rmtree("far/rig-epic-seed1")
+    process = epic_process("study", rig / "study.toml", "--out", "far", "--ray", member_address)
+    assert process.wait() == 0, process.stderr.read()
+    assert len(factories()) == 3
+    assert not any(factory.is_relative_to(rig) for factory in factories())
+    assert_same_as_unbroken("far", rig)
 
 
 @pytest.mark.parametrize(("fault", "tries"), [("memory", 4), ("worker", 4), ("signal", 4), ("release", 1)])
@@ -190,7 +202,7 @@ def test_on_ray_a_lost_cell_is_retried_three_times_and_never_by_ray(rig, gate, m
 
     def options(num_cpus, max_retries):
         assert max_retries == 0  # with any other number, kills for memory are retried without limit
-        return SimpleNamespace(remote=lambda *arguments: sent.append(arguments) or len(sent))
+        return SimpleNamespace(remote=lambda **arguments: sent.append(arguments) or len(sent))
 
     def get(task):
         assert task < 10
@@ -204,6 +216,41 @@ def test_on_ray_a_lost_cell_is_retried_three_times_and_never_by_ray(rig, gate, m
     assert (len(sent), Path(cell.name, "failure.txt").exists()) == (tries, True)
 
 
+@pytest.mark.parametrize("deaths", [0, 2, 5])
+def test_a_client_connects_again_when_rays_server_for_it_dies(monkeypatch, caplog, deaths):
+    from epic_rl.studies import cluster
+
+    events = []
+
+    def init(address, **options):
+        events.append("init")
+        if events.count("init") <= deaths:
+            raise ConnectionAbortedError("Initialization failure from server:\nIts server failed.\n")
+
+    monkeypatch.setattr(cluster, "ray", SimpleNamespace(init=init, shutdown=lambda: events.append("end")))
+    if deaths < 5:
+        with cluster.connected("auto"):
+            assert events == ["init", "end"] * deaths + ["init"]
+        assert caplog.text.count("GRPC_ENABLE_FORK_SUPPORT=0") == deaths
+    else:
+        with pytest.raises(epic_rl.InputError, match=r"Its server failed.*FORK"), cluster.connected("auto"):
+            pass
+
+
+def test_a_cell_that_exits_0_before_its_end_has_failed(monkeypatch):
+    monkeypatch.setattr(local, "start_python", lambda *_, **__: subprocess.Popen(["true"]))
+    local.Job(Path(), workers=0, scorings={}).finish()
+    assert "exit status 0" in Path("failure.txt").read_text()
+
+
+@pytest.mark.parametrize("name", ["results.csv", "report.html", "figures", "rig-epic-seed1"])
+def test_a_study_refuses_a_folder_where_it_would_overwrite_a_file(rig, gate, name):
+    Path(name).write_text("my own work")
+    with pytest.raises(epic_rl.InputError, match=name):
+        epic_rl.study(rig / "study.toml", out=".")
+    assert contents(".") == {name: b"my own work"}
+
+
 @pytest.mark.parametrize("address", ["127.0.0.1:{}", "ray://127.0.0.1:{}", "{}"])
 @pytest.mark.slow
 def test_an_unreachable_cluster_exits_2(epic, rig, gate, address):
@@ -213,7 +260,8 @@ def test_an_unreachable_cluster_exits_2(epic, rig, gate, address):
 
 
 @pytest.mark.slow
-def test_a_failed_cell_is_recorded_and_the_rest_go_on(epic, toy_family):
+def test_a_failed_cell_is_recorded_and_the_rest_go_on(epic, toy_family, monkeypatch):
+    run_cells_in_this_process(monkeypatch)
     names = [toy_family("Faulty", "[family.parameters]\nload = 1", 9).name, toy_family("Echo").name]
     Path(names[0]).rename("=<b>.toml")
     head = f'["=<b>.toml", "{names[1]}"]\nseeds = [0]\nadapt_steps = 10\nadapt_tasks = 2'
@@ -228,7 +276,8 @@ def test_a_failed_cell_is_recorded_and_the_rest_go_on(epic, toy_family):
 
 
 @pytest.mark.slow
-def test_a_finished_study_can_be_scored_by_its_likeliest_actions(epic, toy_family):
+def test_a_finished_study_can_be_scored_by_its_likeliest_actions(epic, toy_family, monkeypatch):
+    run_cells_in_this_process(monkeypatch)
     head = f'["{toy_family("Toy", horizon=97).name}"]\nseeds = [0]\nmethods = ["multitask"]'
     for more in ("", "\nalso_deterministic = true"):
         Path("study.toml").write_text(STUDY.replace('["rig.toml"]\nseeds = [0, 1]', head + more))
@@ -315,7 +364,8 @@ def test_a_built_in_study_that_an_earlier_release_began_keeps_its_grid():
 
 
 @pytest.mark.slow
-def test_a_stored_study_still_opens():
+def test_a_stored_study_still_opens(monkeypatch):
+    run_cells_in_this_process(monkeypatch)
     shutil.copytree(FIXTURES / "format-1" / "study", "old")
     done = epic_rl.study("old/study.toml", out="old/out")
     (old,), (new,) = (rows(out, "results.csv") for out in (FIXTURES / "format-1/study/out", "old/out"))

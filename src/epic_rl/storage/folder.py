@@ -23,18 +23,27 @@ from epic_rl.envs.source import holds
 from epic_rl.envs.tasks.table import STORED_TABLE
 from epic_rl.errors import InputError
 from epic_rl.files.archive import FORMAT, damage_reported, encode, write_atomically
+from epic_rl.files.drafts import discard_draft, half_written, write_together
 from epic_rl.files.policy_file import POLICY, pack_posterior
 from epic_rl.methods import ADAPT, METHODS, package_of, plug_ins
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.schema import Layer, parse
 from epic_rl.storage import logs
 from epic_rl.storage.replay_files import REPLAY
+from epic_rl.storage.result_file import ADAPTED, DETERMINISTIC
 
-CONFIG, RESULT, REPORT, VERSIONS = "config.toml", "result.json", "report.html", "versions.json"
-CHECKPOINT, PREVIOUS_CHECKPOINT = "checkpoint.safetensors", "checkpoint.previous.safetensors"
-_ORIGIN, _MODEL = "origin.json", "family-model"
-_INIT, _LOCK = "init.safetensors", ".lock"
-_OWN_FILES = (
+CONFIG = "config.toml"
+RESULT = "result.json"
+REPORT = "report.html"
+VERSIONS = "versions.json"
+CHECKPOINT = "checkpoint.safetensors"
+PREVIOUS_CHECKPOINT = "checkpoint.previous.safetensors"
+LOCK = ".lock"
+_ORIGIN = "origin.json"
+_MODEL = "family-model"
+_INIT = "init.safetensors"
+# Every name that a run may write or delete.
+RUN_FILES = (
     CONFIG,
     RESULT,
     REPORT,
@@ -43,9 +52,14 @@ _OWN_FILES = (
     PREVIOUS_CHECKPOINT,
     POLICY,
     STORED_TABLE,
-    _INIT,
     REPLAY,
+    ADAPTED,
+    DETERMINISTIC,
+    _ORIGIN,
+    _INIT,
     _MODEL,
+    logs.HELDOUT,
+    *logs.TRAINING_LOGS,
 )
 _LIBRARIES = ("epic-rl", "jax", "jaxlib", "optax", "numpy", "scipy", "gymnasium", "mujoco")
 
@@ -64,30 +78,45 @@ class RunFolder:
     config_name: str = CONFIG
 
     @classmethod
+    def at(cls, out: str | Path | None, name: str) -> "RunFolder":
+        """`out`, or else a new folder in runs/ that is called after `name`."""
+        if out is not None:
+            return cls(Path(out))
+        candidates = (Path("runs", f"{name}-{number}" if number > 1 else name) for number in count(1))
+        return cls(next(path for path in candidates if not path.exists()))
+
+    @classmethod
     def unused(cls, out: str | Path | None, name: str) -> "RunFolder":
-        if out is None:
-            candidates = (Path("runs", f"{name}-{number}" if number > 1 else name) for number in count(1))
-            return cls(next(path for path in candidates if not path.exists()))
-        folder = cls(Path(out))
+        folder = cls.at(out, name)
         folder.require_unused()
         return folder
 
     def require_unused(self) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Choose a folder for --out.")
-        taken = [
-            name for name in (*_OWN_FILES, *logs.TRAINING_LOGS, logs.HELDOUT) if (self.path / name).exists()
-        ]
-        if taken:
+        leftovers = half_written(self.path)
+        taken = [name for name in RUN_FILES if os.path.lexists(self.path / name) and name not in leftovers]
+        if CONFIG in taken and VERSIONS in taken:
             raise InputError(
-                f"{self.path} already holds a run, or files with a run's names ({taken[0]}). "
+                f"{self.path} already holds a run. "
                 f"Choose another --out, or continue that run with: epic resume {self.path}"
             )
+        if taken:
+            raise InputError(
+                f"{self.path} already holds {taken[0]}, which a run would overwrite. Choose another --out."
+            )
+
+    def holds_unfinished(self, config: Config, inherited: WeightPosterior | None) -> bool:
+        """Whether a run began here with just these settings and inputs, and stopped short of its report."""
+        if not (self.path / CONFIG).is_file() or (self.path / REPORT).exists():
+            return False
+        inputs = self.input_files(config, inherited)
+        return all(_holds(self.path / name, inputs[name]) for name in inputs.keys() - {VERSIONS, _ORIGIN})
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         try:
-            held = FileLock(self.path / _LOCK).acquire(blocking=False)
+            held = FileLock(self.path / LOCK).acquire(blocking=False)
         except Timeout:
             raise InputError(f"Another process is working in {self.path}. Wait for it to end.") from None
         with held:
@@ -95,42 +124,42 @@ class RunFolder:
 
     @contextmanager
     def created(self, config: Config, inherited: WeightPosterior | None) -> Iterator[None]:
-        """Holds the lock. Inputs are copied in, so that editing the originals cannot change the run."""
-        settings = _config_bytes(config, self.path)
+        """Holds the lock. The folder becomes a run with all its inputs, or stays unused."""
+        inputs = self.input_files(config, inherited)
         self.path.mkdir(parents=True, exist_ok=True)
         with self.locked():
+            discard_draft(self.path)
             self.require_unused()
-            if config.family.table:
-                write_atomically(self.path / STORED_TABLE, Path(config.family.table).read_bytes())
-            for name, file in _model_copies(config).items():
-                (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-                write_atomically(self.path / name, file.read_bytes())
-            if inherited:
-                write_atomically(self.path / _INIT, encode(*pack_posterior(inherited)))
-            if folder := config.family.search_path:
-                relative = os.path.relpath(folder, self.path.resolve())
-                self.write_json(_ORIGIN, {"search_path": folder, "from_run": relative})
-            write_atomically(self.path / self.config_name, settings)
-            self.write_json(VERSIONS, library_versions(config.train.method))
+            write_together(self.path, inputs)
             yield
+
+    def input_files(self, config: Config, inherited: WeightPosterior | None) -> dict[str, bytes]:
+        """By name, with the settings last. They are copies, so that editing an original changes nothing."""
+        files = {name: file.read_bytes() for name, file in _model_copies(config).items()}
+        if config.family.table:
+            files[STORED_TABLE] = Path(config.family.table).read_bytes()
+        if inherited:
+            files[_INIT] = encode(*pack_posterior(inherited))
+        if search_path := config.family.search_path:
+            relative = os.path.relpath(search_path, self.path.resolve())
+            files[_ORIGIN] = json_bytes({"search_path": search_path, "from_run": relative})
+        files[VERSIONS] = json_bytes(library_versions(config.train.method))
+        files[self.config_name] = _config_bytes(config, self.path)
+        return files
 
     def write_config(self, config: Config) -> None:
         write_atomically(self.path / self.config_name, _config_bytes(config, self.path))
 
     def read_config(self) -> Config:
-        if not (self.path / self.config_name).is_file():
-            problem = (
-                f"holds no {self.config_name}, so it is not a run"
-                if self.path.is_dir()
-                else "is not a folder"
-            )
-            raise InputError(f"{self.path} {problem}. Give the folder that epic train wrote.")
-        layer, complete = read_layer(self.path / self.config_name)
+        file = self.path / self.config_name
+        remedy = "Give the folder that epic train wrote."
+        if not self.path.is_dir():
+            raise InputError(f"{self.path} is not a folder. {remedy}")
+        if not file.is_file():
+            raise InputError(f"{self.path} holds no {self.config_name}, so it is not a run. {remedy}")
+        layer, complete = read_layer(file)
         if not complete:
-            raise InputError(
-                f"{self.path / self.config_name} has no format number: "
-                "it is damaged, or was not written by a run."
-            )
+            raise InputError(f"{file} has no format number: it is damaged, or was not written by a run.")
         self._require_method(str(layer.get("train", {}).get("method", ADAPT)))
         return parsed(self._following_move(layer))
 
@@ -146,7 +175,8 @@ class RunFolder:
 
     def _following_move(self, layer: Layer) -> Layer:
         """A run that was copied together with its environment's code uses that copy."""
-        family, origin = layer["family"], self.read_json(_ORIGIN) or {}
+        family = layer["family"]
+        origin = self.read_json(_ORIGIN) or {}
         if "search_path" in family and family["search_path"] == origin.get("search_path"):
             beside = os.path.normpath(self.path.resolve() / str(origin.get("from_run")))
             if any(holds(beside, module) for module in parse(FamilySettings, family, "family.").modules):
@@ -154,7 +184,7 @@ class RunFolder:
         return layer
 
     def write_json(self, name: str, content: dict[str, Any]) -> None:
-        write_atomically(self.path / name, json.dumps(content, indent=2, allow_nan=False).encode())
+        write_atomically(self.path / name, json_bytes(content))
 
     def read_json(self, name: str, shape: type[BaseModel] | None = None) -> dict[str, Any] | None:
         if not (self.path / name).exists():
@@ -164,6 +194,14 @@ class RunFolder:
             if shape:
                 shape.model_validate(content)
             return content
+
+
+def json_bytes(content: dict[str, Any]) -> bytes:
+    return json.dumps(content, indent=2, allow_nan=False).encode()
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    return path.is_file() and path.read_bytes() == content
 
 
 def _model_copies(config: Config) -> dict[str, Path]:
@@ -180,13 +218,10 @@ def _model_copies(config: Config) -> dict[str, Path]:
 def _config_bytes(config: Config, folder: Path) -> bytes:
     written = config.written()
     if model := config.family.model:
-        is_copied = Path(model).is_relative_to(folder.resolve() / _MODEL)
-        own = (
-            Path(model).relative_to(folder.resolve()).as_posix()
-            if is_copied
-            else next(iter(_model_copies(config)))
-        )
-        written["family"]["model"] = own
+        if Path(model).is_relative_to(folder.resolve() / _MODEL):  # it is the run's own copy already
+            written["family"]["model"] = Path(model).relative_to(folder.resolve()).as_posix()
+        else:
+            written["family"]["model"] = next(iter(_model_copies(config)))
     if config.family.table:
         written["family"]["table"] = STORED_TABLE
     if config.train.init:

@@ -25,8 +25,11 @@ class _Certificate(_Stored):
 
     @model_validator(mode="after")
     def _is_explained(self) -> Self:
-        is_withheld = self.lower is None and self.upper is None
-        assert self.reason if is_withheld else self.statement and self.delta, "it lacks its words"
+        if self.lower is None and self.upper is None:
+            assert self.reason, "it lacks the reason why it is withheld"
+        else:
+            assert self.statement, "it lacks its statement"
+            assert self.delta, "it lacks its delta"
         return self
 
 
@@ -96,7 +99,10 @@ class RecordedResult(_Certified):
 
 STUDY = "study.json"
 # In a cell's run folder.
-FAILURE, ADAPTED, DETERMINISTIC = "failure.txt", "adapted.json", "deterministic.json"
+OUTPUT = "output.log"
+FAILURE = "failure.txt"
+ADAPTED = "adapted.json"
+DETERMINISTIC = "deterministic.json"
 
 Cells = dict[str, dict[str, Any]]
 

@@ -1,62 +1,105 @@
 """The files that travel to another machine and back, by their paths within a folder."""
 
-import os
+import logging
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from epic_rl import limits
-from epic_rl.envs.family_settings import FamilySettings
-from epic_rl.envs.source import holds
-from epic_rl.errors import InputError
+from epic_rl.api.inspection import check
+from epic_rl.config.settings import Config
+from epic_rl.envs.user_files import UserFiles
+from epic_rl.errors import EpicError, InputError
 from epic_rl.files.archive import write_atomically
-from epic_rl.storage.folder import CONFIG, REPORT, RESULT, VERSIONS
+from epic_rl.storage.folder import CONFIG, REPORT, RESULT, RUN_FILES
 from epic_rl.storage.replay_files import REPLAY
-from epic_rl.storage.result_file import ADAPTED, DETERMINISTIC, STUDY
+from epic_rl.storage.result_file import ADAPTED, DETERMINISTIC, FAILURE
+from epic_rl.studies.plan import Cell
+from epic_rl.user_code import recording
 
 Bundle = dict[str, bytes]
 
-_NOT_CODE = {VERSIONS, STUDY, "pyvenv.cfg"}  # these mark a run, a study and a virtual environment
+_log = logging.getLogger("epic_rl")
+
+_MISSING_FILE_REMEDY = b" If that file was not sent to the cluster, name it in study.files."
 
 
 def pack_run(folder: Path) -> Bundle:
-    files = (path for path in folder.rglob("[!.]*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+    """A run's own files, and none that the user has put beside them."""
+    paths = [folder / name for name in RUN_FILES]
+    paths += [inside for path in paths if path.is_dir() for inside in path.rglob("[!.]*")]
+    return _packed(paths, folder)
 
 
-def pack_code(family: FamilySettings) -> Bundle:
-    """All of the folder that holds the user's module, since that may import or read its neighbours."""
-    package = next(
-        (name for name in family.modules if family.search_path and holds(family.search_path, name)), None
-    )
-    if not (family.search_path and package):
-        return {}
-    bundle, room = {}, limits.CODE_BYTES
-    for folder, subfolders, names in os.walk(family.search_path):
-        if _NOT_CODE & set(names) and folder != family.search_path:
-            subfolders[:] = names[:] = []
-        subfolders[:] = [name for name in subfolders if not name.startswith((".", "__pycache__"))]
-        for path in (Path(folder, name) for name in names if not name.startswith(".")):
-            if path.is_file():
-                if (room := room - path.stat().st_size) < 0:
-                    raise InputError(
-                        f"{family.search_path} travels with each cell, and holds more than the limit of "
-                        f"{limits.CODE_BYTES // 2**20} MiB. Move {package} to a folder of its own."
-                    )
-                bundle[path.relative_to(family.search_path).as_posix()] = path.read_bytes()
+def pack_outcome(folder: Path) -> Bundle:
+    """What comes back from a worker. Its config.toml stays, since that names the worker's scratch folder."""
+    bundle = _packed(folder.rglob("[!.]*"), folder)
+    del bundle[CONFIG]
+    if b"No such file" in bundle.get(FAILURE, b""):
+        bundle[FAILURE] += _MISSING_FILE_REMEDY
     return bundle
 
 
+def pack_code(cells: Sequence[Cell]) -> dict[str, Bundle]:
+    """By cell: the user's modules, the files that they open, and those that study.files names."""
+    by_family: dict[str, Bundle] = {}
+    by_cell = {}
+    for cell in cells:
+        family = repr(cell.config.family)
+        if family not in by_family:
+            by_family[family] = _code_of(cell)
+        by_cell[cell.name] = by_family[family]
+    return by_cell
+
+
+def _code_of(cell: Cell) -> Bundle:
+    family = cell.config.family
+    if not (family.search_path and family.modules):
+        return {}
+    root = Path(family.search_path)
+    used = _files_used(cell.config)
+    # A hidden file, such as .env, is seldom meant to leave its machine.
+    sent = {path for path in used if path.is_relative_to(root) and not _is_hidden(path.relative_to(root))}
+    sent |= {path for path in cell.named_files if path.is_relative_to(root)}
+    if sum(path.stat().st_size for path in sent) > limits.CODE_BYTES:
+        largest = max(sent, key=lambda path: path.stat().st_size)
+        raise InputError(
+            f"The files that travel with {cell.name} exceed the limit of {limits.CODE_BYTES // 2**20} MiB. "
+            f"Put the largest, {largest}, at one path on every machine, outside {root}."
+        )
+    bundle = _packed(sorted(sent), root)
+    if bundle:
+        _log.info("These files of %s travel to the cluster: %s.", root, ", ".join(bundle))
+    if kept := sorted({*used, *cell.named_files} - sent):
+        _log.warning("These are hidden or lie outside %s, and stay: %s.", root, ", ".join(map(str, kept)))
+    return bundle
+
+
+def _files_used(config: Config) -> list[Path]:
+    """A few episodes show which files the code opens. If they break, the cell will report that itself."""
+    with suppress(EpicError):
+        check({"family": config.written()["family"]}, settings={"train.workers": 0})
+    return [path for path in UserFiles(config.family.modules).paths() if recording.is_users(path)]
+
+
+def _is_hidden(path: Path) -> bool:
+    return any(part.startswith(".") for part in path.parts)
+
+
+def _packed(paths: Iterable[Path], folder: Path) -> Bundle:
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths if path.is_file()}
+
+
 def unpack(bundle: Bundle, folder: Path) -> None:
-    """Logs and replay go before the checkpoint that counts on them, and a finished run's marks go last."""
-
-    def turn(name: str) -> tuple[bool, bool]:
-        is_mark = name in (RESULT, REPORT, ADAPTED, DETERMINISTIC)
-        return is_mark, not (name.endswith(".csv") or name.startswith(f"{REPLAY}/"))
-
-    for name in sorted(bundle, key=turn):
+    for name in sorted(bundle, key=_turn):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(folder / name, bundle[name])
 
 
-def without_settings(bundle: Bundle) -> Bundle:
-    """A worker's config.toml names its own scratch folder."""
-    return {name: content for name, content in bundle.items() if name != CONFIG}
+def _turn(name: str) -> int:
+    """Logs and replay go before the checkpoint that counts on them, and a finished run's marks go last."""
+    if name.endswith(".csv") or name.startswith(f"{REPLAY}/"):
+        return 0
+    if name in (RESULT, REPORT, ADAPTED, DETERMINISTIC):
+        return 2
+    return 1

@@ -5,7 +5,7 @@ import socket
 import subprocess
 import sys
 from collections import Counter, deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib.metadata import version
@@ -24,9 +24,14 @@ from epic_rl.studies.bundles import Bundle
 from epic_rl.studies.local import Job, workers_for
 from epic_rl.studies.plan import Cell, Scorings
 
-_CONNECT_SECONDS, _ANSWER_SECONDS = 5, 20
+_log = logging.getLogger("epic_rl")
+
+_CONNECT_SECONDS = 5
+_ANSWER_SECONDS = 20
+_CONNECTION_ATTEMPTS = 5
 _RETRIES = 3
 _SPARE_CELLS = 4  # queued beyond the cluster's cores, which an autoscaler sees as demand
+_NO_FORK_HANDLERS = "To prevent this, start the head with GRPC_ENABLE_FORK_SUPPORT=0 in its environment."
 
 
 class _KilledError(Exception):
@@ -38,13 +43,12 @@ def connected(address: str) -> Iterator[None]:
     try:
         if address != "auto":
             _require_answer(address)
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        _connect(address)
+    except InputError:
+        raise
     except (OSError, ValueError, RuntimeError, subprocess.SubprocessError) as error:
-        cause = (
-            "it does not answer as Ray does"
-            if isinstance(error, subprocess.SubprocessError)
-            else describe(error)
-        )
+        is_silent = isinstance(error, subprocess.SubprocessError)
+        cause = "it does not answer as Ray does" if is_silent else describe(error)
         raise InputError(
             f"The Ray cluster at {address} cannot be used: {cause}. Start one with `ray start --head`, "
             "give the HOST:PORT that it prints, and check that this machine has the cluster's token."
@@ -53,6 +57,28 @@ def connected(address: str) -> Iterator[None]:
         yield
     finally:
         ray.shutdown()
+
+
+def _connect(address: str) -> None:
+    """At a ray:// address, the head forks a server for each client while its own gRPC threads are running.
+
+    gRPC then skips its preparations for the fork, but still restarts its threads in the child, which can
+    crash the child before it execs. That is a race, so another attempt is likely to work.
+    """
+    for attempt in range(1, _CONNECTION_ATTEMPTS + 1):
+        try:
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        except ConnectionAbortedError as error:
+            ray.shutdown()
+            if attempt == _CONNECTION_ATTEMPTS:
+                cause = str(error).strip().rpartition("\n")[2]
+                raise InputError(
+                    f"The Ray cluster at {address} could not start a server for this client in {attempt} "
+                    f"attempts ({cause}). {_NO_FORK_HANDLERS}"
+                ) from None
+            _log.warning("Ray's server for this client died, so connecting again. %s", _NO_FORK_HANDLERS)
+        else:
+            return
 
 
 def _require_answer(address: str) -> None:
@@ -70,51 +96,57 @@ def _run_there(run: Bundle, code: Bundle, release: str, workers: int, scorings: 
     if version("epic-rl") != release:
         raise InputError(f"The worker has epic-rl {version('epic-rl')}. Install {release} on every machine.")
     with TemporaryDirectory() as scratch:
-        folder, code_folder = RunFolder(Path(scratch, "run")), Path(scratch, "code")
+        folder = RunFolder(Path(scratch, "run"))
+        code_folder = Path(scratch, "code")
+        code_folder.mkdir()
         bundles.unpack(run, folder.path)
         bundles.unpack(code, code_folder)
         config = folder.read_config()
-        folder.write_config(
-            replace(config, family=config.family.model_copy(update={"search_path": str(code_folder)}))
-        )
-        job = Job(folder.path, workers, scorings)
+        family = config.family.model_copy(update={"search_path": str(code_folder)})
+        folder.write_config(replace(config, family=family))
+        job = Job(folder.path, workers, scorings, cwd=code_folder)
         job.finish()
         if job.process.returncode < 0:
             raise _KilledError((folder.path / FAILURE).read_text(encoding="utf-8"))
-        return bundles.without_settings(bundles.pack_run(folder.path))
+        return bundles.pack_outcome(folder.path)
 
 
-def shared_code(cells: Sequence[Cell]) -> dict[str, Any]:
-    """By cell. Each folder of code goes to the cluster once."""
-    families = {_code_key(cell): cell.config.family for cell in cells}
-    stored = {key: ray.put(bundles.pack_code(family)) for key, family in families.items()}
-    return {cell.name: stored[_code_key(cell)] for cell in cells}
-
-
-def _code_key(cell: Cell) -> tuple[str | None, ...]:
-    family = cell.config.family
-    return family.search_path, *family.modules
+def shared(code: Mapping[str, Bundle]) -> dict[str, Any]:
+    """Ray's reference to each cell's code. A bundle that cells share goes to the cluster once."""
+    distinct = {id(bundle): bundle for bundle in code.values()}
+    references = {key: ray.put(bundle) for key, bundle in distinct.items()}
+    return {cell: references[id(bundle)] for cell, bundle in code.items()}
 
 
 def run_cells(cells: Sequence[Cell], out: Path, code: dict[str, Any]) -> Generator[Cell]:
     """Yields each cell as it ends, well or not. A cell takes one core."""
     # We count the retries, because Ray, if allowed any, retries a task killed for memory without limit.
     task = ray.remote(_run_there).options(num_cpus=1, max_retries=0)
-    waiting, running, retries = deque(cells), dict[Any, Cell](), Counter[str]()
+    retries = Counter[str]()
+    waiting = deque(cells)
+    running: dict[Any, Cell] = {}
     while waiting or running:
         while waiting and len(running) < ray.cluster_resources().get("CPU", 0) + _SPARE_CELLS:
             cell = waiting.popleft()
             (out / cell.name / FAILURE).unlink(missing_ok=True)
-            sent = (bundles.pack_run(out / cell.name), code[cell.name], version("epic-rl"))
-            running[task.remote(*sent, workers_for(cell, 1), cell.scorings)] = cell
-        for ended in ray.wait(list(running), timeout=1)[0]:
-            cell = running.pop(ended)
+            reference = task.remote(
+                run=bundles.pack_run(out / cell.name),
+                code=code[cell.name],
+                release=version("epic-rl"),
+                workers=workers_for(cell, cores=1),
+                scorings=cell.scorings,
+            )
+            running[reference] = cell
+        ended, _ = ray.wait(list(running), timeout=1)
+        for reference in ended:
+            cell = running.pop(reference)
             try:
-                bundle = ray.get(ended)
+                bundle = ray.get(reference)
             except ray.exceptions.RayError as error:
                 cause = getattr(error, "cause", None) or error
-                lost = isinstance(cause, _KilledError) or not isinstance(error, ray.exceptions.RayTaskError)
-                if lost and retries[cell.name] < _RETRIES:
+                was_raised = isinstance(error, ray.exceptions.RayTaskError)
+                is_lost = isinstance(cause, _KilledError) or not was_raised
+                if is_lost and retries[cell.name] < _RETRIES:
                     retries[cell.name] += 1
                     waiting.append(cell)
                     continue

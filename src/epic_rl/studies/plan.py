@@ -1,9 +1,12 @@
 """From a study file to its cells, each checked."""
 
+import glob
 import hashlib
 import json
 import math
+import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
@@ -39,11 +42,16 @@ class StudySettings(Section):
     adapt_steps: Annotated[Whole, Field(ge=1, le=limits.STEPS)] | None = None
     adapt_tasks: EvaluationTasks = 10
     also_deterministic: bool = False
+    files: tuple[str, ...] = ()  # patterns of further files that travel to a cluster
 
 
 class _Condition(Section):
     families: tuple[str, ...] = ()
     methods: tuple[_Method, ...] = ()
+
+    def holds_for(self, family: str, method: str) -> bool:
+        """A list that is left out holds for all."""
+        return family in (self.families or [family]) and method in (self.methods or [method])
 
 
 @dataclass(frozen=True)
@@ -53,55 +61,73 @@ class Cell:
     config: Config
     inherited: WeightPosterior | None
     scorings: Scorings
+    named_files: tuple[Path, ...]  # by study.files
 
     @property
     def most_steps(self) -> int:
         """That it can learn from."""
-        train, adapt = self.config.train, self.config.per_task_adaptation
-        visit = train.draws * (self.config.family.horizon or 0)
-        each = min(
-            train.task_steps or visit, visit * train.task_updates if train.task_updates else limits.STEPS
-        )
-        return min(train.tasks * (each + (adapt.steps if adapt else 0)), train.steps or limits.STEPS)
+        train = self.config.train
+        visit_steps = train.draws * (self.config.family.horizon or 0)
+        task_steps = train.task_steps or visit_steps
+        if train.task_updates:
+            task_steps = min(task_steps, visit_steps * train.task_updates)
+        if adaptation := self.config.per_task_adaptation:
+            task_steps += adaptation.steps
+        return min(train.tasks * task_steps, train.steps or limits.STEPS)
 
 
 def plan(source: str | Path) -> list[Cell]:
     """Seed by seed, so that an unfinished study still has a run of everything."""
     path = _study_file(source)
     written = read_toml(path)
-    head, blocks = written.pop("study", None), written.pop("when", [])
+    head = written.pop("study", None)
+    blocks = written.pop("when", [])
     if not (isinstance(head, Mapping) and "families" in head):
         raise InputError(f'{path} needs a [study] section with a list such as families = ["hopper-gravity"].')
     study = parse(StudySettings, head, "study.")
-    shared, rules = written_layer(written, path.parent), list(_rules(blocks, study, path.parent))
+    shared = written_layer(written, path.parent)
+    rules = list(_rules(blocks, study, path.parent))
+    named_files = _named_files(study.files, path.parent)
     sweep = dict(_dotted(study.sweep))
     _require_sound(study, sweep, [shared, *(layer for _, layer in rules), dotted_layer(dict.fromkeys(sweep))])
 
     cells: list[Cell] = []
     for family, method in product(study.families, study.methods):
-        own = [
-            layer
-            for when, layer in rules
-            if family in (when.families or [family]) and method in (when.methods or [method])
-        ]
+        own = [layer for when, layer in rules if when.holds_for(family, method)]
         keys = [key for key in sweep if _applies(key, method)]
         for values in product(*(sweep[key] for key in keys)):
             swept = dict(zip(keys, values, strict=True))
             layer = merged([shared, *own, dotted_layer(swept | {"train.method": method}, path.parent)])
             try:
-                cells += _seeded(study, family, path.parent, swept, layer)
+                cells += _seeded(study, family, path.parent, swept, layer, named_files)
             except InputError as error:
                 raise InputError(f"In the study's runs of {method} on {family}: {error}") from None
-    names: dict[str, int] = {}
-    for index, cell in enumerate(cells):
-        names[cell.name] = count = names.get(cell.name, 0) + 1
-        cells[index] = replace(cell, name=cell.name if count == 1 else f"{cell.name}-{count}")
-    return sorted(cells, key=lambda cell: study.seeds.index(cell.config.train.seed))
+    return sorted(_named_apart(cells), key=lambda cell: study.seeds.index(cell.config.train.seed))
+
+
+def _named_apart(cells: list[Cell]) -> Iterator[Cell]:
+    uses = Counter[str]()
+    for cell in cells:
+        uses[cell.name] += 1
+        yield cell if uses[cell.name] == 1 else replace(cell, name=f"{cell.name}-{uses[cell.name]}")
+
+
+def _named_files(patterns: Iterable[str], folder: Path) -> tuple[Path, ...]:
+    files: list[Path] = []
+    for pattern in patterns:
+        names = glob.glob(pattern, root_dir=folder, recursive=True)  # noqa: PTH207 (it passes over hidden files)
+        paths = [Path(os.path.normpath(folder.resolve() / name)) for name in sorted(names)]
+        matches = [path for path in paths if path.is_file()]
+        if not matches:
+            raise InputError(f"study.files names {pattern!r}, but no file in {folder.resolve()} matches it.")
+        files += matches
+    return tuple(files)
 
 
 def plan_for(source: str | Path, stored: Mapping[str, Any] | None) -> list[Cell]:
     """As `plan`. A built-in study that has begun keeps the cells that it began with."""
-    cells, path = plan(source), _study_file(source)
+    cells = plan(source)
+    path = _study_file(source)
     if stored is None or stored == records_of(cells) or path.parent != _BUILT_IN:
         return cells
     earlier = map(plan, earlier_definitions(path.stem))
@@ -124,10 +150,12 @@ def _rules(blocks: Any, study: StudySettings, folder: Path) -> Iterator[tuple[_C
     if not (isinstance(blocks, list) and all(isinstance(block, dict) for block in blocks)):
         raise InputError("Write each block of settings for some runs as [[when]], with two brackets.")
     for block in blocks:
-        when = parse(_Condition, {k: block.pop(k) for k in _Condition.model_fields if k in block}, "when.")
+        lists = {key: block.pop(key) for key in _Condition.model_fields if key in block}
+        when = parse(_Condition, lists, "when.")
         for key, names in when:
-            for name in sorted(set(names) - set(getattr(study, key))):
-                raise unknown(f"name in when.{key}", name, getattr(study, key))
+            listed = getattr(study, key)
+            if strangers := sorted(set(names) - set(listed)):
+                raise unknown(f"name in when.{key}", strangers[0], listed)
         yield when, written_layer(block, folder)
 
 
@@ -153,8 +181,9 @@ def _require_sound(study: StudySettings, sweep: dict[str, list[Any]], layers: li
     for method in study.methods:
         if method not in [*method_names(), *plug_ins()]:
             raise unknown("method", method, [*method_names(), *plug_ins()])
-    for key in merged(layers).get("train", {}).keys() & {"seed", "method"}:
-        raise InputError(f"train.{key} cannot be set in a study. List it under study.{key}s.")
+    for key in ("seed", "method"):
+        if key in merged(layers).get("train", {}):
+            raise InputError(f"train.{key} cannot be set in a study. List it under study.{key}s.")
     for key in sweep:
         if not any(_applies(key, method) for method in study.methods):
             raise InputError(f"study.sweep.{key} is not a setting of {' or '.join(study.methods)}.")
@@ -162,21 +191,34 @@ def _require_sound(study: StudySettings, sweep: dict[str, list[Any]], layers: li
 
 def _applies(key: str, name: str) -> bool:
     """A method that lacks a swept setting runs once."""
-    method, (section, _, field) = method_named(name), key.partition(".")
+    method = method_named(name)
+    section, _, field = key.partition(".")
     if key in ("policy.sigma", "policy.noise"):
         return method.has_posterior
-    if section in ("policy", "learner"):
-        return field in (method.policy if section == "policy" else method.settings).model_fields
-    return bool(method.adapts) if section == "adapt" else not (key == "train.memory" and method.sequential)
+    if key == "train.memory":
+        return not method.sequential
+    if section == "policy":
+        return field in method.policy.model_fields
+    if section == "learner":
+        return field in method.settings.model_fields
+    if section == "adapt":
+        return bool(method.adapts)
+    return True
 
 
 def _seeded(
-    study: StudySettings, family: str, folder: Path, swept: dict[str, Any], layer: Layer
+    study: StudySettings,
+    family: str,
+    folder: Path,
+    swept: dict[str, Any],
+    layer: Layer,
+    named_files: tuple[Path, ...],
 ) -> Iterator[Cell]:
     written, complete = family_layer(family, folder)
     config, inherited = resolve_layers(written, layer, complete)
     trainer = StreamTrainer(config, inherited)
-    config, adaptation = trainer.config, None
+    config = trainer.config
+    adaptation = None
     scorings: Scorings = {DETERMINISTIC: {"deterministic": True}} if study.also_deterministic else {}
     if study.adapt_steps and not config.method.sequential:
         require_can_adapt(
@@ -184,15 +226,21 @@ def _seeded(
         )
         adaptation = (study.adapt_steps, study.adapt_tasks)
         scorings[ADAPTED] = {"adapt_steps": study.adapt_steps, "tasks": study.adapt_tasks}
-    label, method = family.removesuffix(".toml"), config.train.method
-    words = "-".join([label, method, *(f"{key.rpartition('.')[2]}-{value}" for key, value in swept.items())])
-    stem = re.sub(r"[^a-z0-9_.]+", "-", words.lower()).strip("-.")[:150]
+    label = family.removesuffix(".toml")
+    method = config.train.method
+    parts = [label, method, *(f"{key.rpartition('.')[2]}-{value}" for key, value in swept.items())]
+    stem = re.sub(r"[^a-z0-9_.]+", "-", "-".join(parts).lower()).strip("-.")[:150]
     fingerprint = _fingerprint(merged([written, layer]), adaptation)
     for seed in study.seeds:
         record = {"family": label, "method": method, "seed": seed, "swept": swept, "fingerprint": fingerprint}
         seeded = replace(config, train=config.train.model_copy(update={"seed": seed}))
         yield Cell(
-            f"{stem}-seed{seed}", json.loads(json.dumps(record, default=str)), seeded, inherited, scorings
+            name=f"{stem}-seed{seed}",
+            record=json.loads(json.dumps(record, default=str)),  # as study.json will give it back
+            config=seeded,
+            inherited=inherited,
+            scorings=scorings,
+            named_files=named_files,
         )
 
 
