@@ -1,7 +1,6 @@
 """CSV files as people and spreadsheets save them: finding the table, and reading its numbers."""
 
 import csv
-import io
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -22,6 +21,7 @@ NO_SUMMARIES_LINE = re.compile(rf"^{NO_SUMMARIES}[{SEPARATORS} ]*$", re.IGNORECA
 # In order of preference. A sheet has too few words to tell by its language: even UTF-8 would be misjudged.
 _ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252", "cp932", "gb18030"]
 _NO_SEPARATOR = "\x1f"  # for a single column, in which a comma is part of a number
+_LINE = re.compile(r".*\n|.+")  # unlike StringIO, it does not copy a large file
 _PADDING = f"{SEPARATORS} \n"
 _HEADER_SEARCH_ROWS = 200
 _TITLE_CHARACTERS = 10_000
@@ -109,7 +109,7 @@ class Sheet:
 
     def _records(self, separator: str, free_text_rows: int) -> Iterator[list[str]]:
         """Titles are free text, so quotes must pair up only after them."""
-        lines = (line if line.strip() else "\n" for line in io.StringIO(self._text))
+        lines = ("\n" if line[0].isspace() else line[0] for line in _LINE.finditer(self._text))
         yield from islice(csv.reader(lines, delimiter=separator, skipinitialspace=True), free_text_rows)
         yield from csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
 
