@@ -20,11 +20,15 @@ _PATHS = (("family", "table"), ("family", "model"), ("family", "search_path"), (
 def read_toml(path: Path) -> dict[str, Any]:
     limits.require_file(path, limits.SETTINGS_BYTES)
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    try:
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
+        # Text that was pasted from a web page has these, and they look like ordinary spaces.
+        hint = " It holds no-break spaces: replace them with ordinary ones." if "\u00a0" in text else ""
+        raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
 
 
 def read_layer(path: Path) -> tuple[Layer, bool]:
