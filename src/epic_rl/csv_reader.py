@@ -103,7 +103,7 @@ class Sheet:
         if match is None or "\0" in str(match):
             raise InputError(f"{self.path} is not a text file. Save it as CSV in UTF-8.")
         # On Windows, Python's csv module ends its lines with two carriage returns.
-        text = re.sub(r"\r\r\n|\r\n?", "\n", str(match))
+        text = str(match).replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
         titles, vouchers = NO_SUMMARIES_LINE.subn("", text[:_TITLE_CHARACTERS])
         return titles + text[_TITLE_CHARACTERS:], vouchers > 0
 

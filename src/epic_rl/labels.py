@@ -11,6 +11,7 @@ import numpy as np
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]\d{1,3})?")
 _ZERO_DECIMALS = re.compile(r"(?<=\d),00?$")
 _ACCENT = re.compile("[\u0300-\u036f]")
+_TERMINAL_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _PIECE = re.compile(r"\d+|\D+")
 _IGNORED_CATEGORIES = ("Z", "Cc", "Cf", "Pc", "Pd", "Pi", "Pf")  # spaces, invisible marks, dashes and quotes
 _IGNORED_MARKS = ".,:/#'\"−"
@@ -23,7 +24,7 @@ def label_key(label: object) -> str:
     It ignores letter case, accents, Unicode forms, spacing, punctuation between words and leading zeros.
     That errs on the safe side: to merge two machines loses a sample, but to split one invents a sample.
     """
-    text = str(label)
+    text = _TERMINAL_COLOUR.sub("", str(label))
     if not text.isascii():
         text = _ACCENT.sub("", unicodedata.normalize("NFKD", text))
         text = "".join(character for character in text if unicodedata.category(character) != "Cf")

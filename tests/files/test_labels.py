@@ -12,7 +12,7 @@ ONE_MACHINE = [
     [120000000000, "1.2E+11"],
     ["tank-7", "Tank 07", "TANK_7", "tank7", "tank\u00a07", "tank\u20137", "tank-7\u200b", "ｔａｎｋ－７"],
     ["Göteborg", unicodedata.normalize("NFD", "Göteborg"), "GOTEBORG", "\ufeffGöteborg"],
-    ["Große Mühle", "GROSSE  MÜHLE"],
+    ["Große Mühle", "GROSSE  MÜHLE", "\x1b[1;31mGroße Mühle\x1b[0m"],
 ]
 
 

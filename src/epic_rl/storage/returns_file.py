@@ -1,6 +1,7 @@
 """Episodes that any library's policy played, from a CSV file with a return in each row."""
 
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -38,6 +39,7 @@ _OUTCOME_NAMES = {
     TERMINATED: (TERMINATED, "is_terminated"),
 }
 _MISSING = ("", "nan", "na", "n/a", "#n/a", "none", "null")
+_COUNT = re.compile(r"([0-9]+)([.,]0*)?(e\+0+)?")  # as a flag, or of failures
 _FLAGS = dict.fromkeys(("false", "no", "f", "n"), 0.0) | dict.fromkeys(("true", "yes", "t", "y"), 1.0)
 
 
@@ -234,10 +236,8 @@ def _flags(sheet: Sheet, column: Column, outcome: str) -> np.ndarray:
     for position, cell in enumerate(map(str.lower, column.cells)):
         if cell in _FLAGS:
             values[position] = _FLAGS[cell]
-        elif is_number(cell) and cell[0].isdigit() and outcome != SUCCESS:  # perhaps a count
-            values[position] = bool(cell.partition("e")[0].strip("0.,"))
-        elif is_number(cell) and (digits := cell.partition("e")[0].rstrip("0.,")) in ("", "1"):
-            values[position] = bool(digits)
+        elif (count := _COUNT.fullmatch(cell)) and (outcome != SUCCESS or count[1] in ("0", "1")):
+            values[position] = bool(count[1].strip("0"))
         elif cell not in _MISSING:
             raise sheet.bad_cell(column, position, "is neither true nor false")
     # Some people mark only the failures. But where other rows say that all went well, a gap is a failure.
