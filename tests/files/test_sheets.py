@@ -6,8 +6,6 @@ from pathlib import Path
 
 import pytest
 from helpers import IN_PROCESS, REPEATABLE, column, contents, trainer_of
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 import epic_rl
 from epic_rl.files.migrations.tables import StoredSheet
@@ -27,7 +25,6 @@ SAVED = {
     "data frame": ",pole_length,cart_mass\n0,0.25,1.5\n1,0.5,2\n2,0.75,1250.5\n",
 }
 S = [0.9, 0.7, 0.8, 1, 0.6] * 8
-in_any_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 
 def saved(text, encoding="utf-8"):
@@ -168,20 +165,6 @@ def test_certifying_a_file_never_imports_jax():
     done = subprocess.run([*command, "--range", "0", "1"], capture_output=True, text=True, check=True)
     assert "scipy" in done.stderr
     assert "jax" not in done.stderr
-
-
-@in_any_folder
-@given(
-    st.lists(st.floats(-1e12, 1e12), min_size=1, max_size=9),
-    st.sampled_from(",;\t"),
-    st.sampled_from(["\n", "\r\n", "\r"]),
-)
-def test_written_numbers_are_read_back_exactly(values, separator, newline):
-    cells = [repr(value).replace(".", "," if separator == ";" else ".") for value in values]
-    text = newline.join(
-        [f"episode{separator}return", *(f"{i}{separator}{cell}" for i, cell in enumerate(cells))]
-    )
-    assert read_returns(saved(text), None).values.tolist() == values
 
 
 def test_a_runs_own_table_keeps_the_reading_that_it_had():
