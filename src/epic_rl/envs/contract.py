@@ -80,7 +80,7 @@ class CheckedCalls:
         if listener.fault:
             raise BrokenEpisodeError(listener.fault)
         for counts, details in self._counters:  # an environment may have silenced MuJoCo
-            if counts.any():
+            if np.count_nonzero(counts):
                 raise BrokenEpisodeError(counted_fault(counts, details))
 
 

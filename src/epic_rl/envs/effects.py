@@ -34,22 +34,28 @@ def _real_parts(space: spaces.Space) -> list[spaces.Space]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = space.values() if isinstance(space, spaces.Dict) else space
         return [real for part in parts for real in _real_parts(part)]
-    return [space] * _is_real(space)
+    return [space] if _is_real(space) else []
+
+
+def _require_fit(name: str, std: _Noise, space: spaces.Space) -> None:
+    noise = np.array(std)
+    parts = _real_parts(space)
+    if noise.any() and not parts:
+        raise InputError(f"family.effects.{name} needs real numbers, and the space is {space}.")
+    if noise.ndim and [part.shape for part in parts] != [noise.shape]:
+        raise InputError(f"family.effects.{name} has {noise.size} entries, which do not fit {space}.")
 
 
 class Effects:
     """One task's. `reset` begins an episode."""
 
     def __init__(self, values: Mapping[str, Any], observations: spaces.Space, actions: spaces.Space) -> None:
-        self._settings = settings = parse(_Settings, values, "family.effects.")
-        self._observations, self._actions = observations, actions
-        for name, space in (("observation_noise", observations), ("action_noise", actions)):
-            noise, parts = np.array(getattr(settings, name)), _real_parts(space)
-            if noise.any() and not parts:
-                raise InputError(f"family.effects.{name} needs real numbers, and the space is {space}.")
-            if noise.ndim and [part.shape for part in parts] != [noise.shape]:
-                raise InputError(f"family.effects.{name} has {noise.size} entries, which do not fit {space}.")
-        self._idle = self._idle_action() if settings.action_delay else None
+        self._settings = parse(_Settings, values, "family.effects.")
+        self._observations = observations
+        self._actions = actions
+        _require_fit("observation_noise", self._settings.observation_noise, observations)
+        _require_fit("action_noise", self._settings.action_noise, actions)
+        self._idle = self._idle_action() if self._settings.action_delay else None
 
     def _idle_action(self) -> Any:
         space: Any = self._actions
@@ -77,12 +83,11 @@ class Effects:
 
     def action(self, action: Any) -> Any:
         self._sent.append(deepcopy(action) if self._sent else action)
-        space: Any = self._actions
+        arrived = self._sent.popleft()
         if not self._settings.action_noise:
-            return self._sent.popleft()
-        return np.clip(
-            self._noisy(space, self._sent.popleft(), self._settings.action_noise), space.low, space.high
-        )
+            return arrived
+        space: Any = self._actions
+        return np.clip(self._noisy(space, arrived, self._settings.action_noise), space.low, space.high)
 
     def observation(self, observation: Any) -> Any:
         noisy = self._noisy(self._observations, observation, self._settings.observation_noise)
@@ -90,13 +95,16 @@ class Effects:
         return self._seen.popleft()
 
     def _noisy(self, space: spaces.Space, value: Any, std: Any) -> Any:
-        if std and isinstance(space, spaces.Dict):
-            return {**value, **{key: self._noisy(part, value[key], std) for key, part in space.items()}}
-        if std and isinstance(space, spaces.Tuple):
-            return tuple(self._noisy(part, each, std) for part, each in zip(space, value, strict=True))
-        if not (std and _is_real(space)):
+        if not std:
             return value
-        return (value + np.multiply(std, self._rng.standard_normal(np.shape(value)))).astype(space.dtype)
+        if isinstance(space, spaces.Dict):
+            return {**value, **{key: self._noisy(part, value[key], std) for key, part in space.items()}}
+        if isinstance(space, spaces.Tuple):
+            return tuple(self._noisy(part, each, std) for part, each in zip(space, value, strict=True))
+        if not _is_real(space):
+            return value
+        noise = np.multiply(std, self._rng.standard_normal(np.shape(value)))
+        return (value + noise).astype(space.dtype)
 
 
 class WithEffects(gymnasium.Wrapper):

@@ -1,5 +1,6 @@
 """MuJoCo episodes side by side on `mujoco.batch`, each on its own task's model."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -48,9 +49,12 @@ class RobotBatch:
         self.action_space = source.action_space(self._robot, model)
         self.substeps = self._robot.substeps
         self.alive = np.ones(count, bool)
-        self.terminated = np.zeros(count, bool)
         self.lengths = np.zeros(count, np.int32)  # a step that broke an episode is left out
         self.faults = np.full(count, "", object)
+
+    @property
+    def terminated(self) -> np.ndarray:
+        return np.logical_and(~self.alive, self.faults == "")
 
     def _compiled(self, source: RobotSource, parameters: Sequence[Mapping[str, float]]) -> list[Any]:
         """Episodes of one task share a model."""
@@ -121,7 +125,6 @@ class RobotBatch:
         if self._cost_key in info:
             self._break_on_numbers(info[self._cost_key], "cost")
         self.lengths += self.alive
-        self.terminated |= self.alive & terminated
         self._break_on_observations(observations)
         self.alive &= ~terminated
         if self._effects and lanes:
@@ -138,7 +141,7 @@ class RobotBatch:
             for lane in error.ids:
                 self._break(lane, f"MuJoCo raised {self.batch.error(lane)}")
         warnings = self.batch.warning
-        if warnings.any():
+        if np.count_nonzero(warnings):
             details, counts = np.moveaxis(warnings, -1, 0)
             for lane in np.flatnonzero(counts.any(axis=1)):
                 self._break(lane, counted_fault(counts[lane], details[lane]))
@@ -157,13 +160,13 @@ class RobotBatch:
                 self._arrays[name][lane] = getattr(self._scratch, name)
 
     def _break_on_numbers(self, numbers: np.ndarray, what: str) -> None:
-        if not np.isfinite(numbers).all():
+        if not math.isfinite(np.vdot(numbers, numbers)):  # the quickest test of them all
             for lane in np.flatnonzero(~np.isfinite(numbers)):
                 self._break(lane, bad_number(what, numbers[lane]))
 
     def _break_on_observations(self, observations: np.ndarray) -> None:
-        is_sound = np.abs(observations) <= _LARGEST_OBSERVATION
-        if not is_sound.all():
+        if not float(np.vdot(observations, observations)) < _LARGEST_OBSERVATION:
+            is_sound = np.abs(observations) <= _LARGEST_OBSERVATION
             for lane in np.flatnonzero(~is_sound.all(axis=1)):
                 self._break(lane, BAD_OBSERVATION)
 
