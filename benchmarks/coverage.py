@@ -22,10 +22,10 @@ from epic_rl.certificates.heldout import mean_lower
 from epic_rl.certificates.lifetime import LifetimeCertificate
 from epic_rl.config.layers import dotted_layer
 from epic_rl.config.resolution import resolve_layers
+from epic_rl.evaluation.evaluators import PolicyEvaluator
+from epic_rl.evaluation.held_out import certify_heldout
 from epic_rl.rollouts.simulators import simulator_for
 from epic_rl.training.certification import certify_window, final_eval_set
-from epic_rl.training.evaluators import PolicyEvaluator
-from epic_rl.training.held_out import certify_heldout
 from epic_rl.training.stream_trainer import StreamTrainer
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from benchmarks.tables import machine
 from epic_rl.config.resolution import resolve
 from epic_rl.envs.tasks import EpisodeSpec
+from epic_rl.evaluation.evaluators import PolicyEvaluator, play_all_unbroken
 from epic_rl.policies.posterior import initial_posterior
 from epic_rl.rollouts.simulators import simulator_for
 from epic_rl.seeding import Purpose, Seeds
-from epic_rl.training.evaluators import PolicyEvaluator, play_all
 from epic_rl.training.measures import from_scratch
 from epic_rl.training.stream_trainer import StreamTrainer
 from epic_rl.training.trainer import adapt_to
@@ -49,7 +49,7 @@ def _growing_blocks(trainer, simulator):
 def _both_ways(simulator, posterior, specs, draw=None):
     """The mean return with sampled actions, and with the mean action."""
     evaluators = (PolicyEvaluator(posterior, simulator, draw, mean) for mean in (False, True))
-    return [play_all(each, specs, fail_fast=True).returns.mean() for each in evaluators]
+    return [play_all_unbroken(each, specs).returns.mean() for each in evaluators]
 
 
 def _scoring_specs(trainer, index, episodes):
@@ -173,4 +173,4 @@ def untrained_return(family):
     specs = [_scoring_specs(trainer, index, 1)[0] for index in range(100)]
     with closing(simulator_for(trainer.family, 0)) as simulator:
         evaluator = PolicyEvaluator(initial_posterior(trainer.learner.model, 0), simulator)
-        return float(play_all(evaluator, specs, fail_fast=True).returns.mean())
+        return float(play_all_unbroken(evaluator, specs).returns.mean())

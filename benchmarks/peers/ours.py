@@ -7,6 +7,7 @@ from benchmarks.peers.course import FinishedError
 from benchmarks.peers.limit import replayed_seconds
 from epic_rl.api import training
 from epic_rl.policies.policy import WorldPolicy
+from epic_rl.rollouts.rollout import play_unbroken
 from epic_rl.rollouts.simulators import training_simulator
 from epic_rl.training.trainer import Trainer
 
@@ -24,9 +25,9 @@ class _Watch:
         self._simulator = training_simulator(*given)
         return self
 
-    def play(self, specs, policies, fail_fast=False):
-        self._played = specs, policies, self._simulator.play(specs, policies, fail_fast)
-        return self._played[-1]
+    def play(self, policies, specs):
+        self._played = specs, policies, play_unbroken(self._simulator, policies, specs)
+        yield self._played[-1]
 
     def block_ended(self, trainer):
         race, world = self._race, WorldPolicy(trainer.learner.posterior)

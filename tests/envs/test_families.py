@@ -15,6 +15,7 @@ import epic_rl
 from epic_rl.envs.builtin import FAMILIES
 from epic_rl.envs.tasks import EpisodeSpec, Task
 from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator
+from epic_rl.rollouts.rollout import play_marking_faults
 from epic_rl.rollouts.simulators import opener, simulator_for
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -64,7 +65,7 @@ def assert_simulator_matches(name, task, reference, settings=None):
     # Its neighbour in the batch has other parameters, which must not leak.
     specs = [EpisodeSpec(trainer.family.stream.task(SEEDS, 5), SEEDS), EpisodeSpec(Task(0, task), SEEDS)]
     with closing(simulator_for(trainer.family, workers=2)) as simulator:
-        episodes = simulator.play(specs, policies_of(world, 2))
+        episodes = play_marking_faults(simulator, policies_of(world, 2), specs)
     length = episodes.lengths[1]
     actions = [world.model.codec.decode(choice) for choice in episodes.actions[1, :length]]
     batched = episodes.inputs[1, : length + 1], episodes.rewards[1, :length], episodes.terminated[1]
@@ -166,8 +167,8 @@ def test_a_resized_body_equals_a_model_compiled_from_edited_xml():
 @pytest.mark.learns
 def test_contact_forces_are_felt(name):
     trainer = trainer_of(name, {"family.horizon": 40})
-    episodes = simulator_for(trainer.family).play(
-        [EpisodeSpec(Task(0, {}), SEEDS)], policies_of(untrained(ours(name)))
+    episodes = play_marking_faults(
+        simulator_for(trainer.family), policies_of(untrained(ours(name))), [EpisodeSpec(Task(0, {}), SEEDS)]
     )
     assert np.abs(episodes.inputs[0, :, -78:]).max() > 0.5
 
@@ -202,4 +203,7 @@ def test_an_unstable_robot_is_a_fault_and_not_a_quiet_restart():
     trainer = trainer_of("hopper-gravity", {"family.horizon": 5})
     spec = EpisodeSpec(Task(0, {"gravity_scale": 1e14}), SEEDS)
     for simulator in (simulator_for(trainer.family), GymnasiumSimulator(opener(trainer.family), 5)):
-        assert "unstable" in simulator.play([spec], policies_of(trainer.learner.posterior)).faults[0]
+        assert (
+            "unstable"
+            in play_marking_faults(simulator, policies_of(trainer.learner.posterior), [spec]).faults[0]
+        )

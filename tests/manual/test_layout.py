@@ -16,8 +16,8 @@ PACKAGE = Path(epic_rl.__file__).parent
 DOCS = ROOT / "docs"
 LAYERS = """
     errors limits seeding schema labels csv_reader summary_rows files.migrations.tables compiling progress
-    user_code processes certificates envs nn policies rollouts rl methods files config training
-    storage reports exports api studies cli
+    user_code processes certificates envs nn policies controllers rollouts rl methods files config
+    evaluation training storage reports exports api studies cli
 """.split()  # noqa: SIM905
 
 

@@ -25,6 +25,7 @@ from epic_rl.envs.tasks import EpisodeSpec, Task
 from epic_rl.files.archive import write_atomically
 from epic_rl.rollouts import workers
 from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator
+from epic_rl.rollouts.rollout import play_marking_faults, play_unbroken
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="processes are watched through /proc")
 
@@ -34,9 +35,9 @@ def simulator(count=1, step_timeout=600):
     return closing(workers.WorkerSimulator(local, count, step_timeout))
 
 
-def play(pool, *faults, **options):
+def play(pool, *faults, way=play_marking_faults):
     specs = [EpisodeSpec(Task(index, {"fault": fault}), SEEDS) for index, fault in enumerate(faults)]
-    return pool.play(specs, policies_of(untrained(Rig), len(specs)), **options)
+    return way(pool, policies_of(untrained(Rig), len(specs)), specs)
 
 
 def survivors():
@@ -103,28 +104,26 @@ def test_a_stop_cuts_short_neither_building_nor_closing(fault):
 
 @pytest.mark.parametrize(("fault", "message"), [("hang", "hung"), ("exit", "status 7"), ("raise", "belt")])
 @pytest.mark.slow
-def test_fail_fast_stops_at_the_first_and_the_simulator_can_go_on(fault, message):
+def test_a_caller_that_stops_at_the_first_fault_abandons_the_rest_and_the_simulator_can_go_on(fault, message):
     with simulator(step_timeout=2 if fault == "hang" else 600) as pool:
         with pytest.raises(epic_rl.EpisodeError, match=f"On task 1 .*{message}"):
-            play(pool, "", fault, *["hang"] * 14, fail_fast=True)
+            play(pool, "", fault, *["hang"] * 14, way=play_unbroken)
         assert len(noted("built")) < 16
         assert not survivors()
-        assert play(pool, "", "", fail_fast=True).returns.tolist() == [1, 1]
+        assert play(pool, "", "", way=play_unbroken).returns.tolist() == [1, 1]
 
 
 @pytest.mark.slow
-def test_fail_fast_does_not_wait_out_an_earlier_hang(monkeypatch):
-    monkeypatch.setattr(workers, "_STRAGGLER_SECONDS", 0)
-    with simulator(2) as pool, pytest.raises(epic_rl.EpisodeError, match="On task 1 "):
-        play(pool, "hang", "raise", fail_fast=True)
+def test_a_later_hang_in_another_worker_is_not_waited_out():
+    with simulator(2) as pool, pytest.raises(epic_rl.EpisodeError, match="On task 0 "):
+        play(pool, "late", "hang", way=play_unbroken)
     assert all_closed()
     assert not survivors()
 
 
-def test_fail_fast_blames_the_earliest_task_and_not_the_quickest(monkeypatch):
-    monkeypatch.setattr(workers, "_STRAGGLER_SECONDS", 300)
+def test_the_earliest_task_is_blamed_and_not_the_quickest():
     with simulator(2) as pool, pytest.raises(epic_rl.EpisodeError, match=r"On task 0 .*the late one"):
-        play(pool, "late", "raise", fail_fast=True)
+        play(pool, "late", "raise", way=play_unbroken)
 
 
 @pytest.mark.parametrize(

@@ -11,12 +11,14 @@ from pytest import approx  # noqa: PT013
 
 import epic_rl
 from epic_rl.config.resolution import resolve
+from epic_rl.controllers.weights import PolicyBatch
 from epic_rl.envs.family import Family
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.errors import EpisodeError, InputError
 from epic_rl.policies.posterior import initial_posterior
-from epic_rl.rollouts.rollout import PolicyBatch
+from epic_rl.rollouts.rollout import play_unbroken
 from epic_rl.rollouts.simulators import local_simulator, training_simulator
+from epic_rl.rollouts.trajectory import Trajectory
 from epic_rl.seeding import Purpose, Seeds
 from epic_rl.training.stream_trainer import policy_model_for
 
@@ -61,17 +63,18 @@ def test_a_group_gives_the_bits_of_its_episodes_played_alone(toy_family, name, s
     path = EXAMPLES / "fleet.toml" if name == "tank" else toy_family("batches:Company", PAYS, horizon=6)
     family, specs, policies = block_of(path, settings)
     simulator = local_simulator(family)
-    assert_same(simulator.play(specs, policies, group=5), simulator.play(specs, policies))
+    assert_same(
+        Trajectory.join(list(simulator.play(policies, specs, group=5))),
+        play_unbroken(simulator, policies, specs),
+    )
 
 
-@pytest.mark.parametrize(("workers", "fail_fast", "most"), [(2, True, 6), (1, True, 1), (2, False, 1)])
-def test_instances_run_side_by_side_only_in_training_with_several_workers(
-    toy_family, caplog, workers, fail_fast, most
-):
+@pytest.mark.parametrize(("workers", "most"), [(2, 6), (1, 1)])
+def test_instances_run_side_by_side_only_with_several_workers(toy_family, caplog, workers, most):
     family, specs, policies = block_of(toy_family("batches:Company", PAYS, horizon=6))
     simulator = training_simulator(family, local_simulator(family), workers)
     for _ in range(3):
-        simulator.play(specs, policies, fail_fast)
+        play_unbroken(simulator, policies, specs)
     assert (batches.Company.most, batches.Company.open) == (most, 0)
     assert "one at a time" not in caplog.text
 
@@ -81,7 +84,7 @@ def test_a_slow_environment_never_has_two_instances(toy_family, monkeypatch):
     family, specs, policies = block_of(toy_family("batches:Company", PAYS, horizon=6))
     simulator = training_simulator(family, local_simulator(family), 2)
     for _ in range(3):
-        simulator.play(specs, policies, True)
+        play_unbroken(simulator, policies, specs)
     assert batches.Company.most == 1
 
 
@@ -92,17 +95,17 @@ def test_instances_that_disturb_one_another_are_played_one_at_a_time(toy_family,
     alone = local_simulator(family)
     simulator = training_simulator(family, alone, 2)
     for _ in range(4):
-        assert_same(simulator.play(specs, policies, True), alone.play(specs, policies))
+        assert_same(play_unbroken(simulator, policies, specs), play_unbroken(alone, policies, specs))
     assert caplog.text.count("one at a time") == 1
 
 
 def test_a_fault_in_a_group_is_blamed_on_its_own_task(toy_family, monkeypatch):
     family, specs, policies = block_of(toy_family("batches:Company", PAYS, horizon=6))
     simulator, broken = training_simulator(family, local_simulator(family), 2), specs[4].task.parameters
-    simulator.play(specs, policies, True)
+    play_unbroken(simulator, policies, specs)
     monkeypatch.setattr(batches.Company, "pay", lambda self, action: 1 / (self.pays - broken["pays"]))
     with pytest.raises(EpisodeError, match=r"On task 4 .*ZeroDivisionError"):
-        simulator.play(specs, policies, True)
+        play_unbroken(simulator, policies, specs)
 
 
 @pytest.mark.slow
@@ -126,7 +129,7 @@ def test_each_row_of_a_vector_gets_its_own_task_and_stops_counting_at_its_own_en
     )
     alone = local_simulator(family)
     for simulator in (training_simulator(family, alone, 0), alone):
-        played = simulator.play(specs, policies, True)
+        played = play_unbroken(simulator, policies, specs)
         assert played.returns == approx(np.minimum(lengths, 4) * (pays + bonus))
         assert (played.terminated == (lengths < 4)).all()
         assert (played.total_costs == 1).all()
@@ -144,7 +147,7 @@ def test_a_vectors_masks_are_obeyed(vector_family, name, parameters):
     family, specs, policies = block_of(vector_family(name, parameters, horizon=4))
     alone = local_simulator(family)
     for simulator in (training_simulator(family, alone, 0), alone):
-        played = simulator.play(specs, policies, True)
+        played = play_unbroken(simulator, policies, specs)
         assert not played.masks.all()
         assert np.take_along_axis(played.masks, played.actions.astype(int), axis=-1).all()
 
@@ -186,7 +189,7 @@ def test_gymnasiums_vector_cartpole_passes_the_checks():
 def test_a_vectors_fault_is_named_with_its_batch(vector_family, fault, message):
     family, specs, policies = block_of(vector_family("Countdown", f"{PAYS}fault = '{fault}'"))
     with pytest.raises(EpisodeError, match=f"batch of tasks 0 to 11, .*{message}"):
-        training_simulator(family, local_simulator(family), 0).play(specs, policies, True)
+        play_unbroken(training_simulator(family, local_simulator(family), 0), policies, specs)
 
 
 @pytest.mark.parametrize(

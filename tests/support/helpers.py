@@ -8,10 +8,10 @@ import pytest
 import epic_rl
 from benchmarks.endurance import REPEATABLE  # noqa: F401 (for the tests)
 from epic_rl.config.resolution import resolve
+from epic_rl.controllers.weights import PolicyBatch
 from epic_rl.envs.family import Family
 from epic_rl.policies.model import PolicySettings
 from epic_rl.policies.posterior import initial_posterior
-from epic_rl.rollouts.rollout import PolicyBatch
 from epic_rl.rollouts.simulators import simulator_for
 from epic_rl.seeding import Purpose, Seeds
 from epic_rl.training.stream_trainer import StreamTrainer

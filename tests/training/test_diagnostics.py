@@ -14,6 +14,7 @@ import epic_rl
 from epic_rl.envs.tasks import EpisodeSpec, Task
 from epic_rl.methods import METHODS
 from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator
+from epic_rl.rollouts.rollout import play_marking_faults
 from epic_rl.rollouts.simulators import simulator_for
 
 
@@ -51,7 +52,7 @@ def test_every_simulator_records_the_log_probabilities_of_its_actions(family):
         policies_of(trainer.learner.posterior),
         EpisodeSpec(trainer.family.stream.task(SEEDS, 0), SEEDS),
     )
-    played = simulator_for(trainer.family, 0).play([spec], policies)
+    played = play_marking_faults(simulator_for(trainer.family, 0), policies, [spec])
     seen, actions = played.observations[:, :-1][played.played], played.actions[played.played]
     outputs = policies.model.distribution.outputs
     matrix, bias, log_std = np.split(policies.weights[0], np.cumsum([seen.shape[1] * outputs, outputs]))
@@ -73,9 +74,9 @@ def test_a_trajectory_has_the_cost_of_each_step(toy_family):
 
     posterior = trainer_of(toy_family("Toy")).learner.posterior
     simulator = GymnasiumSimulator(lambda task: closing(Costly()), horizon=3)
-    assert simulator.play([EpisodeSpec(Task(0, {}), SEEDS)], policies_of(posterior)).costs.tolist() == [
-        [1, 2, 3]
-    ]
+    assert play_marking_faults(
+        simulator, policies_of(posterior), [EpisodeSpec(Task(0, {}), SEEDS)]
+    ).costs.tolist() == [[1, 2, 3]]
 
 
 @pytest.mark.parametrize(

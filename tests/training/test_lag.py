@@ -19,9 +19,9 @@ SMALL = IN_PROCESS | LAGGED | {"train.method": "multitask", "train.memory": 4, "
 def watched(trainer, watch):
     simulator = simulator_for(trainer.family, workers=0)
 
-    def play(specs, policies, fail_fast):
+    def play(policies, specs):
         watch(specs, policies)
-        return simulator.play(specs, policies, fail_fast)
+        return simulator.play(policies, specs)
 
     return trainer.blocks(SimpleNamespace(play=play))
 

@@ -25,6 +25,7 @@ from epic_rl.config.resolution import resolve
 from epic_rl.envs.family import Family
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.rl.constraint import Constraint
+from epic_rl.rollouts.rollout import play_marking_faults
 from epic_rl.rollouts.simulators import local_simulator, simulator_for
 from epic_rl.rollouts.trajectory import Trajectory
 
@@ -176,7 +177,10 @@ def test_a_robot_reports_the_same_costs_batched_and_alone(settings):
     family = Family(resolve("hopper-gravity", settings | {"family.horizon": 200})[0].family)
     specs = [EpisodeSpec(family.stream.task(SEEDS, index), SEEDS) for index in range(3)]
     policies = policies_of(untrained(gymnasium.make("Hopper-v5")), 3)
-    batched, alone = (each.play(specs, policies) for each in (simulator_for(family), local_simulator(family)))
+    batched, alone = (
+        play_marking_faults(each, policies, specs)
+        for each in (simulator_for(family), local_simulator(family))
+    )
     assert batched.total_costs.tolist() == alone.total_costs.tolist()
     assert 0 < alone.total_costs.sum() < alone.lengths.sum()
     assert "family.speed_limit" in settings or alone.total_costs.tolist() == alone.terminated.tolist()

@@ -48,8 +48,8 @@ def export(
         masked: Add an input of the allowed actions, for an environment that reports them.
     """
     require_extra("onnx", "onnx")
-    from epic_rl.exports.onnx_file import ORIGIN_KEY, Origin
     from epic_rl.exports.onnx_model import onnx_model
+    from epic_rl.files.onnx_file import ORIGIN_KEY, Origin
 
     draw, posterior = parse(_Choice, {"draw": draw}).draw, read_posterior(Path(run))
     file = output_path(onnx, (".onnx",))
@@ -69,6 +69,7 @@ def export(
         splits=list(splits_of(posterior, config.family if config else None)),
         task_inputs=list(posterior.model.encoder.task_inputs),
         family=config.family.source if config else None,
+        delta=config.certificate.delta if config else None,
         method=config.train.method if config else None,
         requirement=config.written().get("requirement") if config else None,
     )

@@ -12,12 +12,12 @@ from epic_rl.config.resolution import FamilySource, resolve
 from epic_rl.envs.builtin import FAMILIES, gymnasium_id
 from epic_rl.envs.family import Family
 from epic_rl.errors import InputError
+from epic_rl.evaluation.check import check_family
 from epic_rl.files.outputs import output_path
 from epic_rl.reports.comparison import write_comparison
 from epic_rl.reports.gathering import gather
 from epic_rl.rollouts.simulators import simulator_for
 from epic_rl.storage.folder import CONFIG, REPORT
-from epic_rl.training.check import check_family
 from epic_rl.training.stream_trainer import policy_model_for
 
 

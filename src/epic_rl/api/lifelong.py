@@ -19,6 +19,7 @@ from epic_rl.config.resolution import parsed, resolve_layers
 from epic_rl.config.settings import Config
 from epic_rl.envs.tasks import Task
 from epic_rl.errors import EpisodeError, InputError
+from epic_rl.evaluation.conditions import episode_limit
 from epic_rl.files.archive import damage_reported, encode, read_archive, write_atomically
 from epic_rl.files.migrations.agents import upgrade_agent
 from epic_rl.files.policy_file import pack_posterior, unpack_posterior
@@ -28,7 +29,6 @@ from epic_rl.policies.policy import Policy, WorldPolicy
 from epic_rl.policies.posterior import WeightPosterior, initial_posterior
 from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator
 from epic_rl.rollouts.trajectory import Trajectory
-from epic_rl.training.conditions import episode_limit
 from epic_rl.training.trainer import Trainer, new_learner, require_block_fits
 
 _log = logging.getLogger("epic_rl")

@@ -1,6 +1,6 @@
 """Loading, evaluating and certifying a policy on new tasks."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -9,21 +9,16 @@ from typing import Any
 import numpy as np
 
 from epic_rl.api.arguments import checked
-from epic_rl.api.players import (
-    Player,
-    Request,
-    Scored,
-    config_for,
-    player_for,
-    request_of,
-    require_ours,
-    run_of,
-)
+from epic_rl.api.controllers import GivenController, Request, ResolvedController, source_of
+from epic_rl.api.terms import config_for
 from epic_rl.certificates.claims import Claims
 from epic_rl.config.resolution import FamilySource
 from epic_rl.config.settings import Config, MachineEpisodes
 from epic_rl.envs.family import Family
 from epic_rl.errors import InputError
+from epic_rl.evaluation.check import require_reported
+from epic_rl.evaluation.evaluators import Draw
+from epic_rl.evaluation.held_out import Certified, EvalSet, certify_heldout
 from epic_rl.files.policy_file import read_posterior
 from epic_rl.policies.policy import WorldPolicy
 from epic_rl.progress import OnProgress
@@ -32,9 +27,6 @@ from epic_rl.seeding import Purpose, Seeds
 from epic_rl.storage.checkpoints import verified_history
 from epic_rl.storage.folder import RunFolder
 from epic_rl.storage.records import Episodes, Record, Replay
-from epic_rl.training.check import require_reported
-from epic_rl.training.evaluators import Draw
-from epic_rl.training.held_out import Certified, EvalSet, certify_heldout
 
 _MOST_TASKS_TO_DECIDE = 5000
 
@@ -55,7 +47,7 @@ def load(path: str | Path) -> WorldPolicy:
 
 @checked
 def evaluate(
-    policy: Scored,
+    policy: GivenController,
     *,
     tasks: int | None = None,
     task: Mapping[str, Any] | None = None,
@@ -83,17 +75,24 @@ def evaluate(
         family: A built-in name, a TOML file or a run folder, to play in place of the run's own family.
         on_progress: Called with a `Progress` as the work goes on.
     """
-    request = request_of(tasks, seed, draw, deterministic, adapt_steps, adapt_method, warm_episodes)
-    config = config_for(policy, family)
-    chosen = Family(config.family).with_fixed(task or {})
-    require_ours(request, policy)
-    with player_for(policy, chosen, config, request) as player:
-        eval_set = _eval_set(chosen, config, request, Purpose.EVALUATE, player)
-        results = eval_set.run(player.evaluator, on_progress, fail_fast=True)
-    returns, costs = (
-        eval_set.evidence(results).by_unit(results.returns),
-        results.costs[~np.isnan(results.costs)],
+    request = _request(
+        tasks=tasks,
+        seed=seed,
+        draw=draw,
+        deterministic=deterministic,
+        adapt_steps=adapt_steps,
+        adapt_method=adapt_method,
+        warm_episodes=warm_episodes,
     )
+    source = source_of(policy)
+    config = config_for(source, family)
+    chosen = Family(config.family).with_fixed(task or {})
+    request.require_applies_to(source)
+    with source.resolved(chosen, config, request) as controller:
+        eval_set = _eval_set(chosen, config, request, Purpose.EVALUATE, controller)
+        results = eval_set.play_unbroken(controller.evaluator, on_progress)
+    returns = eval_set.evidence(results).by_unit(results.returns)
+    costs = results.costs[~np.isnan(results.costs)]
     return {
         "mean_return": float(returns.mean()),
         "standard_error": float(returns.std(ddof=1) / np.sqrt(len(returns))) if len(returns) > 1 else None,
@@ -109,7 +108,7 @@ def evaluate(
 
 @checked
 def certify(
-    policy: Scored,
+    policy: GivenController,
     *,
     family: FamilySource | None = None,
     tasks: int | None = None,
@@ -130,11 +129,12 @@ def certify(
     require_failure: float | None = None,
     task: Mapping[str, Any] | None = None,
     until_decided: bool = False,
-    against: Scored | None = None,
+    against: GivenController | None = None,
     margin: float | None = None,
     episodes: int | None = None,
     good_return: float | None = None,
     fail_unless_success: bool = False,
+    assume: Sequence[str] = (),
     out: str | Path | None = None,
     on_progress: OnProgress = None,
 ) -> dict[str, Any]:
@@ -168,63 +168,91 @@ def certify(
         episodes: With family.holdout, how many to play on each machine. By default, `certificate.episodes`.
         good_return: With family.holdout, also bound the share of machines that reach this expected return.
         fail_unless_success: An episode is a failure unless its last info has a true "is_success".
+        assume: Doubts to overrule because you know better, such as "time-limit". The record lists them.
         out: A new folder for the record: certificate.json, episodes.csv and report.html.
         on_progress: Called with a `Progress` as the work goes on.
     """
-    request = request_of(tasks, seed, draw, deterministic, adapt_steps, adapt_method, warm_episodes)
-    config = config_for(policy, family)
-    asked = {"fail_below": fail_below, "fail_on_termination": fail_on_termination, "quantile": quantile}
-    asked |= {"fail_cost_above": fail_cost_above, "cvar": cvar, "cvar_threshold": cvar_threshold}
-    asked |= {
+    request = _request(
+        tasks=tasks,
+        seed=seed,
+        draw=draw,
+        deterministic=deterministic,
+        adapt_steps=adapt_steps,
+        adapt_method=adapt_method,
+        warm_episodes=warm_episodes,
+    )
+    source = source_of(policy)
+    config = config_for(source, family)
+    old_source = None if against is None else source_of(against)
+    asked = {
+        "delta": config.certificate.delta if delta is None else delta,
         "require": require,
         "require_failure": require_failure,
+        "fail_below": fail_below,
+        "fail_on_termination": fail_on_termination,
+        "fail_cost_above": fail_cost_above,
         "fail_unless_success": fail_unless_success,
+        "quantile": quantile,
+        "cvar": cvar,
+        "cvar_threshold": cvar_threshold,
+        "good_return": good_return,
+        "compares": against is not None,
+        "margin": margin,
+        "until_decided": until_decided,
+        "assume": (*config.certificate.assume, *([assume] if isinstance(assume, str) else assume)),
     }
-    asked |= {"until_decided": until_decided, "compares": against is not None, "margin": margin}
-    asked |= {"delta": config.certificate.delta if delta is None else delta, "good_return": good_return}
-    claims, whole = Claims.of(config.requirement, asked), Family(config.family)
-    chosen, record = whole.with_fixed(task or {}), None if out is None else Record(Path(out))
+    claims = Claims.of(config.requirement, asked)
+    whole = Family(config.family)
+    chosen = whole.with_fixed(task or {})
+    record = None if out is None else Record(Path(out))
     claims.require_consistent(chosen.return_range, bool(chosen.held_out))
     config.requirement.require_decidable(chosen.return_range)
-    require_ours(request, policy, against)
+    request.require_applies_to(source, old_source)
     if episodes is not None and not chosen.held_out:
         raise InputError("--episodes is for held-out machines, and there is no family.holdout. Use --tasks.")
     if until_decided and request.tasks is None:
         request = request.model_copy(update={"tasks": max(config.certificate.tasks, _MOST_TASKS_TO_DECIDE)})
     with ExitStack() as stack:
-        player = stack.enter_context(player_for(policy, chosen, config, request))
-        old = None if against is None else stack.enter_context(player_for(against, chosen, config, request))
-        history = (
-            verified_history(run, RunFolder(run).read_config(), whole, family is None)
-            if (run := run_of(policy))
-            else ""
-        )
-        eval_set = _eval_set(chosen, config, request, Purpose.CERTIFY, player, episodes)
-        require_reported(chosen, config.requirement, player.evaluator)
+        controller = stack.enter_context(source.resolved(chosen, config, request))
+        old = stack.enter_context(old_source.resolved(chosen, config, request)) if old_source else None
+        history = ""
+        if run := source.run:
+            history = verified_history(run, RunFolder(run).read_config(), whole, family is None)
+        eval_set = _eval_set(chosen, config, request, Purpose.CERTIFY, controller, episodes)
+        require_reported(chosen, config.requirement, controller.evaluator)
         if record:
             record.reserve()
-        identity = replace(player.identity, history=history)
+        identity = replace(controller.identity, history=history)
         certified = certify_heldout(
-            player.evaluator, eval_set, claims, on_progress, identity, old and (old.evaluator, old.identity)
+            controller.evaluator,
+            eval_set,
+            claims,
+            on_progress,
+            identity,
+            (old.evaluator, old.identity) if old else None,
         )
     result = certified.result | {"code_file": str(chosen.code_files[0]) if chosen.code_files else None}
-    result |= {"family": chosen.heldout_words, "controller": player.described}
+    result |= {"family": chosen.heldout_words, "controller": controller.described}
     result |= {"old_controller": old.described} if old else {}
     if not record:
         return result
     from epic_rl.reports.record import recorded  # Matplotlib is slow to import
 
-    record.keep_inputs(config, player.files())
-    where = {"seed": eval_set.seeds.seed, "generation": player.generation, "task": dict(task or {})}
+    record.keep_inputs(config, controller.files())
+    where = {"seed": eval_set.seeds.seed, "generation": controller.generation, "task": dict(task or {})}
     where |= {
         "tasks": eval_set.most_tasks,
         "lifespan": eval_set.lifespan,
         "machine_episodes": eval_set.repeats,
     }
-    replay = parse(Replay, player.replay | where) if player.replay else None
+    replay = parse(Replay, controller.replay | where) if controller.replay else None
     return recorded(
         record, result, certified.evidence, claims, _episodes(certified, claims, eval_set), replay
     )
+
+
+def _request(**values: Any) -> Request:
+    return parse(Request, values)
 
 
 def _eval_set(
@@ -232,10 +260,10 @@ def _eval_set(
     config: Config,
     request: Request,
     purpose: Purpose,
-    player: Player,
+    controller: ResolvedController,
     episodes: int | None = None,
 ) -> EvalSet:
-    seeds = Seeds(config.train.seed if request.seed is None else request.seed, purpose, player.generation)
+    seeds = Seeds(config.train.seed if request.seed is None else request.seed, purpose, controller.generation)
     each = parse(_Machines, {"episodes": config.certificate.episodes if episodes is None else episodes})
     return EvalSet(
         family, seeds, request.tasks or config.certificate.tasks, config.train.tasks, each.episodes

@@ -21,6 +21,9 @@ from epic_rl.config.resolution import FamilySource, resolve, resolve_layers
 from epic_rl.config.settings import Config, TrainSettings
 from epic_rl.envs.family import Family
 from epic_rl.errors import DivergenceError, EpisodeError, InputError
+from epic_rl.evaluation.check import require_reported, sample_episodes
+from epic_rl.evaluation.conditions import check_conditions
+from epic_rl.evaluation.evaluators import PolicyEvaluator
 from epic_rl.files.archive import write_atomically
 from epic_rl.files.policy_file import read_posterior, weights_hash
 from epic_rl.methods.adapt import FROM_SCRATCH, scratch_policy, source_layer
@@ -37,9 +40,6 @@ from epic_rl.storage.folder import REPORT, RESULT, VERSIONS, RunFolder, library_
 from epic_rl.storage.result_file import ADAPTED, DETERMINISTIC, RunResult
 from epic_rl.storage.tensorboard import tensorboard_writer
 from epic_rl.training.certification import conclude, final_eval_set
-from epic_rl.training.check import require_reported, sample_episodes
-from epic_rl.training.conditions import check_conditions
-from epic_rl.training.evaluators import PolicyEvaluator
 from epic_rl.training.stream_trainer import StreamTrainer
 
 _log = logging.getLogger("epic_rl")

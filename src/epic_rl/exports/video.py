@@ -14,16 +14,17 @@ import av
 import gymnasium
 import numpy as np
 
+from epic_rl.controllers.python import named_controller
 from epic_rl.envs.family import Family
 from epic_rl.envs.tasks import EpisodeSpec, Task
 from epic_rl.errors import EpicError, EpisodeError, InputError, describe
+from epic_rl.evaluation.evaluators import ControllerEvaluator, Evaluator, PolicyEvaluator, play_all
+from epic_rl.evaluation.results import EvalResults
 from epic_rl.files.policy_file import POLICY, read_posterior
 from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator
 from epic_rl.seeding import Purpose, Seeds
 from epic_rl.storage.folder import RunFolder
 from epic_rl.storage.records import ONNX, Record
-from epic_rl.training.controllers import ControllerEvaluator, named_controller
-from epic_rl.training.evaluators import EvalResults, Evaluator, PolicyEvaluator
 
 _CODECS = {".mp4": ("h264", "yuv420p"), ".webm": ("libvpx-vp9", "yuv420p"), ".gif": ("gif", "rgb8")}
 _MOST_FRAMES_A_SECOND = 30
@@ -76,17 +77,17 @@ def record_again(run: Path, video: Path, episode: int) -> dict[str, Any]:
     replay, family = record.replay(episode), Family(record.folder.read_config().family)
     family = family.with_fixed(replay.task)
     spec = replay.eval_set(family).spec(episode)
-    player: Callable[[GymnasiumSimulator], Evaluator]
+    evaluator_on: Callable[[GymnasiumSimulator], Evaluator]
     if replay.controller == POLICY:
-        player = partial(PolicyEvaluator, read_posterior(run), **replay.acting)
+        evaluator_on = partial(PolicyEvaluator, read_posterior(run), **replay.acting)
     elif replay.folder is None:
-        from epic_rl.exports.onnx_controller import OnnxController
-        from epic_rl.exports.onnx_file import read_onnx
+        from epic_rl.files.onnx_file import read_onnx
 
-        player = partial(ControllerEvaluator, OnnxController(read_onnx(run / ONNX), family))
+        evaluator_on = partial(ControllerEvaluator, read_onnx(run / ONNX).controller(family))
     else:
-        player = partial(ControllerEvaluator, named_controller(replay.controller, replay.folder)[0])
-    results = _filmed(family, spec, player, video)
+        controller, _ = named_controller(replay.controller, replay.folder, family.any_spaces()[1])
+        evaluator_on = partial(ControllerEvaluator, controller)
+    results = _filmed(family, spec, evaluator_on, video)
     return {
         "return": None if results.first_fault else float(results.returns[0]),
         "recorded_return": record.return_of(episode),
@@ -97,7 +98,7 @@ def record_again(run: Path, video: Path, episode: int) -> dict[str, Any]:
 
 
 def _filmed(
-    family: Family, spec: EpisodeSpec, player: Callable[[GymnasiumSimulator], Evaluator], video: Path
+    family: Family, spec: EpisodeSpec, evaluator_on: Callable[[GymnasiumSimulator], Evaluator], video: Path
 ) -> EvalResults:
     try:
         env_factory = replace(
@@ -123,7 +124,8 @@ def _filmed(
         def filmed(task: Task) -> Iterator[gymnasium.Env]:
             yield _Camera(env, every, write)
 
-        results = player(GymnasiumSimulator(filmed, family.horizon, family.settings.cost_key)).play([spec])
+        simulator = GymnasiumSimulator(filmed, family.horizon, family.settings.cost_key)
+        results = play_all(evaluator_on(simulator), [spec])
         container.mux(stream.encode())
     return results
 

@@ -7,17 +7,31 @@ import pickle
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from traceback import walk_stack
 from types import FrameType
-from typing import IO
+from typing import IO, Any, NamedTuple
 
+from epic_rl.errors import EpicError
 from epic_rl.processes.signals import StopHandler, Stopped
 from epic_rl.processes.supervisor import die_of
 
 _BUILD_SECONDS = 120.0  # building an environment may import large libraries
 _STEP_PATIENCE = 2.0  # the rest of the supervisor's grace is for close()
+
+
+class Note(NamedTuple):
+    """What a job wants known, should it never finish."""
+
+    value: Any
+
+
+class Channel(NamedTuple):
+    """How a job speaks while it runs."""
+
+    heartbeat: Callable[..., None]  # with building=True, what comes next may take longer than a step
+    note: Callable[[Any], None]
 
 
 class _Watchdog(StopHandler):
@@ -29,8 +43,10 @@ class _Watchdog(StopHandler):
 
     def __init__(self, replies: IO[bytes], step_timeout: float) -> None:
         super().__init__()
-        self._replies, self._timeout = replies, step_timeout
-        self._renew_at, self._hung_at = 0.0, -math.inf
+        self._replies = replies
+        self._timeout = step_timeout
+        self._renew_at = 0.0
+        self._hung_at = -math.inf
 
     @contextmanager
     def job(self) -> Iterator[None]:
@@ -66,6 +82,18 @@ class _Watchdog(StopHandler):
             raise self.stop
 
 
+def _reply(replies: IO[bytes], message: Any) -> None:
+    pickle.dump(message, replies)
+    replies.flush()
+
+
+def _result_of(job: Callable[[Any, Channel], Any], resident: Any, channel: Channel) -> Any:
+    try:
+        return job(resident, channel)
+    except EpicError as refusal:
+        return refusal
+
+
 def serve() -> None:
     """A worker's whole life."""
     # The environment may print, and that must not land among the replies.
@@ -74,20 +102,20 @@ def serve() -> None:
     sys.stdout = sys.stderr
     try:
         with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
-            local, step_timeout = pickle.load(sys.stdin.buffer)
+            resident, step_timeout = pickle.load(sys.stdin.buffer)
             # Nor may it, or a program that it starts, read the requests.
             requests = os.fdopen(os.dup(0), "rb")
             os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
             watchdog = _Watchdog(replies, step_timeout)
             signal.signal(signal.SIGTERM, watchdog)
+            channel = Channel(watchdog.step, lambda value: _reply(replies, Note(value)))
             replies.write(b"!")
             replies.flush()
             while True:
                 for job in pickle.load(requests):
                     with watchdog.job():
-                        result = job(local, watchdog.step)
-                    pickle.dump(result, replies)
-                    replies.flush()
+                        result = _result_of(job, resident, channel)
+                    _reply(replies, result)
         os._exit(0)
     except Stopped as stop:
         die_of(stop.number)

@@ -8,13 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from epic_rl.compiling import compiled
+from epic_rl.controllers.weights import PolicyBatch
 from epic_rl.envs import cartpole
 from epic_rl.envs.builtin import CARTPOLE
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.nn.normaliser import Normaliser
 from epic_rl.policies.encoder import Timestep
 from epic_rl.policies.model import PolicyModel
-from epic_rl.rollouts.rollout import PolicyBatch
+from epic_rl.rollouts.gymnasium_env import slices
+from epic_rl.rollouts.rollout import Parts
 from epic_rl.rollouts.trajectory import Trajectory
 
 # Episodes in one call. A fixed number compiles once, and makes an episode's bits
@@ -32,12 +34,13 @@ def _scan(
     noise: jax.Array,
     tasks: jax.Array,
     task_values: jax.Array,
-    memory: jax.Array | None,
+    initial_hidden: jax.Array | None,
 ) -> dict[str, jax.Array]:
-    params, task = model.unpack(weights, normaliser), dict(zip(CARTPOLE, tasks.T, strict=True))
+    params = model.unpack(weights, normaliser)
+    task = dict(zip(CARTPOLE, tasks.T, strict=True))
 
-    def advance(now: Any, step_noise: jax.Array) -> Any:
-        state, paid, alive, carry = now
+    def advance(before: Any, step_noise: jax.Array) -> Any:
+        state, paid, alive, carry = before
         step, carry = model.step(jnp, params, carry, Timestep(state, paid, task_values), step_noise)
         state = jnp.where(alive[:, None], cartpole.advance(jnp, state, step.action[:, 0] == 1, task), state)
         paid, ended = cartpole.outcome(jnp, state, task, reward)
@@ -46,7 +49,12 @@ def _scan(
         margin = step.dist_params[0][:, 1] - step.dist_params[0][:, 0]
         return (state, paid, alive & ~ended, carry), (step._replace(dist_params=None), margin, paid, alive)
 
-    start = (starts, jnp.zeros(_LANES), jnp.ones(_LANES, bool), model.initial_carry(jnp, _LANES, memory))
+    start = (
+        starts,
+        jnp.zeros(_LANES),
+        jnp.ones(_LANES, bool),
+        model.initial_carry(jnp, _LANES, initial_hidden),
+    )
     (state, paid, survived, carry), columns = jax.lax.scan(advance, start, noise.swapaxes(0, 1))
     steps, margins, rewards, alive = jax.tree.map(lambda column: column.swapaxes(0, 1), columns)
     last = model.observe(jnp, params, carry, Timestep(state, paid, task_values))[0]
@@ -63,33 +71,41 @@ def _scan(
     return played
 
 
-def play_cartpole(
-    reward: str, horizon: int, specs: Sequence[EpisodeSpec], policies: PolicyBatch
-) -> Trajectory:
-    def begin(specs: Sequence[EpisodeSpec], policies: PolicyBatch) -> dict[str, jax.Array]:
-        seeds, noise = policies.randomness(specs, horizon)
-        tasks = [
-            [spec.task.parameters.get(name, p.nominal) for name, p in CARTPOLE.items()] for spec in specs
-        ]
-        lanes = np.minimum(np.arange(_LANES), len(specs) - 1)
-        columns = (
-            policies.weights,
-            [cartpole.start(seed) for seed in seeds],
-            tasks,
-            policies.task_values(specs),
-        )
-        weights, starts, *rest = (np.asarray(rows, np.float32)[lanes] for rows in columns)
-        noise = noise if len(specs) == _LANES else noise[lanes]
-        memory = None if policies.memory is None else policies.memory[lanes]
-        return dict(_scan(policies.model, reward, policies.normaliser, weights, starts, noise, *rest, memory))
+def _started(
+    reward: str, horizon: int, policies: PolicyBatch, specs: Sequence[EpisodeSpec]
+) -> dict[str, jax.Array]:
+    """Spare lanes repeat the last episode."""
+    lanes = np.minimum(np.arange(_LANES), len(specs) - 1)
 
+    def in_lanes(rows: Any) -> np.ndarray:
+        return np.asarray(rows, np.float32)[lanes]
+
+    seeds, rngs = zip(*(spec.randomness() for spec in specs), strict=True)
+    tasks = [spec.task for spec in specs]
+    parameters = [[task.parameters.get(name, p.nominal) for name, p in CARTPOLE.items()] for task in tasks]
+    noise = policies.noise(rngs, horizon)
+    columns = _scan(
+        policies.model,
+        reward,
+        policies.normaliser,
+        in_lanes(policies.weights),
+        in_lanes([cartpole.start(seed) for seed in seeds]),
+        noise if len(specs) == _LANES else noise[lanes],
+        in_lanes(parameters),
+        in_lanes(policies.task_values(tasks)),
+        None if policies.initial_hidden is None else policies.initial_hidden[lanes],
+    )
+    return dict(columns)
+
+
+def play_cartpole(reward: str, horizon: int, policies: PolicyBatch, specs: Sequence[EpisodeSpec]) -> Parts:
     # JAX plays one group on its own thread while the next group's randomness is drawn.
-    groups = [slice(first, first + _LANES) for first in range(0, len(specs), _LANES)]
-    calls = [begin(specs[rows], policies.rows(rows)) for rows in groups]
+    groups = slices(len(specs), _LANES)
+    calls = [_started(reward, horizon, policies.rows(rows), specs[rows]) for rows in groups]
     played = Trajectory.blank(len(specs), horizon, policies.model)
     for rows, call in zip(groups, calls, strict=True):
         for name, column in call.items():
             getattr(played, name)[rows] = np.asarray(column)[: len(specs[rows])]
     broken = ~np.isfinite(played.observations[:, -1]).all(axis=1)
     played.faults[broken] = "the environment reached a state that is not finite"
-    return played
+    yield played

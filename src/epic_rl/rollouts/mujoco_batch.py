@@ -5,33 +5,30 @@ from typing import Any
 
 import numpy as np
 
+from epic_rl.controllers.protocol import EnvStep
+from epic_rl.controllers.weights import PolicyBatch
 from epic_rl.envs.contract import SUCCESS, BrokenEpisodeError, called
 from epic_rl.envs.family import Family
 from epic_rl.envs.robots.batch import RobotBatch
 from epic_rl.envs.tasks import EpisodeSpec
-from epic_rl.errors import EpisodeError
-from epic_rl.rollouts.rollout import EnvStep, PolicyBatch, rollout
+from epic_rl.rollouts.gymnasium_env import slices
+from epic_rl.rollouts.rollout import Parts, batch_fault, rollout
 from epic_rl.rollouts.trajectory import Trajectory
 
 _LANES = 128  # each lane holds a model, which may be large
 
 
-def play_robots(
-    family: Family, threads: int, specs: Sequence[EpisodeSpec], policies: PolicyBatch
-) -> Trajectory:
-    parts = []
-    for first in range(0, len(specs), _LANES):
-        rows = slice(first, first + _LANES)
+def play_robots(family: Family, threads: int, policies: PolicyBatch, specs: Sequence[EpisodeSpec]) -> Parts:
+    for rows in slices(len(specs), _LANES):
         tasks = [family.env_factory.sections(spec.task.parameters) for spec in specs[rows]]
         try:
             batch = called("environment", RobotBatch, family.robot, tasks, threads)
-            env = _Lanes(batch, policies.model.codec.decode, family.settings.cost_key)
-            parts.append(rollout(env, policies.rows(rows), specs[rows], family.horizon))
         except BrokenEpisodeError as error:
-            raise EpisodeError(
-                f"On the batch of tasks {specs[0].task.index} to {specs[-1].task.index}, {error}."
-            ) from None
-    return Trajectory.join(parts)
+            fault = batch_fault(specs[rows], str(error))
+            yield Trajectory.broken(len(tasks), family.horizon, policies.model, fault)
+        else:
+            env = _Lanes(batch, policies.model.codec.decode, family.settings.cost_key)
+            yield rollout(env, policies.rows(rows), specs[rows], family.horizon)
 
 
 class _Lanes:

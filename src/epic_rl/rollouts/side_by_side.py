@@ -4,13 +4,14 @@ import logging
 import math
 import time
 from collections.abc import Sequence
+from contextlib import closing
 
 import numpy as np
 
+from epic_rl.controllers.weights import PolicyBatch
 from epic_rl.envs.tasks import EpisodeSpec
-from epic_rl.errors import EpisodeError
 from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator, slices
-from epic_rl.rollouts.rollout import PolicyBatch
+from epic_rl.rollouts.rollout import Parts
 from epic_rl.rollouts.trajectory import Trajectory
 from epic_rl.rollouts.workers import WorkerSimulator
 
@@ -27,43 +28,63 @@ class SideBySide:
     """One step of the policy then serves a whole group. The bits are those of one episode at a time."""
 
     def __init__(self, simulator: GymnasiumSimulator | WorkerSimulator, processes: int) -> None:
-        self._simulator, self._processes = simulator, processes
-        self._is_cheap = self._has_failed = False
-        self._blocks, self._next_check = 0, 1
+        self._simulator = simulator
+        self._processes = processes
+        self._is_cheap = False
+        self._has_failed = False
+        self._blocks = 0
+        self._next_check = 1
 
-    def play(self, specs: Sequence[EpisodeSpec], policies: PolicyBatch) -> Trajectory:
-        if self._is_cheap and not self._has_failed and len(specs) > self._processes:
-            if played := self._in_groups(specs, policies):
-                return played
-            # A fault of the episode's own is raised here, with the right task blamed.
-            played, self._has_failed = self._simulator.play(specs, policies, True), True
+    def play(self, policies: PolicyBatch, specs: Sequence[EpisodeSpec]) -> Parts:
+        if self._has_failed or not self._is_cheap or len(specs) <= self._processes:
+            yield from self._timed(policies, specs)
+        elif played := self._in_groups(policies, specs):
+            yield played
+        else:
+            # A fault of the episode's own shows here, on the right task, and the caller stops at it.
+            yield from self._simulator.play(policies, specs)
+            self._has_failed = True
             _log.warning(
                 "Episodes came out differently when several instances ran in one process, so training "
                 "goes on with one at a time, which is slower. Keep all state on the instance, and draw only "
                 "from self.np_random."
             )
-            return played
-        started = time.perf_counter()
-        played = self._simulator.play(specs, policies, True)
-        seconds = (time.perf_counter() - started) * min(self._processes, len(specs))
-        self._is_cheap |= bool(played.lengths.sum() >= _LEAST_STEPS_A_SECOND * seconds)
-        return played
 
-    def _in_groups(self, specs: Sequence[EpisodeSpec], policies: PolicyBatch) -> Trajectory | None:
+    def _timed(self, policies: PolicyBatch, specs: Sequence[EpisodeSpec]) -> Parts:
+        started = time.perf_counter()
+        steps = 0
+        with closing(self._simulator.play(policies, specs)) as parts:
+            for part in parts:
+                steps += int(part.lengths.sum())
+                yield part
+        seconds = (time.perf_counter() - started) * min(self._processes, len(specs))
+        self._is_cheap |= steps >= _LEAST_STEPS_A_SECOND * seconds
+
+    def _in_groups(self, policies: PolicyBatch, specs: Sequence[EpisodeSpec]) -> Trajectory | None:
         rounds = math.ceil(len(specs) / (self._processes * _LARGEST_GROUP))
         group = math.ceil(len(specs) / (self._processes * rounds))
-        try:
-            played = self._simulator.play(specs, policies, True, group)
-        except EpisodeError:
+        if not (played := self._unless_broken(policies, specs, group)):
             return None
         self._blocks += 1
         if self._blocks < self._next_check:
             return played
         self._next_check *= _CHECK_GROWTH
         rows = _rows_to_check(specs, group)
-        alone = self._simulator.play(specs[rows], policies.rows(rows), True)
+        if not (alone := self._unless_broken(policies.rows(rows), specs[rows], group=1)):
+            return None
         pairs = ((getattr(played, name)[rows], getattr(alone, name)) for name in _COMPARED)
         return played if all(np.array_equal(*pair, equal_nan=True) for pair in pairs) else None
+
+    def _unless_broken(
+        self, policies: PolicyBatch, specs: Sequence[EpisodeSpec], group: int
+    ) -> Trajectory | None:
+        whole = []
+        with closing(self._simulator.play(policies, specs, group)) as parts:
+            for part in parts:
+                if any(part.faults):
+                    return None
+                whole.append(part)
+        return Trajectory.join(whole)
 
 
 def _rows_to_check(specs: Sequence[EpisodeSpec], group: int) -> slice:

@@ -1,22 +1,33 @@
 """Which simulator plays a family."""
 
+import logging
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
+from pickle import PicklingError
 
 import gymnasium
 
+from epic_rl.controllers.foreign import ForeignController
+from epic_rl.controllers.protocol import Controller, Heartbeat
+from epic_rl.controllers.weights import PolicyBatch
+from epic_rl.envs.contract import BrokenEpisodeError
 from epic_rl.envs.factory import EnvFactory
 from epic_rl.envs.family import Family
 from epic_rl.envs.tasks import EpisodeSpec, Task
 from epic_rl.envs.vector import VectorFactory
+from epic_rl.errors import EpisodeError, describe
 from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator, Opener
-from epic_rl.rollouts.rollout import PolicyBatch, Simulator
+from epic_rl.rollouts.rollout import Parts, Simulator
 from epic_rl.rollouts.side_by_side import SideBySide
-from epic_rl.rollouts.trajectory import Trajectory
 from epic_rl.rollouts.vector_env import VectorPlayer
 from epic_rl.rollouts.workers import WorkerSimulator
+
+_log = logging.getLogger("epic_rl")
+
+_PlayBatch = Callable[[PolicyBatch, Sequence[EpisodeSpec]], Parts]
 
 
 @contextmanager
@@ -31,28 +42,24 @@ def opener(family: Family) -> Opener:
 
 
 class _Batched:
-    """A fast way to play a batch. A policy that plays one episode at a time gets `general`."""
+    """A fast way to play our networks. A controller that plays one episode at a time gets `general`."""
 
-    def __init__(
-        self, play: Callable[..., Trajectory], general: Simulator, marks_faults: bool = True
-    ) -> None:
-        self._play, self._general, self.horizon = play, general, general.horizon
-        self.call, self.close = general.call, general.close
-        self._marks_faults = marks_faults  # or else it raises them, and serves only with `fail_fast`
+    def __init__(self, play_batch: _PlayBatch, general: Simulator) -> None:
+        self._play_batch = play_batch
+        self._general = general
+        self.horizon = general.horizon
+        self.call = general.call
+        self.close = general.close
 
-    def play(
-        self, specs: Sequence[EpisodeSpec], policies: PolicyBatch, fail_fast: bool = False
-    ) -> Trajectory:
-        if not (policies.model.is_traceable and (fail_fast or self._marks_faults)):
-            return self._general.play(specs, policies, fail_fast)
-        played = self._play(specs, policies)
-        if fail_fast:
-            played.raise_first_fault(specs)
-        return played
+    def play(self, controller: Controller, specs: Sequence[EpisodeSpec]) -> Parts:
+        if isinstance(controller, PolicyBatch) and controller.model.is_traceable:
+            return self._play_batch(controller, specs)
+        return self._general.play(controller, specs)
 
 
 def local_simulator(family: Family) -> GymnasiumSimulator:
-    return GymnasiumSimulator(opener(family), family.horizon, family.settings.cost_key)
+    lowest_return = family.return_range.low if family.return_range else -math.inf
+    return GymnasiumSimulator(opener(family), family.horizon, family.settings.cost_key, lowest_return)
 
 
 def gymnasium_simulator(family: Family, workers: int) -> Simulator:
@@ -64,18 +71,49 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def simulator_for(family: Family, workers: int | None = None) -> Simulator:
+def simulator_for(
+    family: Family, workers: int | None = None, controller: ForeignController | None = None
+) -> Simulator:
     """`workers` is the number of threads or processes: None for all cores, 0 for this process."""
     count = usable_cores() if workers is None else workers
-    ours, local = family.environment, local_simulator(family)
-    if ours and family.is_batched:
-        return _Batched(_batch_player(family, count), local)
+    if controller:
+        return _host_of(controller, family, count)
+    if family.environment and family.is_batched:
+        return _Batched(_batch_player(family, count), local_simulator(family))
     # One worker is slower than none, and is worth it only to contain code that is not ours.
-    is_ours = ours and not (family.env_factory.attributes or family.env_factory.wrappers)
-    return gymnasium_simulator(family, 0 if count == 1 and is_ours else count)
+    is_builtin = family.environment and not (family.env_factory.attributes or family.env_factory.wrappers)
+    return gymnasium_simulator(family, 0 if count == 1 and is_builtin else count)
 
 
-def _batch_player(family: Family, threads: int) -> Callable[..., Trajectory]:
+def _host_of(controller: ForeignController, family: Family, workers: int) -> Simulator:
+    """Workers, unless the controller or the environment exists only in this process."""
+    if not workers:
+        return local_simulator(family)
+    simulator: Simulator = local_simulator(family)
+    try:
+        simulator = gymnasium_simulator(family, workers)
+        obstacle = simulator.call(partial(_loading_fault, controller))
+    except (EpisodeError, PicklingError, TypeError) as error:
+        obstacle = describe(error)
+    except BaseException:
+        simulator.close()
+        raise
+    if not obstacle:
+        return simulator
+    simulator.close()
+    _log.warning("The episodes are played in this process, since no worker can take them (%s).", obstacle)
+    return local_simulator(family)
+
+
+def _loading_fault(controller: ForeignController, heartbeat: Heartbeat) -> str:
+    try:
+        controller.prepare()
+    except BrokenEpisodeError as error:
+        return str(error)
+    return ""
+
+
+def _batch_player(family: Family, threads: int) -> _PlayBatch:
     if family.robot:
         from epic_rl.rollouts.mujoco_batch import play_robots
 
@@ -89,10 +127,10 @@ def training_simulator(family: Family, simulator: Simulator, workers: int | None
     """A faster way to play blocks on `simulator`. Held-out episodes never take it."""
     if family.settings.task and family.is_batched:
         threads = usable_cores() if workers is None else workers
-        return _Batched(_batch_player(family, threads), simulator, marks_faults=False)
+        return _Batched(_batch_player(family, threads), simulator)
     if isinstance(family.env_factory, VectorFactory) and family.is_batched:
         player = VectorPlayer(family.env_factory, family.settings.cost_key, family.horizon)
-        return _Batched(partial(player.play, simulator), simulator, marks_faults=False)
+        return _Batched(partial(player.play, simulator), simulator)
     if workers not in (0, 1) and isinstance(simulator, GymnasiumSimulator | WorkerSimulator):
-        return _Batched(SideBySide(simulator, workers or usable_cores()).play, simulator, marks_faults=False)
+        return _Batched(SideBySide(simulator, workers or usable_cores()).play, simulator)
     return simulator

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
 
+from epic_rl.controllers.protocol import Decisions
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.errors import EpisodeError
 from epic_rl.policies.model import PolicyModel
@@ -31,13 +32,9 @@ class Trajectory:
     extras: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
-    def blank(cls, count: int, horizon: int, model: PolicyModel) -> "Trajectory":
+    def blank(cls, count: int, horizon: int, model: PolicyModel | None) -> "Trajectory":
         return cls(
-            observations=np.zeros((count, horizon + 1, model.encoder.size), np.float32),
-            carries=np.zeros((count, horizon + 1, model.hidden_size), np.float32),
-            actions=np.zeros((count, horizon, model.distribution.width), np.float32),
-            log_probs=np.full((count, horizon), np.nan, np.float32),
-            masks=np.ones((count, horizon, 0), bool),
+            **Decisions.blank(count, horizon, model)._asdict(),
             rewards=np.zeros((count, horizon)),
             costs=np.full((count, horizon), np.nan),
             lengths=np.zeros(count, np.int32),
@@ -45,6 +42,11 @@ class Trajectory:
             successes=np.full(count, np.nan),
             faults=np.full(count, "", object),
         )
+
+    @classmethod
+    def broken(cls, count: int, horizon: int, model: PolicyModel | None, fault: str) -> "Trajectory":
+        """Episodes of which nothing is known but what broke them."""
+        return replace(cls.blank(count, horizon, model), faults=np.full(count, fault, object))
 
     @classmethod
     def join(cls, parts: Sequence["Trajectory"]) -> "Trajectory":

@@ -11,14 +11,15 @@ from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import iterate
 
+from epic_rl.controllers.protocol import EnvStep
+from epic_rl.controllers.weights import PolicyBatch
 from epic_rl.envs.contract import SUCCESS, BrokenEpisodeError, called, read, returned_parts
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.envs.vector import VectorFactory
-from epic_rl.errors import EpisodeError
 from epic_rl.policies.actions import DiscreteActions
 from epic_rl.policies.model import PolicyModel
 from epic_rl.policies.spaces import flattened
-from epic_rl.rollouts.rollout import EnvStep, PolicyBatch, Simulator, rollout
+from epic_rl.rollouts.rollout import Parts, Simulator, batch_fault, rollout
 from epic_rl.rollouts.trajectory import Trajectory
 
 
@@ -99,14 +100,12 @@ class VectorPlayer:
     cost_key: str
     horizon: int
 
-    def play(self, host: Simulator, specs: Sequence[EpisodeSpec], policies: PolicyBatch) -> Trajectory:
+    def play(self, host: Simulator, policies: PolicyBatch, specs: Sequence[EpisodeSpec]) -> Parts:
         """The batch is never split, since its one seed would then tie the episodes to the worker count."""
         played = host.call(partial(self._played, specs, policies))
         if isinstance(played, str):
-            raise EpisodeError(
-                f"On the batch of tasks {specs[0].task.index} to {specs[-1].task.index}, {played}."
-            )
-        return played
+            played = Trajectory.broken(len(specs), self.horizon, policies.model, batch_fault(specs, played))
+        yield played
 
     def _played(
         self, specs: Sequence[EpisodeSpec], policies: PolicyBatch, on_step: Callable[..., None]

@@ -1,90 +1,83 @@
-"""Whole episodes in worker processes, which may hang or die without harming the run.
+"""Whole episodes in worker processes, which may hang or die without harming the run."""
 
-A general process pool would not do: it cannot say which episode killed a worker, and
-`multiprocessing` would run the user's script again in each one.
-"""
-
-import os
-import pickle
-import re
-import subprocess
-import sys
-import sysconfig
-import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from io import BufferedReader
-from pathlib import Path
 from queue import SimpleQueue
 from threading import Event
-from typing import IO, Any, cast
+from typing import cast
 
-import cloudpickle
-
+from epic_rl.controllers.protocol import Controller, Heartbeat
 from epic_rl.envs.tasks import EpisodeSpec
-from epic_rl.errors import EpisodeError
-from epic_rl.processes.supervisor import describe_status, start_python
-from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator, grouped
-from epic_rl.rollouts.rollout import PolicyBatch, T
+from epic_rl.processes.handle import Lost, Worker
+from epic_rl.processes.worker import Channel
+from epic_rl.rollouts.gymnasium_env import Group, GymnasiumSimulator, grouped
+from epic_rl.rollouts.rollout import Parts, T, up_to_each_fault
 from epic_rl.rollouts.trajectory import Trajectory
 
 _JOBS_PER_WORKER = 4  # enough to even out long and short episodes, few enough to keep messages cheap
-_STRAGGLER_SECONDS = 5.0
-_START = (
-    "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
-    "from epic_rl.processes.worker import serve; serve()"
-)
+
+_Outbox = SimpleQueue[Trajectory | BaseException | None]  # a job's parts, and then how it ended
 
 
 class WorkerSimulator:
     def __init__(self, local: GymnasiumSimulator, count: int, step_timeout: float) -> None:
         self.horizon = local.horizon
-        self._workers = [_Worker(local, step_timeout) for _ in range(count)]
+        self._workers = [Worker(local, step_timeout) for _ in range(count)]
 
-    def play(
-        self, specs: Sequence[EpisodeSpec], policies: PolicyBatch, fail_fast: bool = False, group: int = 1
-    ) -> Trajectory:
-        """With `fail_fast`, a broken episode raises EpisodeError, and the others are abandoned."""
-        groups = grouped(specs, policies, group)
+    def play(self, controller: Controller, specs: Sequence[EpisodeSpec], group: int = 1) -> Parts:
+        groups = grouped(controller, specs, group)
         size = max(1, len(groups) // (_JOBS_PER_WORKER * len(self._workers)))
-        idle, abandoned = SimpleQueue[_Worker](), Event()
+        jobs = [groups[first : first + size] for first in range(0, len(groups), size)]
+        outboxes = [_Outbox() for _ in jobs]
+        abandoned = Event()
+        idle = SimpleQueue[Worker]()
         for worker in self._workers:
             idle.put(worker)
 
-        def job(first: int) -> list[Trajectory]:
-            worker, own = idle.get(), groups[first : first + size]
-            played: list[Trajectory] = []
+        def run(job: list[Group], outbox: _Outbox) -> None:
+            worker = idle.get()
             try:
-                for one in worker.run([partial(_play_group, *each) for each in own], abandoned):
-                    its_specs = own[len(played)][0]
-                    if isinstance(fault := one, str):
-                        one = Trajectory.blank(len(its_specs), self.horizon, policies.model)
-                        one.faults[:] = fault
-                    if fail_fast and one.faults[0]:
-                        worker.dismiss()  # it has gone on to the next episode
-                        one.raise_first_fault(its_specs)
-                    played.append(one)
+                for part in up_to_each_fault(self._played_by(worker, job, abandoned)):
+                    outbox.put(part)
+                outbox.put(None)
+            except BaseException as error:
+                outbox.put(error)
             finally:
                 idle.put(worker)
-            return played
 
         with ThreadPoolExecutor(len(self._workers)) as threads:
             try:
-                jobs = [threads.submit(job, first) for first in range(0, len(groups), size)]
-                _raise_earliest(jobs)
+                for job, outbox in zip(jobs, outboxes, strict=True):
+                    threads.submit(run, job, outbox)
+                for outbox in outboxes:
+                    while (part := outbox.get()) is not None:
+                        if isinstance(part, BaseException):
+                            raise part
+                        yield part
             except BaseException:
                 abandoned.set()
                 self._stop()
                 threads.shutdown(cancel_futures=True)
                 self.close()
                 raise
-        return Trajectory.join([one for done in jobs for one in done.result()])
 
-    def call(self, function: Callable[[Callable[..., None]], T]) -> T | str:
-        (result,) = self._workers[0].run([lambda local, on_step: function(on_step)], Event())
-        return cast("T | str", result)
+    def _played_by(self, worker: Worker, job: list[Group], abandoned: Event) -> Iterator[Trajectory]:
+        replies = worker.run([partial(_play_group, *group) for group in job], abandoned)
+        for (controller, specs), reply in zip(job, replies, strict=False):
+            if not isinstance(reply, Lost):
+                yield reply
+                continue
+            culprit = "the environment" if controller.model else "the controller or the environment"
+            lost = Trajectory.broken(len(specs), self.horizon, controller.model, f"{culprit} {reply.how}")
+            if reply.last_note is not None:  # the return so far, which lay below the range
+                lost.rewards[:, 0] = reply.last_note
+                lost.lengths[:] = 1
+            yield lost
+
+    def call(self, function: Callable[[Heartbeat], T]) -> T | str:
+        (reply,) = self._workers[0].run([lambda local, channel: function(channel.heartbeat)], Event())
+        return f"the environment {reply.how}" if isinstance(reply, Lost) else cast(T, reply)
 
     def _stop(self) -> None:
         for worker in self._workers:
@@ -97,99 +90,6 @@ class WorkerSimulator:
 
 
 def _play_group(
-    specs: Sequence[EpisodeSpec],
-    policies: PolicyBatch,
-    local: GymnasiumSimulator,
-    on_step: Callable[..., None],
+    controller: Controller, specs: Sequence[EpisodeSpec], local: GymnasiumSimulator, channel: Channel
 ) -> Trajectory:
-    return local.play_group(specs, policies, on_step)
-
-
-def _raise_earliest(jobs: list[Future[list[Trajectory]]]) -> None:
-    """Earlier jobs get a moment to fail too, so that the task blamed does not depend on a race."""
-    wait(jobs, return_when=FIRST_EXCEPTION)
-    failed = next((index for index, job in enumerate(jobs) if job.done() and job.exception()), None)
-    if failed is not None:
-        for job in jobs[failed:]:
-            job.cancel()
-        deadline = time.monotonic() + _STRAGGLER_SECONDS
-        for job in jobs[: failed + 1]:
-            if wait([job], deadline - time.monotonic()).done:
-                job.result()
-
-
-class _Worker:
-    def __init__(self, local: GymnasiumSimulator, step_timeout: float) -> None:
-        self._step_timeout = step_timeout
-        self._greeting = pickle.dumps(sys.path) + cloudpickle.dumps((local, step_timeout))
-        self._process: subprocess.Popen[bytes] | None = None
-
-    def run(self, jobs: Sequence[Callable[..., Any]], abandoned: Event) -> Iterator[Any]:
-        """Each job's result, or as text how it hung or died."""
-        done = 0
-        while done < len(jobs) and not abandoned.is_set():
-            process = self._process or self._start()
-            if abandoned.is_set():  # it may have started too late to be stopped with the others
-                return
-            replies = cast(BufferedReader, process.stdout)
-            _send(process, cloudpickle.dumps(jobs[done:]))
-            hung = False
-            with suppress(EOFError, pickle.UnpicklingError):
-                while done < len(jobs) and (mark := replies.peek(1)[:1]):
-                    if hung := mark != pickle.PROTO:
-                        break
-                    yield pickle.load(replies)
-                    done += 1
-            if done < len(jobs):
-                last_words = self.dismiss()
-                yield (
-                    f"the environment hung for more than family.step_timeout ({self._step_timeout:g} s)"
-                    + _place(last_words)
-                    if hung
-                    else f"the environment killed its worker process ({describe_status(process.returncode)})"
-                )
-                done += 1
-
-    def _start(self) -> subprocess.Popen[bytes]:
-        one_thread = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-        self._process = process = start_python(
-            ["-c", _START], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=one_thread | dict(os.environ)
-        )
-        _send(process, self._greeting)
-        if not cast(IO[bytes], process.stdout).read(1):
-            self.dismiss()
-            raise EpisodeError("A worker process could not load the environment. Try train.workers = 0.")
-        return process
-
-    def stop(self) -> None:
-        if process := self._process:
-            process.terminate()
-
-    def dismiss(self) -> bytes:
-        """Waits until the worker and all that it started are gone, and returns what was left unread."""
-        unread = b""
-        if process := self._process:
-            process.terminate()
-            with suppress(OSError, ValueError), process:
-                unread = cast(IO[bytes], process.stdout).read()
-            process.wait()
-            self._process = None
-        return unread
-
-
-def _send(process: subprocess.Popen[bytes], message: bytes) -> None:
-    """A worker that has died shows itself in the reply that never comes."""
-    with suppress(OSError):
-        pipe = cast(IO[bytes], process.stdin)
-        pipe.write(message)
-        pipe.flush()
-
-
-def _place(tracebacks: bytes) -> str:
-    """The innermost line of the user's own code, or else of a library. The main thread is listed last."""
-    main = tracebacks.decode(errors="replace").rpartition("(most recent call first)")[2]
-    ours = str(Path(__file__).parents[1]) + os.sep
-    libraries = sysconfig.get_path("stdlib"), sysconfig.get_path("purelib")
-    frames = [found for found in re.findall(r'File "([^<].*)", line (\d+)', main) if ours not in found[0]]
-    frames.sort(key=lambda frame: frame[0].startswith(libraries))
-    return " at {}, line {}".format(*frames[0]) if frames else ""
+    return local.play_group(controller, specs, channel.heartbeat, channel.note)

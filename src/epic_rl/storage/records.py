@@ -14,6 +14,7 @@ from epic_rl.certificates.claims import Claims, Evidence
 from epic_rl.config.settings import Config
 from epic_rl.envs.family import Family
 from epic_rl.errors import InputError
+from epic_rl.evaluation.held_out import EvalSet
 from epic_rl.files.archive import FORMAT, damage_reported, require_known_format, write_atomically
 from epic_rl.schema import Section, parse
 from epic_rl.seeding import Purpose, Seeds
@@ -21,7 +22,6 @@ from epic_rl.storage.folder import VERSIONS, RunFolder, library_versions
 from epic_rl.storage.logs import csv_bytes, parameter_columns
 from epic_rl.storage.result_file import RecordedResult
 from epic_rl.storage.returns_file import BROKEN
-from epic_rl.training.held_out import EvalSet
 
 CERTIFICATE, EPISODES, FAMILY, ONNX = "certificate.json", "episodes.csv", "family.toml", "controller.onnx"
 

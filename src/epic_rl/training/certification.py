@@ -12,13 +12,14 @@ from epic_rl.certificates.kinds import KINDS
 from epic_rl.certificates.kl import gaussian_kl
 from epic_rl.certificates.wording import BATCHED, Certificate, bound_on_returns, withheld
 from epic_rl.envs.tasks import EpisodeSpec
+from epic_rl.evaluation.conditions import Conditions, episode_limit
+from epic_rl.evaluation.evaluators import Evaluator, PolicyEvaluator, play_all
+from epic_rl.evaluation.held_out import Certified, EvalSet, Identity, certify_heldout
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.progress import OnProgress, counter
 from epic_rl.rollouts.rollout import Simulator
 from epic_rl.seeding import Purpose, Seeds
-from epic_rl.training.conditions import Conditions, episode_limit
-from epic_rl.training.evaluators import AdaptingEvaluator, Evaluator, PolicyEvaluator, play_all
-from epic_rl.training.held_out import Certified, EvalSet, Identity, certify_heldout
+from epic_rl.training.adapting_evaluator import AdaptingEvaluator
 from epic_rl.training.inference import measure_inference
 from epic_rl.training.measures import lifelong_measures
 from epic_rl.training.stream_trainer import StreamTrainer
@@ -119,7 +120,9 @@ def conclude(
     changed_at = trainer.code_changed_at
     changed = f" That code changed after task {changed_at} of training." if changed_at else ""
     identity, family = Identity(weights_hash, changed), trainer.family
-    claims = Claims.of(trainer.config.requirement, {"delta": delta})
+    claims = Claims.of(
+        trainer.config.requirement, {"delta": delta, "assume": trainer.config.certificate.assume}
+    )
     certified = certify_heldout(heldout_evaluator, final_eval_set(trainer), claims, on_progress, identity)
     heldout, results, conditions, _ = certified
     pac_bayes, window_steps = certify_window(
@@ -158,7 +161,7 @@ def _before_and_after(
 ) -> dict[str, Any]:
     """The starting policy plays the very episodes that the adapted one did, so the two compare fairly."""
     eval_set, start = final_eval_set(trainer), PolicyEvaluator(trainer.initial_posterior, simulator)
-    before = eval_set.run(start, on_progress, "Before adapting")
+    before = eval_set.play(start, on_progress, "Before adapting")
     return_before = eval_set.mean_return(before)
     return {
         "task": json.loads(json.dumps(eval_set.task(0).parameters, default=str), parse_constant=str),

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from epic_rl.envs.tasks import EpisodeSpec
+from epic_rl.evaluation.evaluators import PolicyEvaluator
 from epic_rl.methods.sac.adaptive import given_features
 from epic_rl.policies.belief import BeliefPolicy
 from epic_rl.rollouts.rollout import Simulator
 from epic_rl.rollouts.trajectory import Trajectory
 from epic_rl.seeding import Purpose, Seeds
-from epic_rl.training.evaluators import PolicyEvaluator
 from epic_rl.training.stream_trainer import StreamTrainer
 
 _TASKS_PER_PROBE = 5

@@ -13,8 +13,7 @@ from epic_rl.envs.tasks import EpisodeSpec, Task
 from epic_rl.methods.base import Metrics
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator
-from epic_rl.rollouts.rollout import PolicyBatch
-from epic_rl.rollouts.trajectory import Trajectory
+from epic_rl.rollouts.rollout import Parts, play_unbroken
 from epic_rl.training.trainer import Trainer, new_learner
 
 
@@ -49,10 +48,8 @@ class LiveAdaptation:
     def steps(self) -> int:
         return self._settings.steps - self._env.left
 
-    def play(
-        self, specs: Sequence[EpisodeSpec], policies: PolicyBatch, fail_fast: bool = False
-    ) -> Trajectory:
-        played = self._simulator.play(specs, policies, fail_fast)
+    def play(self, policies: Any, specs: Sequence[EpisodeSpec]) -> Parts:
+        played = play_unbroken(self._simulator, policies, specs)
         is_cut = self._env.was_cut and played.lengths[0] < self.horizon
         if not is_cut:
             value = float(played.returns[0])
@@ -60,7 +57,7 @@ class LiveAdaptation:
                 self.best = self.learner.behaviour(0, len(self.returns))
             self._played.append((_hash(policies.weights), value))
             self.returns.append((self.steps, value))
-        return replace(played, extras={"cut": np.array([is_cut])})
+        yield replace(played, extras={"cut": np.array([is_cut])})
 
     def return_of(self, posterior: WeightPosterior) -> float | None:
         """The mean over the whole episodes that these very weights played, if any."""

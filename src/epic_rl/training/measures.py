@@ -9,11 +9,11 @@ import numpy as np
 from epic_rl.certificates.scores import ReturnRange
 from epic_rl.config.settings import Config
 from epic_rl.envs.tasks import EpisodeSpec, Task
+from epic_rl.evaluation.evaluators import PolicyEvaluator, play_all_unbroken
 from epic_rl.methods.base import Learner
 from epic_rl.policies.posterior import initial_posterior
 from epic_rl.rollouts.rollout import Simulator
 from epic_rl.seeding import Purpose, Seeds, Use
-from epic_rl.training.evaluators import PolicyEvaluator, play_all
 from epic_rl.training.trainer import BlockResult, Trainer, new_learner
 
 FORMULAS = {
@@ -69,9 +69,7 @@ def take_probe(
     # Every row replays the same episodes' randomness, so rows differ only by the policy.
     for probed in (*earlier, task):
         specs = (EpisodeSpec(probed, seeds, episode) for episode in range(config.measures.episodes))
-        revisits.append(
-            play_all(PolicyEvaluator(learner.revisit(probed.index), simulator), specs, fail_fast=True)
-        )
+        revisits.append(play_all_unbroken(PolicyEvaluator(learner.revisit(probed.index), simulator), specs))
     row = tuple(float(revisit.returns.mean()) for revisit in revisits)
     scratch = from_scratch(learner, task, int(block.visit_steps[:, -1].sum()), config, seeds, simulator)
     probe = Probe(task.index, block.first[-1], block.during[-1], scratch.first[0], scratch.during[0], row)

@@ -12,6 +12,7 @@ from epic_rl.certificates.lifetime import LifetimeCertificate
 from epic_rl.certificates.requirement import FailureRule
 from epic_rl.certificates.scores import ReturnRange
 from epic_rl.config.settings import Config, TrainSettings
+from epic_rl.controllers.weights import PolicyBatch
 from epic_rl.envs.tasks import EpisodeSpec, Task, TaskStream
 from epic_rl.errors import InputError
 from epic_rl.methods.adapt import ADAPTERS, adapter
@@ -20,7 +21,7 @@ from epic_rl.methods.sac import require_can_adapt
 from epic_rl.policies.model import PolicyModel
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.rl.constraint import failures_of
-from epic_rl.rollouts.rollout import PolicyBatch, Simulator
+from epic_rl.rollouts.rollout import Simulator, play_unbroken
 from epic_rl.rollouts.trajectory import Trajectory, bytes_per_episode
 from epic_rl.seeding import Purpose, Seeds, Use
 
@@ -127,7 +128,7 @@ class Trainer:
         policies = PolicyBatch(posterior.model, posterior.normaliser, posterior.weights.at(noise))
         numbers = np.array([learner.task_numbers(task) for task in tasks])
         extras = {"weight_noise": noise, "task": np.repeat(numbers, draws, axis=0)}
-        played = simulator.play(specs, policies, fail_fast=True)
+        played = play_unbroken(simulator, policies, specs)
         return replace(played, extras={**played.extras, **extras})
 
     def learn(
@@ -187,7 +188,7 @@ class Trainer:
             policies = PolicyBatch(
                 start.model, adapted.normaliser, np.stack([adapted.draw_for(each) for each in specs])
             )
-            scored = simulator.play(specs, policies, fail_fast=True)
+            scored = play_unbroken(simulator, policies, specs)
             results.append(result)
             after.append(scored.returns.mean())
             evaluation_steps += result.evaluation_steps + int(scored.lengths.sum())

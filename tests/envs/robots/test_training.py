@@ -15,6 +15,7 @@ from epic_rl.envs.family import Family
 from epic_rl.envs.robots.builtin import Hopper
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.policies.posterior import initial_posterior
+from epic_rl.rollouts.rollout import play_unbroken
 from epic_rl.rollouts.simulators import local_simulator, simulator_for, training_simulator
 
 TINY = IN_PROCESS | {"policy.hidden": [4], "train.tasks": 10, "train.draws": 1, "measures.probes": 0}
@@ -29,8 +30,8 @@ def test_the_batch_plays_what_single_environments_do():
     family = Family(config.family)
     policies = policies_of(initial_posterior(config.policy.build(*family.any_spaces()), 0), 8)
     specs = [EpisodeSpec(family.stream.task(SEEDS, index), SEEDS) for index in range(8)]
-    batch = training_simulator(family, simulator_for(family, 0), 2).play(specs, policies, True)
-    alone, batch = local_simulator(family).play(specs, policies), batch.blanked_past_the_end()
+    batch = play_unbroken(training_simulator(family, simulator_for(family, 0), 2), policies, specs)
+    alone, batch = play_unbroken(local_simulator(family), policies, specs), batch.blanked_past_the_end()
     for name in ("observations", "rewards", "costs", "lengths", "terminated", "successes"):
         np.testing.assert_allclose(getattr(batch, name), getattr(alone, name), atol=1e-6, err_msg=name)
     assert set(alone.terminated) == set(alone.successes) == {0, 1}

@@ -1,5 +1,6 @@
 """Playing a frozen controller on new tasks or held-out machines, until the budget or the verdict."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -13,11 +14,13 @@ from epic_rl.certificates.wording import NO_RANGE
 from epic_rl.envs.family import Family
 from epic_rl.envs.tasks import EpisodeSpec, Task
 from epic_rl.errors import InputError
+from epic_rl.evaluation.conditions import Conditions, check_conditions, episode_limit
+from epic_rl.evaluation.evaluators import Evaluator, play_all, play_all_unbroken
+from epic_rl.evaluation.results import EvalResults
 from epic_rl.progress import OnProgress, counter
 from epic_rl.seeding import Purpose, Seeds
-from epic_rl.training.conditions import Conditions, check_conditions, episode_limit
-from epic_rl.training.evaluators import EvalResults, Evaluator, play_all
 
+_STAGE = "New tasks"
 _PILOT_TASKS = 100
 _EPISODES_AT_A_TIME = 50  # few are wasted past a verdict, and the workers stay busy
 
@@ -59,15 +62,16 @@ class EvalSet:
     def spec(self, index: int) -> EpisodeSpec:
         return EpisodeSpec(self.task(index), self.seeds)
 
-    def run(
-        self,
-        evaluator: Evaluator,
-        on_progress: OnProgress = None,
-        stage: str = "New tasks",
-        fail_fast: bool = False,
+    def specs(self) -> Iterator[EpisodeSpec]:
+        return map(self.spec, range(self.count))
+
+    def play(self, evaluator: Evaluator, on_progress: OnProgress = None, stage: str = _STAGE) -> EvalResults:
+        return play_all(evaluator, self.specs(), counter(on_progress, stage, self.count))
+
+    def play_unbroken(
+        self, evaluator: Evaluator, on_progress: OnProgress = None, stage: str = _STAGE
     ) -> EvalResults:
-        specs = map(self.spec, range(self.count))
-        return play_all(evaluator, specs, counter(on_progress, stage, self.count), fail_fast)
+        return play_all_unbroken(evaluator, self.specs(), counter(on_progress, stage, self.count))
 
     def evidence(self, new: EvalResults, old: EvalResults | None = None) -> Evidence:
         return Evidence(
@@ -113,7 +117,7 @@ class Identity:
     def words(self, evaluator: Evaluator, family: Family, tasks: str, cut_at: np.ndarray) -> str:
         weights = f"The weights' hash is {self.weights}, and the" if self.weights else "The"
         return (
-            f"It covers {evaluator.words}, in one episode of {episode_limit(family.horizon, cut_at)}, "
+            f"It covers {evaluator.description}, in one episode of {episode_limit(family.horizon, cut_at)}, "
             f"on {tasks}. {weights} environment is {family.code_words}.{self.history}"
         )
 
@@ -142,8 +146,9 @@ def certify_heldout(
         played, steps = _until_decided(players, eval_set, claims, on_progress)
     else:
         nothing_to_bound = family.return_range is None and not (claims.failures or claims.quantile)
+        play = eval_set.play_unbroken if nothing_to_bound else eval_set.play
         stages = zip(players, ("New tasks", "The old controller"), strict=False)
-        played = [eval_set.run(player, on_progress, stage, nothing_to_bound) for player, stage in stages]
+        played = [play(player, on_progress, stage) for player, stage in stages]
         steps = sum(each.steps for each in played)
     results = played[0]
     conditions = check_conditions(family, evaluator.simulator, list(results.recordings))
@@ -157,7 +162,7 @@ def certify_heldout(
     evidence = replace(eval_set.evidence(*played), scope=scope, doubts=doubts)
     if old:
         weights = f" (weights {old[1].weights})" if old[1].weights else ""
-        evidence = replace(evidence, old_words=f"{old[0].words}{weights}, on the same tasks and seeds")
+        evidence = replace(evidence, old_words=f"{old[0].description}{weights}, on the same tasks and seeds")
     hashes = {
         "weights": identity.weights,
         "code": family.code_hash,
@@ -185,7 +190,7 @@ def _with_cvar_threshold(
     pilot_set = replace(
         eval_set, seeds=replace(eval_set.seeds, purpose=Purpose.PILOT), most_tasks=_PILOT_TASKS
     )
-    pilot = pilot_set.run(evaluator, on_progress, "Pilot tasks")
+    pilot = pilot_set.play(evaluator, on_progress, "Pilot tasks")
     threshold = span.to_return(float(np.quantile(span.scores(pilot.returns), claims.cvar)))
     return claims.model_copy(update={"cvar_threshold": threshold}), pilot.steps
 

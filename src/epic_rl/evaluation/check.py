@@ -9,33 +9,33 @@ from epic_rl.certificates.requirement import Requirement
 from epic_rl.envs.family import Family
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.errors import InputError
+from epic_rl.evaluation.conditions import Conditions, check_conditions
+from epic_rl.evaluation.evaluators import Evaluator, PolicyEvaluator, play_all, play_all_unbroken
+from epic_rl.evaluation.results import EvalResults
 from epic_rl.policies.model import PolicyModel
 from epic_rl.policies.posterior import initial_posterior
 from epic_rl.rollouts.rollout import Simulator
 from epic_rl.seeding import Purpose, Seeds
-from epic_rl.training.conditions import Conditions, check_conditions
-from epic_rl.training.evaluators import EvalResults, Evaluator, PolicyEvaluator, play_all
 
 _TASKS = 8
 _SECONDS = 3.0  # after which a slow environment gets no more tasks
 _SEEDS = Seeds(0, Purpose.CHECK)
 
 
-def sample_episodes(
-    family: Family, evaluator: Evaluator, first: int = 0, count: int = 4, fail_fast: bool = True
-) -> EvalResults:
-    specs = (
-        EpisodeSpec(family.stream.task(_SEEDS, index, _TASKS), _SEEDS)
-        for index in range(first, first + count)
-    )
-    return play_all(evaluator, specs, fail_fast=fail_fast)
+def _sample_specs(family: Family, first: int, count: int) -> list[EpisodeSpec]:
+    tasks = (family.stream.task(_SEEDS, index, _TASKS) for index in range(first, first + count))
+    return [EpisodeSpec(task, _SEEDS) for task in tasks]
+
+
+def sample_episodes(family: Family, evaluator: Evaluator, first: int = 0, count: int = 4) -> EvalResults:
+    return play_all_unbroken(evaluator, _sample_specs(family, first, count))
 
 
 def require_reported(family: Family, requirement: Requirement, evaluator: Evaluator) -> None:
     """Before any work. Episodes that break are left for the work itself to report."""
     if requirement.fail_cost_above is None and not requirement.fail_unless_success:
         return
-    played = sample_episodes(family, evaluator, count=3, fail_fast=False)
+    played = play_all(evaluator, _sample_specs(family, 0, 3))
     if np.isnan(played.returns).all():
         return
     if requirement.fail_unless_success and played.success_rate is None:

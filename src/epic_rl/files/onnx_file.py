@@ -1,17 +1,21 @@
 """An ONNX file as data: standard operators, no outside files, and where it came from."""
 
 import hashlib
-from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import onnx
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import DecodeError
 from pydantic import BaseModel, NonNegativeInt
 
 from epic_rl import limits
+from epic_rl.controllers.foreign import ForeignController
+from epic_rl.controllers.onnx_graph import parts
+from epic_rl.envs.family import Family
 from epic_rl.errors import InputError
 from epic_rl.files.archive import damage_reported
+from epic_rl.schema import OpenShare
 
 ORIGIN_KEY = "epic_rl.origin"
 _STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
@@ -28,6 +32,7 @@ class Origin(BaseModel):
     family: str | None = None
     method: str | None = None
     requirement: dict[str, Any] | None = None
+    delta: OpenShare | None = None
 
 
 class OnnxFile(NamedTuple):
@@ -35,6 +40,18 @@ class OnnxFile(NamedTuple):
     content: bytes
     sha256: str
     origin: Origin | None
+
+    def controller(self, family: Family) -> ForeignController:
+        """Ports that do not fit the family are refused."""
+        from epic_rl.controllers.onnx import OnnxProgram, Plant  # exporting needs no ONNX Runtime
+
+        task_inputs = self.origin.task_inputs if self.origin else []
+        family.require_numeric(task_inputs)
+        plant = Plant(family.name, *family.any_spaces())
+        load = partial(OnnxProgram, self.name, self.content, task_inputs, plant)
+        program = load()
+        description = f"the ONNX model {self.name} (SHA-256 {self.sha256[:12]}){program.manner}"
+        return ForeignController(load, plant.action_space, program.inputs, description)
 
 
 def read_onnx(path: Path) -> OnnxFile:
@@ -47,7 +64,7 @@ def read_onnx(path: Path) -> OnnxFile:
     if not model.graph.output:
         raise InputError(f"{path} is not an ONNX model, or is damaged. Export it again.")
     own_functions = {(function.domain, function.name) for function in model.functions}
-    for part in _parts(model):
+    for part in parts(model):
         if isinstance(part, onnx.TensorProto) and (part.external_data or part.data_location):
             raise InputError(
                 f"{path} keeps its weights in another file, which a certificate of this one would not cover. "
@@ -67,12 +84,3 @@ def read_onnx(path: Path) -> OnnxFile:
     with damage_reported(path):
         origin = Origin.model_validate_json(stated) if stated else None
     return OnnxFile(path.name, content, hashlib.sha256(content).hexdigest(), origin)
-
-
-def _parts(message: Any) -> Iterator[Any]:
-    """At any depth, since subgraphs, attributes and functions hold tensors and nodes too."""
-    yield message
-    for field, value in message.ListFields():
-        if field.message_type:
-            for part in [value] if isinstance(value, Message) else value:
-                yield from _parts(part)

@@ -1,0 +1,58 @@
+"""The terms on which a controller is judged: the family, the requirement, δ and the number of tasks."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from epic_rl.api.controllers import ControllerSource
+from epic_rl.certificates.requirement import Requirement
+from epic_rl.config.resolution import FamilySource, resolve
+from epic_rl.config.settings import Config
+from epic_rl.envs.builtin import family_named
+from epic_rl.envs.family_settings import FamilySettings
+from epic_rl.errors import InputError
+from epic_rl.schema import parse
+from epic_rl.storage.folder import CONFIG, RunFolder
+
+
+def config_for(source: ControllerSource, family: FamilySource | None) -> Config:
+    """A controller keeps its run's requirement unless the family states one. The smaller δ holds."""
+    if family is None:
+        if source.folder is None:
+            raise InputError(
+                "A policy without its run folder needs a family: a built-in name, a TOML file or a run."
+            )
+        return RunFolder(source.folder).read_config()
+    is_run = isinstance(family, str | Path) and (Path(family) / CONFIG).exists()
+    config = RunFolder(Path(str(family))).read_config() if is_run else resolve(family, {})[0]
+    if source.run is None:
+        return _with_carried_terms(config, source)
+    own = RunFolder(source.run).read_config()
+    if (other := _environment_of(config.family)) != (trained_on := _environment_of(own.family)):
+        raise InputError(
+            f"{family} is a family of {other}, but {source.run} was trained on {trained_on}. "
+            "To score the policy on another environment anyway, give its policy.safetensors."
+        )
+    judged = config if config.requirement.is_stated else own
+    stated = config.certificate.model_dump(include={"episodes"}, exclude_defaults=True)
+    terms = stated | {
+        "tasks": judged.certificate.tasks,
+        "delta": min(own.certificate.delta, config.certificate.delta),
+        "assume": config.certificate.assume,  # what was assumed of one family says nothing of another
+    }
+    certificate = own.certificate.model_copy(update=terms)
+    return replace(own, family=config.family, requirement=judged.requirement, certificate=certificate)
+
+
+def _with_carried_terms(config: Config, source: ControllerSource) -> Config:
+    carried = source.carried_terms()
+    if not config.requirement.is_stated:
+        config = replace(
+            config, requirement=parse(Requirement, carried.get("requirement", {}), "requirement.")
+        )
+    delta = min(carried.get("delta", 1.0), config.certificate.delta)
+    certificate = config.certificate.model_copy(update={"delta": delta})
+    return replace(config, certificate=certificate)
+
+
+def _environment_of(family: FamilySettings) -> str | None:
+    return family_named(family.base).environment.name if family.base else family.source

@@ -1,0 +1,145 @@
+"""The user's own code as a controller: a function, an object with `act`, or a class of either."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from inspect import signature
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from epic_rl.controllers.foreign import Act, ForeignController, Signals
+from epic_rl.envs.contract import called
+from epic_rl.envs.factory import imported, module_of
+from epic_rl.envs.generators import Generator, global_generators, held_generators
+from epic_rl.envs.source import hash_of, source_files
+from epic_rl.envs.tasks import Task
+from epic_rl.errors import InputError, located, unknown
+
+_INPUTS = ("reward", "task", "mask")
+
+
+class PythonProgram:
+    """A class gets a new instance for each episode. `reset` is called first, where there is one."""
+
+    may_keep_state = True
+
+    def __init__(self, given: Any, inputs: tuple[str, ...]) -> None:
+        self._given = given
+        self._inputs = inputs
+        self._lasting_generators = _lasting_generators(given)
+
+    def begin(self, task: Task, seed: int) -> Act:
+        randomness = _OwnRandomness(seed, self._lasting_generators)
+        with randomness.in_use():
+            instance = called("controller", self._given) if isinstance(self._given, type) else self._given
+            if hasattr(instance, "reset"):
+                called("controller", instance.reset)
+        function = getattr(instance, "act", instance)
+
+        def act(signals: Signals) -> Any:
+            offered = {"reward": signals.reward, "task": task.parameters, "mask": signals.mask}
+            named = {name: offered[name] for name in self._inputs}
+            with randomness.in_use():
+                return called("controller", function, signals.observation, **named)
+
+        return act
+
+
+class _OwnRandomness:
+    """The controller draws from the process's generators as if it had them to itself.
+
+    Its noise then follows the episode's seed, and it can neither seed nor use up an environment's.
+    """
+
+    def __init__(self, seed: int, held: list[Generator]) -> None:
+        self._shared = list(global_generators().values())
+        outside = self._states()
+        generators = [*self._shared, *held]
+        seeds = np.random.SeedSequence(seed).generate_state(len(generators)).tolist()
+        for generator, own_seed in zip(generators, seeds, strict=True):
+            generator.seed(own_seed)
+        self._own = self._swap(outside)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        outside = self._swap(self._own)
+        try:
+            yield
+        finally:
+            self._own = self._swap(outside)
+
+    def _states(self) -> list[Any]:
+        return [generator.get_state() for generator in self._shared]
+
+    def _swap(self, states: list[Any]) -> list[Any]:
+        previous = self._states()
+        for generator, state in zip(self._shared, states, strict=True):
+            generator.set_state(state)
+        return previous
+
+
+def _lasting_generators(given: Any) -> list[Generator]:
+    """Those that outlast an episode give new noise in each, and so may as well be seeded for each."""
+    holders = [given, getattr(given, "__self__", None)]
+    holders += [cell.cell_contents for cell in getattr(given, "__closure__", None) or ()]
+    code = getattr(given, "act", given)
+    names = getattr(getattr(code, "__code__", None), "co_names", ())
+    holders += [code.__globals__[name] for name in names if name in code.__globals__]
+    holders = [holder for holder in holders if not isinstance(holder, type(sys))]
+    for holder in holders:
+        for value in (holder, *getattr(holder, "__dict__", {}).values()):
+            if isinstance(value, spaces.Space):
+                value.np_random  # noqa: B018 (a space makes its generator on first use)
+    return [generator for holder in holders for _, generator in held_generators(holder, "")]
+
+
+def given_controller(given: Any, name: str, action_space: spaces.Space) -> ForeignController:
+    inputs = _inputs_asked_by(given, name)
+    return ForeignController(partial(PythonProgram, given, inputs), action_space, inputs, "the given policy")
+
+
+def named_controller(
+    name: str, folder: str, action_space: spaces.Space
+) -> tuple[ForeignController, str | None]:
+    """The controller that module:name stands for, and the hash of its code."""
+    inputs = _inputs_asked_by(_named_in_module(name, folder), name)
+    code = hash_of(source_files(module_of(name)).values())
+    load = partial(_named_program, name, folder, inputs)
+    return ForeignController(load, action_space, inputs, f"the controller {name} (code {code})"), code
+
+
+def _named_program(name: str, folder: str, inputs: tuple[str, ...]) -> PythonProgram:
+    return PythonProgram(_named_in_module(name, folder), inputs)
+
+
+def _named_in_module(name: str, folder: str) -> Any:
+    """What module:name stands for."""
+    with _OwnRandomness(0, []).in_use():  # a module may seed the process's generators as it is imported
+        module = imported(module_of(name), folder, f"the controller {name!r}")
+    attribute = name.rpartition(":")[2]
+    if not hasattr(module, attribute):
+        public = [each for each in vars(module) if not each.startswith("_")]
+        raise unknown(f"controller in {module.__name__}", attribute, public)
+    return getattr(module, attribute)
+
+
+def _inputs_asked_by(given: Any, name: str) -> tuple[str, ...]:
+    """Which of reward, task and mask its `act` names after the observation."""
+    try:
+        with _OwnRandomness(0, []).in_use():
+            instance = given() if isinstance(given, type) else given
+        function: Callable[..., Any] = getattr(instance, "act", instance)
+        accepted = signature(function)
+        inputs = tuple(each for each in _INPUTS if each in list(accepted.parameters)[1:])
+        accepted.bind("observation", **dict.fromkeys(inputs))
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ValueError) and "no signature" in str(error):  # as for a function in C
+            return ()
+        raise InputError(
+            f"{name} cannot act ({located(error)}). Give a function from an observation to an action, "
+            "an object with act(observation), or a class of those that needs no arguments."
+        ) from None
+    return inputs
