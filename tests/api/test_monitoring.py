@@ -100,7 +100,7 @@ def test_a_log_that_hides_failures_does_not_pass_and_those_that_it_shows_alarm(s
     assert monitored(np.where(ROWS % 20 == 0, 79, healthy()))["alarms"]["failure"] is not None
 
 
-def test_one_poor_machine_is_no_alarm_once_the_rows_are_grouped(signed):
+def test_one_poor_machine_is_no_alarm_once_the_rows_are_grouped(epic, signed):
     signed()
     fleet = {"rig": ROWS // 50}
     returns = np.where(fleet["rig"] == 5, 0, healthy())
@@ -109,7 +109,8 @@ def test_one_poor_machine_is_no_alarm_once_the_rows_are_grouped(signed):
     assert "--group 'rig'" in apart["doubts"][0]
     assert monitored(returns, fleet, group="rig")["passed"]
     assert not monitored(healthy(), fleet)["passed"]
-    assert monitored(healthy(), fleet, assume=["independent:rig"])["passed"]
+    for command in (["monitor", "record"], ["certify", "--range", 0, 100, "--require", 70]):
+        assert epic(*command, "--returns", "log.csv", "--assume", "independent:rig").returncode == 0
 
 
 def test_a_certificate_about_machines_needs_them_named(signed):

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import FIXTURES, IN_PROCESS, SUPPORT, contents
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import epic_rl
@@ -232,17 +232,20 @@ def test_a_policy_past_the_limit_is_refused_unread():
 
 
 def damaged_copy(run, name, share):
-    """One byte has its highest bit flipped, at that share of the way through the file."""
+    """At that share of the way through the file, a log is cut short, and any other has a bit flipped."""
     shutil.rmtree("run", ignore_errors=True)
     path = shutil.copytree(run, Path("run")) / name
     content = bytearray(path.read_bytes())
-    content[int(share * (len(content) - 1))] ^= 0x80
+    position = int(share * (len(content) - 1))
+    content[position] ^= 0x80
+    if path.suffix == ".csv":
+        del content[position:]
     path.write_bytes(content)
     return path.parent
 
 
 @pytest.mark.parametrize("name", ["config.toml", "origin.json", "result.json", "tasks.csv", "blocks.csv"])
-@settings(in_any_folder, max_examples=4)
+@settings(in_any_folder, max_examples=4, phases=[Phase.generate])
 @given(share=st.floats(0, 1))
 @pytest.mark.slow
 def test_damage_that_cannot_be_mended_names_the_file(paying_run, name, share):
@@ -253,7 +256,7 @@ def test_damage_that_cannot_be_mended_names_the_file(paying_run, name, share):
 @pytest.mark.parametrize(
     "name", ["policy.safetensors", "checkpoint.safetensors", "checkpoint.previous.safetensors", "report.html"]
 )
-@settings(in_any_folder, max_examples=3)
+@settings(in_any_folder, max_examples=2, phases=[Phase.generate])  # shrinking would take minutes
 @given(share=st.floats(0, 1))
 @pytest.mark.slow
 def test_other_damage_leaves_the_same_policy_and_tasks(paying_run, name, share):

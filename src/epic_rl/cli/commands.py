@@ -59,6 +59,10 @@ Group = Annotated[str | None, Option(metavar="COLUMN", help="The file's column t
 MissingAsBroken = Annotated[
     bool, Option("--missing-as-broken", help="Count the file's empty and NaN cells as broken episodes.")
 ]
+Assume = Annotated[
+    list[str] | None,
+    Option(metavar="NAME", help="Overrule the doubt that names this assumption. Repeatable."),
+]
 AdaptSteps = Annotated[int | None, Option(help="First adapt to each task for this many steps.")]
 AdaptMethod = Annotated[str | None, Option(metavar="sac|fine-tune", help="How to adapt.")]
 WarmEpisodes = Annotated[int | None, Option(help="First play this many unscored episodes on each task.")]
@@ -260,6 +264,7 @@ def certify(
     good_return: Annotated[
         float | None, Option(help="Bound the share of machines that reach this return.")
     ] = None,
+    assume: Assume = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Save a record to review and sign.")] = None,
 ) -> None:
     """Certify a controller on new tasks, or a file of returns."""
@@ -272,14 +277,13 @@ def monitor(
     column: ReturnsColumn = None,
     group: Group = None,
     missing_as_broken: MissingAsBroken = False,
-    period: Annotated[
-        int | None, Option(help="Returns or machines over which δ holds. By default, 1000.")
-    ] = None,
+    period: Annotated[int | None, Option(help="Returns over which δ holds. By default, 1000.")] = None,
     delta: Annotated[
         float | None, Option(help="The chance of a false alarm in that period. Usually 0.05.")
     ] = None,
+    assume: Assume = None,
 ) -> None:
-    """Alarm when a deployed controller's certificate no longer holds."""
+    """Alarm when a deployed controller's certificate or requirement no longer holds."""
 
 
 @_command(summaries.training)
