@@ -86,6 +86,16 @@ class Evidence:
     old_words: str = ""
     successes: np.ndarray | None = None
     marked: np.ndarray | None = None  # as failed, by a log
+    # What each episode had earned when it ended or broke, where that is known.
+    seen_returns: np.ndarray | None = None
+    old_seen_returns: np.ndarray | None = None
+
+    @property
+    def known_returns(self) -> np.ndarray:
+        """A broken episode has NaN, unless it had already sunk below the range: a break hides no loss."""
+        if self.seen_returns is None or self.return_range is None:
+            return self.returns
+        return np.where(self.seen_returns < self.return_range.low, self.seen_returns, self.returns)
 
     @property
     def unit(self) -> str:

@@ -1,4 +1,4 @@
-"""The one rule for conditions: a known doubt withholds every bound, unless the user overrules it by name."""
+"""The one rule for conditions: a known doubt leaves the verdict undecided, unless it is overruled by name."""
 
 from collections.abc import Collection, Iterable
 from typing import Annotated, NamedTuple
@@ -12,6 +12,7 @@ ASSUMPTIONS = {
     "harmless:": "the column {!r} marks no failure",
     "lowest-returns": "returns at the bottom of the range are those of finished episodes",
     "true-noise": "the environment's unseeded noise is truly random, and its parameters are applied",
+    "random-controller": "the controller keeps nothing between episodes, and varies by chance alone",
     "time-limit": "the environment is meant to cut episodes before the horizon",
     "unfinished-run": "the run is meant to be certified before its training is finished",
     "changed-code": "the environment is meant to differ from the one that the run trained on",
@@ -40,6 +41,8 @@ class Doubt(NamedTuple):
     cause: str  # whole sentences
     remedy: str = ""  # likewise
     assumption: str | None = None  # the name by which the user may overrule it
+    # False if a bound is still true of what was played, once its statement gives the cause.
+    voids_bounds: bool = True
 
     @property
     def message(self) -> str:
@@ -55,24 +58,25 @@ class Doubt(NamedTuple):
 class Review(NamedTuple):
     doubts: list[str]  # the messages of those that stand
     assumed: dict[str, str]  # the assumptions that overruled the others, each with its meaning
-
-    @property
-    def obstacle(self) -> str | None:
-        """Why no bound may be given."""
-        return " ".join(self.doubts) or None
-
-    @property
-    def notes(self) -> str:
-        """Sentences for a certificate's statement, each after a space."""
-        return "".join(f" It takes the user's word that {meaning}." for meaning in self.assumed.values())
+    obstacle: str | None  # why no bound may be given
+    notes: str  # sentences for a certificate's statement, each after a space
 
 
 def review(doubts: Iterable[Doubt], assumptions: Collection[str]) -> Review:
     standing = []
     assumed = {}
+    notes = []
     for doubt in dict.fromkeys(doubts):
+        if not doubt.voids_bounds:
+            notes.append(doubt.cause)
         if doubt.assumption and doubt.assumption in assumptions:
             assumed[doubt.assumption] = _meaning(doubt.assumption)
         else:
-            standing.append(doubt.message)
-    return Review(standing, assumed)
+            standing.append(doubt)
+    notes += [f"It takes the user's word that {meaning}." for meaning in assumed.values()]
+    return Review(
+        doubts=[doubt.message for doubt in standing],
+        assumed=assumed,
+        obstacle=" ".join(doubt.message for doubt in standing if doubt.voids_bounds) or None,
+        notes="".join(f" {note}" for note in notes),
+    )

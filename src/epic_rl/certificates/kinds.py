@@ -71,10 +71,12 @@ def measured_mean(evidence: Evidence, returns: np.ndarray) -> float:
 
 
 def _on_returns(score: float, evidence: Evidence, claims: Claims, subject: str) -> Certificate:
-    broken, scope, return_range = int(np.isnan(evidence.returns).sum()), evidence.scope, _range_of(evidence)
+    broken = int(np.isnan(evidence.returns).sum())
+    scope = evidence.scope
+    return_range = _range_of(evidence)
     if broken:
         scope += f" {broken} episodes broke, and score the bottom of the range."
-    clipped = return_range.clipped(evidence.returns)
+    clipped = return_range.clipped(evidence.known_returns)
     certificate = bound_on_returns(score, claims.delta, return_range, clipped, subject, scope)
     return certificate | {"tasks": evidence.units, "broken": broken}
 
@@ -82,18 +84,23 @@ def _on_returns(score: float, evidence: Evidence, claims: Claims, subject: str) 
 def _mean(evidence: Evidence, claims: Claims) -> Certificate:
     score = evidence.mean_lower(_range_of(evidence).scores(evidence.returns), claims)
     certificate = _on_returns(score, evidence, claims, f"the expected return on a new {evidence.unit}")
-    return certificate | {"measured": measured_mean(evidence, evidence.returns)}
+    return certificate | {"measured": measured_mean(evidence, evidence.known_returns)}
 
 
 def _mean_test(evidence: Evidence, claims: Claims) -> MeanTest:
-    span, returns = _range_of(evidence), evidence.returns
+    span = _range_of(evidence)
+    returns = evidence.known_returns
     return MeanTest(
-        span.scores(returns), span.to_score(claims.require or 0), returns < span.low, returns > span.high
+        span.scores(returns),
+        threshold=span.to_score(claims.require or 0),
+        hides_loss=returns < span.low,
+        hides_gain=returns > span.high,
     )
 
 
 def _cvar(evidence: Evidence, claims: Claims) -> Certificate:
-    return_range, share = _range_of(evidence), claims.cvar
+    return_range = _range_of(evidence)
+    share = claims.cvar
     assert share is not None
     scores = return_range.scores(evidence.returns)
     threshold = 0 if claims.cvar_threshold is None else return_range.to_score(claims.cvar_threshold)
@@ -114,7 +121,8 @@ def _or_breaks(evidence: Evidence) -> str:
 
 
 def _failure(evidence: Evidence, claims: Claims) -> Certificate:
-    failed, counted = evidence.failed(claims), ""
+    failed = evidence.failed(claims)
+    counted = ""
     if claims.fail_cost_above is not None:
         costs = np.asarray(evidence.costs)
         if np.isnan(costs).all():
@@ -123,7 +131,8 @@ def _failure(evidence: Evidence, claims: Claims) -> Certificate:
             counted = f" Of those, {silent} reported no cost: put a cost of 0 in info where there is none."
     if claims.fail_unless_success and np.isnan(np.asarray(evidence.successes)).all():
         return withheld("No episode's last step had is_success in its info.", "upper")
-    failures, count = int(failed.sum()), len(failed)
+    failures = int(failed.sum())
+    count = len(failed)
     is_binomial = evidence.machines is None and not claims.until_decided
     upper = (
         heldout.failure_upper(failures, count, claims.delta)
@@ -158,12 +167,13 @@ def _failure_test(evidence: Evidence, claims: Claims) -> MeanTest:
 
 
 def _quantile(evidence: Evidence, claims: Claims) -> Certificate:
-    share, count = claims.quantile, len(evidence.returns)
+    share = claims.quantile
+    count = len(evidence.returns)
     assert share is not None
     rank_of = heldout.anytime_quantile_rank if claims.until_decided else heldout.quantile_rank
     if (rank := rank_of(count, share, claims.delta)) is None:
         needed = heldout.tasks_for_failure_rate(share, claims.delta)
-        least = f"{'over ' * claims.until_decided}{max(needed, count) if needed else 'countless'}"
+        least = f"{'over ' if claims.until_decided else ''}{max(needed, count) if needed else 'countless'}"
         reason = f"The {100 * share:g}% quantile needs {least} tasks, and there were {count}."
         return withheld(reason) | {"tasks_needed": needed}
     lower = float(np.sort(np.where(np.isnan(evidence.returns), -np.inf, evidence.returns))[rank - 1])
@@ -182,10 +192,12 @@ def _good_return(claims: Claims) -> float | None:
 
 
 def _good_share(evidence: Evidence, claims: Claims) -> Certificate:
-    span, good, machines = _range_of(evidence), _good_return(claims), evidence.machines
+    span = _range_of(evidence)
+    good = _good_return(claims)
+    machines = evidence.machines
     assert good is not None
     assert machines is not None
-    if below := span.clipped(evidence.returns)[0]:
+    if below := span.clipped(evidence.known_returns)[0]:
         return withheld(
             f"{below} returns lie below the range {span}. Declare one that holds the worst return."
         )
@@ -202,22 +214,29 @@ def _good_share(evidence: Evidence, claims: Claims) -> Certificate:
     return certificate | {"tasks": len(passed), "measured": float(passed.mean())}
 
 
+def _old_at_its_best(evidence: Evidence) -> np.ndarray:
+    """Where the old controller broke it scores the top of the range, so that no break raises the gain."""
+    old = np.asarray(evidence.old_returns)
+    seen = old if evidence.old_seen_returns is None else evidence.old_seen_returns
+    return np.where(np.isnan(old), np.fmax(seen, _range_of(evidence).high), old)
+
+
 def _improvement_test(evidence: Evidence, claims: Claims) -> MeanTest:
-    span, new, old = _range_of(evidence), evidence.returns, np.asarray(evidence.old_returns)
+    span = _range_of(evidence)
+    new = evidence.known_returns
+    old = _old_at_its_best(evidence)
     return MeanTest(
         (1 + span.scores(new) - span.scores(old)) / 2,
-        (1 - (claims.margin or 0) / span.width) / 2,
-        (new < span.low) | (old > span.high),
-        (new > span.high) | (old < span.low),
+        threshold=(1 - (claims.margin or 0) / span.width) / 2,
+        hides_loss=(new < span.low) | (old > span.high),
+        hides_gain=(new > span.high) | (old < span.low) | np.isnan(np.asarray(evidence.old_returns)),
     )
 
 
 def _improvement(evidence: Evidence, claims: Claims) -> Certificate:
-    span, old, test = (
-        _range_of(evidence),
-        np.asarray(evidence.old_returns),
-        _improvement_test(evidence, claims),
-    )
+    span = _range_of(evidence)
+    old = np.asarray(evidence.old_returns)
+    test = _improvement_test(evidence, claims)
     if np.isnan(old).all():
         return withheld("Every episode of the old controller broke, so there is nothing to compare with.")
     lower = span.width * (2 * heldout.order_free_mean_lower(evidence.by_unit(test.scores), claims.delta) - 1)
@@ -226,15 +245,18 @@ def _improvement(evidence: Evidence, claims: Claims) -> Certificate:
         f"the old one's is at least {at_least(lower)}, with returns clipped to {span}. {evidence.scope} "
         f"It is compared with {evidence.old_words}."
     )
-    broken = [int(np.isnan(returns).sum()) for returns in (evidence.returns, old)]
-    if any(broken):
-        statement += " {} new and {} old episodes broke, and score the bottom of the range.".format(*broken)
+    if broken := int(np.isnan(old).sum()):
+        statement += f" {broken} of the old controller's episodes broke, and score the top of the range."
+    if broken := int(np.isnan(evidence.returns).sum()):
+        statement += f" {broken} of the new controller's episodes broke, and score the bottom of the range."
     if hidden := int(test.hides_loss.sum()):
         statement += (
             f" Clipping favoured the new controller in {hidden} pairs, so the true gain may be lower."
         )
     certificate = {"lower": lower, "delta": claims.delta, "statement": statement, "range": list(span)}
-    measured = measured_mean(evidence, evidence.returns) - measured_mean(evidence, old)
+    measured = measured_mean(evidence, evidence.known_returns) - measured_mean(
+        evidence, _old_at_its_best(evidence)
+    )
     return certificate | {"tasks": evidence.units, "measured": measured, "clipped_below": hidden}
 
 
@@ -242,18 +264,18 @@ KINDS = {
     "heldout": Kind(
         "Mean return on a new task (held-out)",
         "mean return",
-        lambda evidence, claims: True,
-        _mean,
-        lambda claims: claims.require,
-        _mean_test,
+        is_asked=lambda evidence, claims: True,
+        build=_mean,
+        required=lambda claims: claims.require,
+        test=_mean_test,
     ),
     "failure": Kind(
         "Chance of failure on a new task (held-out)",
         "failure rate",
-        lambda evidence, claims: claims.failures,
-        _failure,
-        lambda claims: claims.require_failure,
-        _failure_test,
+        is_asked=lambda evidence, claims: claims.failures,
+        build=_failure,
+        required=lambda claims: claims.require_failure,
+        test=_failure_test,
         side="upper",
         is_share=True,
         needs_range=False,
@@ -261,10 +283,10 @@ KINDS = {
     "improvement": Kind(
         "Gain over the old controller (held-out)",
         "gain",
-        lambda evidence, claims: claims.compares,
-        _improvement,
-        lambda claims: 0.0 - (claims.margin or 0) if claims.compares else None,
-        _improvement_test,
+        is_asked=lambda evidence, claims: claims.compares,
+        build=_improvement,
+        required=lambda claims: 0.0 - (claims.margin or 0) if claims.compares else None,
+        test=_improvement_test,
     ),
     "good_share": Kind(
         "Share of new machines that are good (held-out)",

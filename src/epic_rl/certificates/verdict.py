@@ -15,7 +15,8 @@ from epic_rl.certificates.wording import CAUTION, Certificate
 
 _EDGE = 1e-12  # a threshold at an end of the range would divide by zero
 _NO_RETRY = (
-    "Trying again with more tasks would raise the chance of a false pass. Divide --delta among all attempts"
+    "These episodes have spent δ. Any further attempt on this controller, with more tasks, another seed or "
+    "another kind of test, adds its own δ to the chance of a false pass. Divide --delta among them all."
 )
 _GO_ON = "The test may go on: run it again with the same seed and a larger --tasks."
 _WIDEN = "so the bound is on the clipped mean only. Declare a range that holds every possible return."
@@ -27,7 +28,8 @@ def _required(claims: Claims) -> dict[str, float]:
 
 def _sides(test: MeanTest, evidence: Evidence) -> list[tuple[np.ndarray, float, np.ndarray]]:
     """For passing and for failing: the scores, the mean to refute, and the units that bar it."""
-    scores, mean = evidence.by_unit(test.scores), min(max(test.threshold, _EDGE), 1 - _EDGE)
+    scores = evidence.by_unit(test.scores)
+    mean = min(max(test.threshold, _EDGE), 1 - _EDGE)
     bars = [evidence.by_unit(hidden) > 0 for hidden in (test.hides_loss, test.hides_gain)]
     return [(scores, mean, bars[0]), (1 - scores, 1 - mean, bars[1] | (test.threshold <= 0))]
 
@@ -40,8 +42,11 @@ def certify(evidence: Evidence, claims: Claims) -> dict[str, Any]:
     required = _required(claims)
     unmet = []
     for name, value in required.items():
-        kind, certificate = KINDS[name], certificates[name]
-        verdict = _verdict(kind, certificate, value, evidence, claims, claims.delta / len(required))
+        kind = KINDS[name]
+        certificate = certificates[name]
+        verdict = "undecided"
+        if not reviewed.doubts:
+            verdict = _verdict(kind, certificate, value, evidence, claims, claims.delta / len(required))
         certificates[name] = certificate | {"required": value, "verdict": verdict}
         if verdict != "pass":
             unmet.append(_shortfall(kind, certificates[name], evidence))
@@ -53,9 +58,9 @@ def certify(evidence: Evidence, claims: Claims) -> dict[str, Any]:
     verdicts = {certificates[name]["verdict"] for name in required}
     verdict = next(each for each in ("fail", "undecided", "pass") if each in verdicts)
     short = [certificates[name] for name in required if certificates[name]["verdict"] != "pass"]
-    if verdict == "undecided" and not any("reason" in each or each.get("clipped_below") for each in short):
-        otherwise = "" if evidence.order_free else ", or use --until-decided from the start"
-        unmet.append(_GO_ON if claims.until_decided else f"{_NO_RETRY}{otherwise}.")
+    has_cause = reviewed.doubts or any("reason" in each or each.get("clipped_below") for each in short)
+    if verdict == "undecided" and not has_cause:
+        unmet.append(_GO_ON if claims.until_decided else _NO_RETRY)
     return result | {"verdict": verdict}
 
 
@@ -79,7 +84,7 @@ def _shortfall(kind: Kind, certificate: Certificate, evidence: Evidence) -> str:
             return f"{required} is not certified. Clipping flattered {hidden} pairs, {_WIDEN}"
         return (
             f"{required} is not certified. {hidden} returns lie below the range {evidence.return_range}, "
-            f"down to {np.nanmin(evidence.returns):.10g}, {_WIDEN}"
+            f"down to {np.nanmin(evidence.known_returns):.10g}, {_WIDEN}"
         )
     return f"{required} is not certified."
 
@@ -88,7 +93,8 @@ class SequentialTest:
     """Reads batches of whole units in the order that they were started."""
 
     def __init__(self, claims: Claims) -> None:
-        self._claims, self._tests = claims, [KINDS[name].test for name in _required(claims)]
+        self._claims = claims
+        self._tests = [KINDS[name].test for name in _required(claims)]
         self._wealth = np.tile(LOG_WEIGHTS, (len(self._tests), 2, 1))
 
     def decided_after(self, batch: Evidence) -> int | None:
@@ -98,7 +104,8 @@ class SequentialTest:
             for side, (scores, mean, bars) in enumerate(_sides(test(batch, self._claims), batch)):
                 gains = np.where(bars[:, None], -np.inf, np.log1p(BETS * (scores[:, None] / mean - 1)))
                 wealth = self._wealth[part, side] + np.cumsum(gains, axis=0)
-                self._wealth[part, side], paths[part, side] = wealth[-1], np.logaddexp.reduce(wealth, axis=1)
+                self._wealth[part, side] = wealth[-1]
+                paths[part, side] = np.logaddexp.reduce(wealth, axis=1)
         level = -math.log(self._claims.delta)
         passes = (paths[:, 0] >= level).all(axis=0)
         fails = (paths[:, 1] >= level + math.log(len(self._tests))).any(axis=0)

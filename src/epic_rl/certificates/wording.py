@@ -47,7 +47,8 @@ def confidence(delta: float) -> str:
 def bound_on_returns(
     score: float, delta: float, return_range: ReturnRange, clipped: tuple[int, int], subject: str, scope: str
 ) -> Certificate:
-    lower, (below, above) = return_range.to_return(score), clipped
+    lower = return_range.to_return(score)
+    below, above = clipped
     if below:
         clipping = f"after every loss below {return_range.low:.10g} is clipped to that value"
         subject = f"{clipping}, and only then, {subject}"
@@ -70,6 +71,8 @@ def bound_on_returns(
 
 def short_of_requirement(result: dict[str, Any]) -> str:
     """For a run whose verdict is not a pass."""
+    if result.get("doubts"):
+        return f"No verdict can be given. {' '.join(result['doubts'])}"
     words = (
         "Training ended without showing that the world policy, with sampled actions, meets the requirement."
     )
