@@ -106,7 +106,7 @@ def monitoring(seed):
     yield "Monitor: two-valued returns", alarms(1.0 * (rng.random(1000) < certified_mean))
     quality, machines = rng.beta(2 * certified_mean, 2 * (1 - certified_mean), 100), np.arange(100).repeat(20)
     returns = 1.0 * (rng.random(2000) < quality.repeat(20))
-    yield "Monitor: twenty episodes a machine, grouped", alarms(returns, group=machines, period=100)
+    yield "Monitor: twenty episodes a machine, grouped", alarms(returns, group=machines)
     yield "Misuse: those episodes monitored one by one", alarms(returns, period=2000)
 
 
