@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -136,6 +137,22 @@ def test_set_reads_any_toml_value(value):
     assert parse_pairs([tomli_w.dumps({"name": value})], "--set") == {"name": value}
 
 
+@given(st.sampled_from(["train.tasks", "train.seed", "certificate.tasks"]), st.integers(1, 10**6))
+def test_a_valid_set_gives_its_value(name, value):
+    config, _ = resolve("cartpole-uniform", parse_pairs([f" {name} = {value}"], "--set"))
+    section, key = name.split(".")
+    assert config.written()[section][key] == value
+
+
+@given(
+    st.sampled_from(["train.tasks", "policy.hidden", "family.horizon", "learner.clip", "train.tensorboard"]),
+    st.sampled_from(["many", "-3", "[-1]", "{a=1}", "1979-05-27", "nan", "1e400", "[1"]),
+)
+def test_an_invalid_set_is_refused_by_its_name(name, text):
+    with pytest.raises(epic_rl.InputError, match=name):
+        resolve("cartpole-uniform", parse_pairs([f"{name}={text}"], "--set"))
+
+
 @given(
     st.sampled_from(["train", "family", "policy", "learner", "family.parameters", "x"]),
     st.sampled_from(
@@ -143,9 +160,6 @@ def test_set_reads_any_toml_value(value):
     ),
     st.text(max_size=6) | st.sampled_from(["1", "[1]", "{a=1}", "1979-05-27", "nan", "1e400"]),
 )
-def test_any_set_is_resolved_or_refused(section, key, text):
-    try:
-        config, _ = resolve("cartpole-uniform", parse_pairs([f"{section}.{key}={text}"], "--set"))
-    except epic_rl.InputError:
-        return
-    assert config.train.tasks >= 1
+def test_no_set_crashes(section, key, text):
+    with suppress(epic_rl.InputError):
+        resolve("cartpole-uniform", parse_pairs([f"{section}.{key}={text}"], "--set"))

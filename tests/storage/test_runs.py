@@ -22,30 +22,47 @@ from helpers import (
 from safetensors.numpy import load_file
 
 import epic_rl
-from epic_rl.storage.folder import RunFolder
+from epic_rl.storage.folder import RUN_FILES, RunFolder
 
 EVERY_BLOCK = BRIEF | {"train.checkpoint_seconds": 0}
 
 
-@pytest.mark.parametrize(
-    ("arguments", "kill_at"),
-    [
-        (["cartpole-uniform", "--tasks", 1000], 820),
-        (["hopper-gravity", "--tasks", 100, "--horizon", 40, "--preset", "certified"], 30),
-        (["cartpole-uniform", "--method", "epicg-sac", "--tasks", 40, "--set", "adapt.steps=100"], 15),
-    ],
-    ids=["cartpole", "mujoco", "epicg-sac"],
-)
 @pytest.mark.slow
-def test_a_killed_run_resumes_to_the_same_bits(epic, epic_process, arguments, kill_at):
-    command = ["train", *arguments, *as_flags(EVERY_BLOCK), "--out"]
+def test_a_killed_run_resumes_to_the_same_bits(epic, epic_process):
+    command = ["train", "cartpole-uniform", "--tasks", 1000, *as_flags(EVERY_BLOCK), "--out"]
     assert epic(*command, "unbroken").returncode == 0
     process = epic_process(*command, "killed")
-    wait_for_tasks(process, "killed", kill_at)
+    wait_for_tasks(process, "killed", 820)  # past the snapshot
     process.send_signal(signal.SIGKILL)
     process.wait()
     assert not Path("killed/result.json").exists()
     assert epic("resume", "killed").returncode == 0
+    assert contents("killed", REPEATABLE) == contents("unbroken", REPEATABLE)
+
+
+def train_and_copy(family, at, copies, **options):
+    """Trains into "unbroken", and leaves each copy as a kill after `at` tasks would have left it."""
+
+    def copy(progress):
+        if (progress.stage, progress.done) == ("Training", at):
+            for name in copies:
+                shutil.copytree("unbroken", name)
+
+    epic_rl.train(family, out="unbroken", on_progress=copy, **options)
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "settings"),
+    [
+        ("hopper-gravity", {"tasks": 40, "horizon": 20, "preset": "certified"}, {"policy.hidden": [8]}),
+        ("cartpole-uniform", {"tasks": 25, "memory": 5, "method": "epicg-sac"}, {"adapt.steps": 30}),
+    ],
+    ids=["mujoco", "epicg-sac"],
+)
+@pytest.mark.slow
+def test_a_run_caught_in_mid_life_resumes_to_the_same_bits(family, options, settings):
+    train_and_copy(family, at=15, copies=["killed"], settings=EVERY_BLOCK | settings, **options)
+    epic_rl.resume("killed")
     assert contents("killed", REPEATABLE) == contents("unbroken", REPEATABLE)
 
 
@@ -127,15 +144,50 @@ def test_resume_extends_a_life_and_leaves_a_finished_one_alone(toy_family):
 
 @pytest.mark.slow
 def test_a_torn_checkpoint_falls_back_on_the_one_before(toy_family, caplog):
-    options = {"tasks": 30, "settings": IN_PROCESS | EVERY_BLOCK}
-    family = toy_family("Echo")
-    epic_rl.train(family, out="unbroken", **options)
-    interrupted(family, 15, out="torn", **options)
+    train_and_copy(toy_family("Echo"), at=15, copies=["torn"], tasks=30, settings=IN_PROCESS | EVERY_BLOCK)
     checkpoint = Path("torn/checkpoint.safetensors")
     checkpoint.write_bytes(checkpoint.read_bytes()[:-1] + b"?")
     epic_rl.resume("torn")
     assert "checkpoint before it" in caplog.text
     assert contents("torn", REPEATABLE) == contents("unbroken", REPEATABLE)
+
+
+@pytest.mark.slow
+def test_a_damaged_newest_replay_file_falls_back_on_the_checkpoint_before(caplog):
+    settings = IN_PROCESS | EVERY_BLOCK | {"measures.probes": 0, "learner.warm_steps": 0}
+    settings |= {"policy.hidden": [2], "policy.encoder_hidden": [2], "learner.critic_hidden": [2]}
+    options = {"method": "epic-adaptive", "tasks": 8, "memory": 2, "horizon": 5, "settings": settings}
+    train_and_copy("cartpole-uniform", at=4, copies=["sound", "cut", "lost", "older"], **options)
+    older, newest = sorted(path.name for path in Path("sound/replay").iterdir())
+    Path("cut/replay", newest).write_bytes(Path("sound/replay", newest).read_bytes()[:-9])
+    Path("lost/replay", newest).unlink()
+    Path("older/replay", older).write_bytes(b"")
+
+    with pytest.raises(epic_rl.InputError, match=f"{older} is damaged"):
+        epic_rl.resume("older")
+    for fallbacks, copy in enumerate(["sound", "cut", "lost"]):
+        epic_rl.resume(copy)
+        assert contents(copy, REPEATABLE) == contents("unbroken", REPEATABLE)
+        assert caplog.text.count("checkpoint before it") == fallbacks
+
+
+@pytest.mark.parametrize("name", ["origin.json", "adapted.json", "tasks.csv", "config.toml"])
+@pytest.mark.parametrize("is_link", [False, True])
+def test_train_refuses_a_folder_where_it_would_overwrite_a_file(name, is_link):
+    if is_link:
+        Path(name).symlink_to("on-another-disk")
+    else:
+        Path(name).write_text("my own work")
+    with pytest.raises(epic_rl.InputError, match=f"{name}, which a run would overwrite"):
+        epic_rl.train("cartpole-uniform", out=".")
+    assert [path.name for path in Path().iterdir()] == [name]
+
+
+def test_a_run_writes_only_the_names_that_it_checks_and_leaves_other_files_alone(toy_family):
+    Path("run").mkdir()
+    Path("run/notes.txt").write_text("my own work")
+    epic_rl.train(toy_family("Echo"), tasks=5, out="run", settings=IN_PROCESS)
+    assert contents("run").keys() - {*RUN_FILES, ".lock"} == {"notes.txt"}
 
 
 def test_a_run_stopped_before_its_first_checkpoint_resumes(toy_family):

@@ -13,14 +13,21 @@ from epic_rl.config.settings import Config
 from epic_rl.envs.family import Family
 from epic_rl.envs.source import hash_of
 from epic_rl.errors import InputError
-from epic_rl.files.archive import Archive, damage_reported, encode, read_archive, write_atomically
+from epic_rl.files.archive import (
+    Archive,
+    damage_reported,
+    encode,
+    named_in_errors,
+    read_archive,
+    write_atomically,
+)
 from epic_rl.files.migrations.checkpoints import upgrade_checkpoint, wrote_unhashed_policy
 from epic_rl.files.policy_file import POLICY, pack_posterior, read_posterior, weights_hash
 from epic_rl.methods.base import State
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.storage import logs
 from epic_rl.storage.folder import CHECKPOINT, CONFIG, PREVIOUS_CHECKPOINT, RESULT, RunFolder
-from epic_rl.storage.replay_files import ReplayFiles, Segment
+from epic_rl.storage.replay_files import ReplayFiles, Segment, require_file_ending_at
 from epic_rl.training.stream_trainer import StreamTrainer
 from epic_rl.training.trainer import BlockResult
 
@@ -67,6 +74,8 @@ class Checkpointer:
             return
         try:
             arrays, description = read_checkpoint(paths[0])
+            if self._replay and len(paths) > 1:
+                _require_newest_rows(self._path, arrays)
         except InputError as damage:
             if len(paths) == 1:
                 raise
@@ -109,7 +118,7 @@ class Checkpointer:
     def record(self, block: BlockResult) -> None:
         sizes = {}
         for name, rows in logs.block_rows(block, self._trainer).items():
-            with (self._path / name).open("ab") as file:
+            with named_in_errors(self._path / name), (self._path / name).open("ab") as file:
                 file.write(rows)
                 sizes[name] = file.tell()
         self._latest = self._now(sizes, self._latest.unwritten)
@@ -148,6 +157,18 @@ class Checkpointer:
 def read_checkpoint(path: Path) -> Archive:
     with damage_reported(path):
         return upgrade_checkpoint(*read_archive(path))
+
+
+def _require_newest_rows(run: Path, newest: State) -> None:
+    """The rows that only the newest checkpoint counts on. A finished run needs no replay."""
+    if (run / RESULT).exists():
+        return
+    try:
+        previous, _ = read_checkpoint(run / PREVIOUS_CHECKPOINT)
+    except InputError:
+        return  # there is nothing to fall back on
+    if newest["replay_end"] > previous["replay_end"]:
+        require_file_ending_at(run, int(newest["replay_end"]))
 
 
 def _ends_a_row(path: Path, size: int) -> bool:

@@ -23,30 +23,37 @@ class ReplayFiles:
     """Each file is named by the numbers of its rows, as first-end."""
 
     def __init__(self, run: Path, replay: EpisodeReplay) -> None:
-        self._folder, self._replay, self._written = run / REPLAY, replay, 0
+        self._folder = run / REPLAY
+        self._replay = replay
+        self._written = 0  # the rows that are on disk
 
     def unwritten(self, earlier: Sequence[Segment]) -> tuple[Segment, ...]:
         """At a block's end. They are copies, since the next block may overwrite the rows before a save."""
         replay = self._replay
         kept = tuple(each for each in earlier if each.end > max(self._written, replay.start))
         first = kept[-1].end if kept else self._written
-        return (*kept, Segment(replay.end, replay.since(first))) if replay.end > first else kept
+        if replay.end <= first:
+            return kept
+        return (*kept, Segment(replay.end, replay.since(first)))
 
     def write(self, segments: Sequence[Segment]) -> None:
         """Before the checkpoint that counts on them. The one before that must still find its own."""
-        if not (segments := [each for each in segments if each.end > self._written]):
+        segments = [each for each in segments if each.end > self._written]
+        if not segments:
             return
         rows = {name: np.concatenate([each.rows[name] for each in segments]) for name in segments[0].rows}
         end = segments[-1].end
+        first = end - len(rows["left"])
         self._folder.mkdir(exist_ok=True)
-        write_atomically(self._folder / f"{end - len(rows['left'])}-{end}.safetensors", encode(rows, {}))
+        write_atomically(self._folder / f"{first}-{end}.safetensors", encode(rows, {}))
         for _, last, path in self._files():
             if last <= self._written - self._replay.capacity:
                 path.unlink()
         self._written = end
 
     def go_back_to(self, end: int) -> None:
-        self._written = self._replay.end = end
+        self._written = end
+        self._replay.end = end
 
     def drop_later(self) -> None:
         """Those from after the checkpoint, whose blocks will be played again."""
@@ -59,7 +66,9 @@ class ReplayFiles:
         for first, end, path in self._files():
             if first <= reached < end <= self._written:
                 with damage_reported(path):
-                    self._replay.restore(read_archive(path)[0], reached := end)
+                    rows, _ = read_archive(path)
+                    self._replay.restore(rows, end)
+                reached = end
         if reached < self._written:
             raise InputError(
                 f"{self._folder} lacks row {reached:,} of the replay, so this run cannot go on. Restore that "
@@ -67,5 +76,17 @@ class ReplayFiles:
             )
 
     def _files(self) -> list[tuple[int, int, Path]]:
-        named = ((re.fullmatch(r"(\d+)-(\d+)\.safetensors", p.name), p) for p in self._folder.glob("*"))
-        return sorted((int(match[1]), int(match[2]), path) for match, path in named if match)
+        """The first row, the end and the path of each, in order."""
+        files = []
+        for path in self._folder.glob("*"):
+            if match := re.fullmatch(r"(\d+)-(\d+)\.safetensors", path.name):
+                files.append((int(match[1]), int(match[2]), path))
+        return sorted(files)
+
+
+def require_file_ending_at(run: Path, end: int) -> None:
+    """It must be there, and be sound."""
+    path = next((run / REPLAY).glob(f"*-{end}.safetensors"), None)
+    if path is None:
+        raise InputError(f"{run / REPLAY} lacks the file that ends at row {end:,}.")
+    read_archive(path)
