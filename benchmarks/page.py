@@ -3,8 +3,8 @@
 A table in a page follows a comment that names its file and maps its headings to columns:
     <!-- speed: Family=family; Ratio=ratio -->
 `by COLUMN,COLUMN` after the name gives a row for each value. A column may then be `mean C`, `min C`,
-`max C` or `count C`, and `C@NAME` takes the rows of that family, case or method.
-`where COLUMN PATTERN` keeps the rows that match.
+`max C` or `count C`, and `C@NAME` takes the rows of that family, case, method or first contestant.
+`where COLUMN PATTERN` keeps the rows that match. `kind` is the part of `case` before a colon.
 """
 
 import re
@@ -16,17 +16,14 @@ TABLE = re.compile(
     r"(?P<comment><!-- (?P<name>[\w-]+)(?: by (?P<by>\S+))?(?: where (?P<where>\w+) (?P<pattern>\S+))?: "
     r"(?P<columns>.+) -->\n)(?:\|.*\n)*"
 )
+CHOSEN_BY = ("family", "case", "method", "one")
 SUMMARIES = {"mean": mean, "min": min, "max": max, "count": len}
 
 
 def cell(rows: list[dict[str, str]], column: str) -> str:
     column, _, chosen = column.partition("@")
     summary, _, name = column.rpartition(" ")
-    texts = [
-        row[name]
-        for row in rows
-        if row[name] and chosen in ("", row.get("family"), row.get("case"), row.get("method"))
-    ]
+    texts = [row[name] for row in rows if row[name] and chosen in ("", *map(row.get, CHOSEN_BY))]
     if not texts:
         return ""
     try:
@@ -41,6 +38,7 @@ def cell(rows: list[dict[str, str]], column: str) -> str:
 def table(match: re.Match[str]) -> str:
     groups: dict[object, list[dict[str, str]]] = {}
     for index, row in enumerate(read_table(match["name"])):
+        row["kind"] = row.get("case", "").partition(":")[0]
         if not match["where"] or re.fullmatch(match["pattern"], row[match["where"]]):
             key = tuple(row[name] for name in match["by"].split(",")) if match["by"] else index
             groups.setdefault(key, []).append(row)

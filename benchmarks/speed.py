@@ -1,17 +1,13 @@
-"""Speed, on an otherwise idle machine: whole commands, and training against stepping alone."""
+"""Speed, on an otherwise idle machine: training against stepping alone."""
 
 import argparse
 import json
-import os
 import subprocess
 import sys
-import tempfile
 import time
-from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
-from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -59,33 +55,23 @@ def training(family, tasks, settings=None):
     return (steps[-1] - steps[0]) / (marks[max(marks)] - marks[min(marks)])
 
 
-def command(*arguments, **environment):
-    """A whole command's seconds and peak megabytes."""
-    started = time.perf_counter()
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "env": os.environ | environment}
-    with subprocess.Popen([sys.executable, "-m", "epic_rl", *map(str, arguments)], **quiet) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return time.perf_counter() - started, usage.ru_maxrss / 1024
-
-
-def commands(scratch):
-    for name, rows in (("a hundred", 100), ("a million", 10**6)):
-        returns = 200 * np.random.default_rng(0).beta(8, 2, rows)
-        np.savetxt(scratch / "returns.csv", returns, "%.6f", header="return", comments="")
-        yield (
-            f"certifying {name} returns",
-            command("certify", "--returns", scratch / "returns.csv", "--range", 0, 200),
-        )
-    first_run = ("train", "cartpole-uniform", "--out", scratch / "run")
-    yield "first run, with nothing compiled", command(*first_run, EPIC_RL_CACHE=str(scratch / "cache"))
-    yield "epic --help", command("--help")
-
-
 def whole_command():
     """All the steps that it simulates, those of its certificates included."""
     out = fresh_run("speed")
-    seconds, _ = command("train", "halfcheetah-gravity", "--tasks", 500, "--out", out)
+    command = [
+        sys.executable,
+        "-m",
+        "epic_rl",
+        "train",
+        "halfcheetah-gravity",
+        "--tasks",
+        "500",
+        "--out",
+        out,
+    ]
+    started = time.perf_counter()
+    subprocess.run(command, check=True, capture_output=True)
+    seconds = time.perf_counter() - started
     result = json.loads((out / "result.json").read_text())
     return (result["env_steps"] + result["evaluation_steps"]) / seconds
 
@@ -110,17 +96,6 @@ COMPARISONS = {
 }
 
 
-def time_commands():
-    timed = defaultdict(list)
-    for _ in range(REPEATS):
-        with tempfile.TemporaryDirectory() as scratch:
-            for name, figures in commands(Path(scratch)):
-                timed[name].append(figures)
-    for name, rows in timed.items():
-        seconds, megabytes = np.median(rows, axis=0).tolist()
-        record("commands", {"command": name}, {"seconds": seconds, "peak_megabytes": megabytes})
-
-
 def compare(name):
     pairs = [COMPARISONS[name]() for _ in range(REPEATS)]
     medians = np.median([(ours, bare, ours / bare) for ours, bare in pairs], axis=0).tolist()
@@ -130,9 +105,6 @@ def compare(name):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=COMPARISONS, help="these comparisons, and no command")
-    only = parser.parse_args().only
-    if not only:
-        time_commands()  # first: a child's peak memory counts what its parent held when it started
-    for name in only or COMPARISONS:
+    parser.add_argument("--only", nargs="+", choices=COMPARISONS, default=COMPARISONS)
+    for name in parser.parse_args().only:
         compare(name)
