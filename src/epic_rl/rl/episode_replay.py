@@ -119,14 +119,17 @@ class EpisodeReplay:
         steps_left = self._column_at(numbers, "left")
         taken = np.minimum(steps, steps_left)
         ahead = np.arange(steps)
+        powers = discount ** np.arange(steps + 1)
+        # Row n of this table weighs n steps. Looking it up is faster than masking each transition.
+        weights = (np.tri(steps + 1, steps, k=-1) * powers[:-1]).take(taken, axis=0)
         for name in ("costs", "rewards"):
             if name in self._columns:
-                terms = self._column_at(numbers[..., None] + ahead, name) * (ahead < taken[..., None])
-                rows[name] = (terms * discount**ahead).sum(axis=-1, dtype=np.float32)
+                terms = self._column_at(numbers[..., None] + ahead, name) * weights
+                rows[name] = terms.astype(np.float32).sum(axis=-1)
 
         # A time limit ends the episode but not the task, so the value after it still counts.
         reaches_ending = self._column_at(numbers, "terminated") & (taken == steps_left)
-        rows["discounts"] = np.where(reaches_ending, 0, discount**taken).astype(np.float32)
+        rows["discounts"] = np.where(reaches_ending, 0, powers[taken]).astype(np.float32)
         later = self._at(numbers + taken, "observations", "carries", "masks")
         return rows | {f"next_{name}": column for name, column in later.items()}
 
@@ -148,7 +151,7 @@ class EpisodeReplay:
         return self._at(numbers, name)[name]
 
     def _at(self, numbers: np.ndarray, *names: str) -> Rows:
-        places = numbers % self.capacity
+        places = numbers - numbers // self.capacity * self.capacity  # NumPy's % is several times slower
         return {name: self._columns[name].take(places, axis=0) for name in names}
 
     def _steps_at(self, numbers: np.ndarray) -> Rows:
