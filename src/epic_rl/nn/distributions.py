@@ -47,9 +47,12 @@ class DiagGaussian:
     def entropy(self, xp: Any, outputs: Array, log_std: Array, mask: Array) -> Array:
         return xp.sum(log_std + 0.5 * math.log(2 * math.pi * math.e), axis=-1)
 
-    def divergence(self, xp: Any, old: tuple[Array, Array], new: tuple[Array, Array], mask: Array) -> Array:
-        """KL(old‖new), each given as its outputs and log standard deviations."""
-        distance, log_ratio = (old[0] - new[0]) * xp.exp(-new[1]), old[1] - new[1]
+    def divergence(self, xp: Any, old: DistParams, new: DistParams, mask: Array) -> Array:
+        """KL(old‖new)."""
+        old_mean, old_log_std = old
+        new_mean, new_log_std = new
+        distance = (old_mean - new_mean) * xp.exp(-new_log_std)
+        log_ratio = old_log_std - new_log_std
         return xp.sum((distance**2 + xp.expm1(2 * log_ratio)) / 2 - log_ratio, axis=-1)
 
 
@@ -77,7 +80,8 @@ class Categorical:
         return -np.log(-np.log(np.maximum(uniform, 1e-30)))
 
     def sample(self, xp: Any, outputs: Array, log_std: Array, noise: Array, mask: Array) -> Array:
-        return xp.argmax(self._grouped(xp, outputs if noise is None else outputs + noise, mask), axis=-1)
+        logits = outputs if noise is None else outputs + noise
+        return xp.argmax(self._grouped(xp, logits, mask), axis=-1)
 
     def log_prob(self, xp: Any, outputs: Array, log_std: Array, action: Array, mask: Array) -> Array:
         chosen = action[..., None] == xp.arange(max(self.sizes))
@@ -87,8 +91,9 @@ class Categorical:
         log_probs = self._log_softmax(xp, outputs, mask)
         return -xp.sum(xp.exp(log_probs) * log_probs, axis=(-2, -1))
 
-    def divergence(self, xp: Any, old: tuple[Array, Array], new: tuple[Array, Array], mask: Array) -> Array:
-        before, after = (self._log_softmax(xp, outputs, mask) for outputs, _ in (old, new))
+    def divergence(self, xp: Any, old: DistParams, new: DistParams, mask: Array) -> Array:
+        before = self._log_softmax(xp, old[0], mask)
+        after = self._log_softmax(xp, new[0], mask)
         return xp.sum(xp.exp(before) * (before - after), axis=(-2, -1))
 
     def code(self, xp: Any, action: Array) -> Array:
@@ -98,7 +103,10 @@ class Categorical:
 
     def probabilities(self, xp: Any, outputs: Array, mask: Array) -> Array:
         flat = xp.exp(self._log_softmax(xp, outputs, mask)).reshape(*outputs.shape[:-1], -1)
-        return flat if self._padding is None else flat[..., np.flatnonzero(self._padding[1])]
+        if self._padding is None:
+            return flat
+        _, exists = self._padding
+        return flat[..., np.flatnonzero(exists)]
 
     def _log_softmax(self, xp: Any, outputs: Array, mask: Array) -> Array:
         logits = self._grouped(xp, outputs, mask)
@@ -117,18 +125,20 @@ class Categorical:
     @cached_property
     def _options(self) -> tuple[np.ndarray, np.ndarray]:
         """For each logit, which choice it belongs to, and which of that choice's options it is."""
-        return np.repeat(np.arange(self.width), self.sizes), np.concatenate(
-            [np.arange(n) for n in self.sizes]
-        )
+        owners = np.repeat(np.arange(self.width), self.sizes)
+        options = np.concatenate([np.arange(size) for size in self.sizes])
+        return owners, options
 
     @cached_property
     def _padding(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """For choices of unequal sizes, as (choice, option): each logit's index, and whether it exists."""
         if len(set(self.sizes)) == 1:
             return None
         sizes = np.array(self.sizes)[:, None]
         option = np.arange(sizes.max())
         exists = option < sizes
-        return np.where(exists, np.cumsum(sizes, axis=0) - sizes + option, 0), exists
+        first_logits = np.cumsum(sizes, axis=0) - sizes
+        return np.where(exists, first_logits + option, 0), exists
 
 
 ActionDistribution = DiagGaussian | Categorical

@@ -31,7 +31,9 @@ class GRUCell:
 
     def unpack(self, weights: Array) -> GRUParams:
         matrix = weights.reshape(*weights.shape[:-1], -1, 3 * self.units)
-        return matrix[..., : self.inputs, :], matrix[..., self.inputs : -1, :], matrix[..., -1, :]
+        weight_ih = matrix[..., : self.inputs, :]
+        weight_hh = matrix[..., self.inputs : -1, :]
+        return weight_ih, weight_hh, matrix[..., -1, :]
 
     def step(self, xp: Any, params: GRUParams, inputs: Array, hidden: Array) -> Array:
         """For one set of weights, or one for each row."""
@@ -45,20 +47,23 @@ class GRUCell:
 
         weight_ih, weight_hh, bias = self.unpack(weights)
 
-        def step(hidden: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-            from_inputs, index = now
-            hidden = self._gated(jnp, from_inputs, weight_hh, jnp.where(index[:, None] > 0, hidden, 0.0))
+        def step(hidden: Array, step_inputs: tuple[Array, Array]) -> tuple[Array, Array]:
+            from_inputs, index = step_inputs
+            hidden = jnp.where(index[:, None] > 0, hidden, 0.0)
+            hidden = self._gated(jnp, from_inputs, weight_hh, hidden)
             return hidden, hidden
 
         from_inputs = (inputs @ weight_ih + bias[:, None]).swapaxes(0, 1)
-        return jax.lax.scan(step, hidden, (from_inputs, steps.T))[1].swapaxes(0, 1)
+        _, states = jax.lax.scan(step, hidden, (from_inputs, steps.T))
+        return states.swapaxes(0, 1)
 
     def _gated(self, xp: Any, from_inputs: Array, weight_hh: Array, hidden: Array) -> Array:
-        units, from_hidden = self.units, _times(hidden, weight_hh)
+        units = self.units
+        from_hidden = _times(hidden, weight_hh)
+        # The keep gate, and then the reset gate. Their sigmoid is written as a tanh, which every `xp` has.
         gates = xp.tanh((from_inputs[..., : 2 * units] + from_hidden[..., : 2 * units]) * 0.5) * 0.5 + 0.5
-        candidate = xp.tanh(
-            from_inputs[..., 2 * units :] + gates[..., units:] * from_hidden[..., 2 * units :]
-        )
+        candidate_sums = from_inputs[..., 2 * units :] + gates[..., units:] * from_hidden[..., 2 * units :]
+        candidate = xp.tanh(candidate_sums)
         return candidate + gates[..., :units] * (hidden - candidate)
 
 

@@ -1,6 +1,6 @@
 """Networks as functions of one flat weight vector, for NumPy and JAX alike."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
@@ -9,10 +9,10 @@ import numpy as np
 
 from epic_rl import limits
 from epic_rl.errors import InputError
-from epic_rl.nn.distributions import ActionDistribution, Array
+from epic_rl.nn.distributions import ActionDistribution, Array, DistParams
 from epic_rl.nn.gru import GRUCell
-
-Layers = list[tuple[Array, Array]]
+from epic_rl.nn.layers import Layers, initial_layers, layers_size, pieces, unpack_layers
+from epic_rl.nn.recorded import RecordedNetwork
 
 
 def require_weights_fit(size: int, setting: str) -> None:
@@ -24,24 +24,13 @@ def require_weights_fit(size: int, setting: str) -> None:
 
 
 def split(weights: Array, sizes: Mapping[str, int]) -> dict[str, Array]:
-    """The named parts of the last axis."""
-    return dict(zip(sizes, _pieces(weights, list(sizes.values()), is_deep=False), strict=False))
+    """The named parts of the last axis. They are slices, which the ONNX tracer can record."""
+    spans = pairwise([0, *accumulate(sizes.values())])
+    return {name: weights[..., start:end] for name, (start, end) in zip(sizes, spans, strict=True)}
 
 
 def joined(parts: Mapping[str, Array], sizes: Mapping[str, int]) -> np.ndarray:
     return np.concatenate([np.ravel(parts[name]) for name in sizes], dtype=np.float32)
-
-
-def _pieces(weights: Array, sizes: Sequence[int], is_deep: bool) -> list[Array]:
-    """Pieces of these sizes, then the rest.
-
-    In JAX, a split's gradient costs far less than that of many slices. One layer has few, and a split
-    would change the rounding behind the natural-gradient baselines' published runs.
-    """
-    ends = list(accumulate(sizes))
-    if is_deep:
-        return list(weights.__array_namespace__().split(weights, ends, axis=-1))
-    return [weights[..., start:end] for start, end in pairwise([0, *ends, None])]
 
 
 @dataclass(frozen=True)
@@ -54,25 +43,17 @@ class MLP:
 
     @property
     def size(self) -> int:
-        return sum((rows + 1) * columns for rows, columns in pairwise(self.widths))
+        return layers_size(self._shapes)
+
+    @property
+    def _shapes(self) -> list[tuple[int, int]]:
+        return list(pairwise(self.widths))
 
     def initial(self, rng: np.random.Generator, output_gain: float) -> np.ndarray:
-        parts = []
-        for depth, (rows, columns) in enumerate(pairwise(self.widths), start=2):
-            gain = output_gain if depth == len(self.widths) else 1.0
-            parts.append(rng.normal(0, gain / np.sqrt(rows), rows * columns))
-            # Not zero: multiplicative noise could never explore a weight of zero.
-            parts.append(rng.normal(0, 0.01 * gain, columns))
-        return np.concatenate(parts).astype(np.float32)
+        return initial_layers(self._shapes, rng, output_gain)
 
     def unpack(self, weights: Array) -> Layers:
-        shapes = list(pairwise(self.widths))
-        sizes = [size for rows, columns in shapes for size in (rows * columns, columns)]
-        pieces = _pieces(weights, sizes, is_deep=len(shapes) > 1)
-        return [
-            (matrix.reshape(*weights.shape[:-1], *shape), bias[..., None, :])
-            for shape, matrix, bias in zip(shapes, pieces[:-1:2], pieces[1::2], strict=True)
-        ]
+        return unpack_layers(self._shapes, weights)
 
     def apply(self, xp: Any, layers: Layers, inputs: Array) -> Array:
         for matrix, bias in layers[:-1]:
@@ -99,21 +80,25 @@ class FeatureScores:
 
     def apply(self, xp: Any, layers: Layers, inputs: Array) -> Array:
         features = inputs.reshape(*inputs.shape[:-1], self.actions, self.size)
-        return xp.sum(features * layers[0][0], axis=-1)
+        theta, _ = layers[0]
+        return xp.sum(features * theta, axis=-1)
 
 
-def apply_to_rows(
-    xp: Any, body: MLP | FeatureScores, layers: Layers, inputs: Array, is_shared: bool
-) -> Array:
+Body = MLP | FeatureScores | RecordedNetwork
+
+
+def apply_to_rows(xp: Any, body: Body, layers: Layers, inputs: Array, is_shared: bool) -> Array:
     """With one set of weights for all the rows, or else one for each."""
-    return body.apply(xp, layers, inputs) if is_shared else body.apply(xp, layers, inputs[:, None])[:, 0]
+    if is_shared:
+        return body.apply(xp, layers, inputs)
+    return body.apply(xp, layers, inputs[:, None])[:, 0]
 
 
 @dataclass(frozen=True)
 class Network:
     """Weights of shape (..., size) act on inputs of shape (..., steps, inputs)."""
 
-    body: MLP | FeatureScores
+    body: Body
     distribution: ActionDistribution
     gru: GRUCell | None = None
 
@@ -126,14 +111,16 @@ class Network:
         return slice(self.body.size, self.body.size + (self.gru.size if self.gru else 0))
 
     def initial(self, rng: np.random.Generator, action_std: float) -> np.ndarray:
-        log_std = np.full(self.distribution.log_stds, np.log(action_std), np.float32)
-        body = self.body.initial(rng, output_gain=0.01)
-        return np.concatenate([body, self.gru.initial(rng), log_std] if self.gru else [body, log_std])
+        parts = [self.body.initial(rng, output_gain=0.01)]
+        if self.gru:
+            parts.append(self.gru.initial(rng))
+        parts.append(np.full(self.distribution.log_stds, np.log(action_std), np.float32))
+        return np.concatenate(parts)
 
     def unpack(self, weights: Array) -> tuple[Layers, Array]:
-        is_deep = isinstance(self.body, MLP) and len(self.body.widths) > 2
-        body, log_std = _pieces(weights, [self._gru_part.stop], is_deep)
-        return self.body.unpack(body if is_deep else weights), log_std[..., None, :]
+        """The body's layers, and the actions' log standard deviations."""
+        body_and_gru, log_std = pieces(weights, [self._gru_part.stop])
+        return self.body.unpack(body_and_gru), log_std[..., None, :]
 
     def gru_weights(self, weights: Array) -> Array:
         return weights[..., self._gru_part]
@@ -145,7 +132,7 @@ class Network:
         states = self.gru.unroll(self.gru_weights(weights), observations, hidden, steps)
         return xp.concatenate([observations, states], axis=-1)
 
-    def dist_params(self, xp: Any, weights: Array, inputs: Array) -> tuple[Array, Array]:
+    def dist_params(self, xp: Any, weights: Array, inputs: Array) -> DistParams:
         """The outputs and log standard deviations that the action is drawn with."""
         layers, log_std = self.unpack(weights)
         return self.body.apply(xp, layers, inputs), log_std

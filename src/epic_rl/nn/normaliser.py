@@ -30,11 +30,12 @@ class Moments:
 
     @classmethod
     def empty(cls, size: int) -> "Moments":
-        return cls(0.0, np.zeros(size), np.ones(size))
+        return cls(count=0.0, mean=np.zeros(size), variance=np.ones(size))
 
     @classmethod
     def from_array(cls, array: np.ndarray) -> "Moments":
-        return cls(float(array[0]), *np.split(array[1:], 2))
+        mean, variance = np.split(array[1:], 2)
+        return cls(float(array[0]), mean, variance)
 
     def to_array(self) -> np.ndarray:
         return np.concatenate([[self.count], self.mean, self.variance])
@@ -43,15 +44,15 @@ class Moments:
         # Reducing along the contiguous axis is several times faster for narrow rows.
         columns = np.ascontiguousarray(rows.T, dtype=np.float64)
         count = self.count + len(rows)
-        new = len(rows) / count
+        share = len(rows) / count
         gap = columns.mean(axis=1) - self.mean
-        variance = (1 - new) * self.variance + new * columns.var(axis=1) + new * (1 - new) * gap**2
-        return Moments(count, self.mean + new * gap, variance)
+        variance = (1 - share) * self.variance + share * columns.var(axis=1) + share * (1 - share) * gap**2
+        return Moments(count, self.mean + share * gap, variance)
 
     def normaliser(self, scaled: np.ndarray | bool = True) -> Normaliser:
         """Entries where `scaled` is false pass through untouched."""
         return Normaliser(
-            np.where(scaled, self.mean, 0.0).astype(np.float32),
-            np.where(scaled, 1 / np.sqrt(self.variance + 1e-8), 1.0).astype(np.float32),
-            np.where(scaled, _CLIP, np.inf).astype(np.float32),
+            shift=np.where(scaled, self.mean, 0.0).astype(np.float32),
+            scale=np.where(scaled, 1 / np.sqrt(self.variance + 1e-8), 1.0).astype(np.float32),
+            limit=np.where(scaled, _CLIP, np.inf).astype(np.float32),
         )

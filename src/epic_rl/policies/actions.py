@@ -14,11 +14,14 @@ class BoxActions:
 
     def __init__(self, space: spaces.Box, squash: bool, centre: bool = False) -> None:
         self._space = space
-        self.low, self.high = space.low.ravel().astype(float), space.high.ravel().astype(float)
+        self.low = space.low.ravel().astype(float)
+        self.high = space.high.ravel().astype(float)
         # Bounds near the largest float32 are Gymnasium's older way to write "unbounded".
         bounded = (self.low > -1e30) & (self.high < 1e30)
-        low, high = np.where(bounded, self.low, -1.0), np.where(bounded, self.high, 1.0)
-        self.middle, self.reach = (high + low) / 2, (high - low) / 2
+        low = np.where(bounded, self.low, -1.0)
+        high = np.where(bounded, self.high, 1.0)
+        self.middle = (high + low) / 2
+        self.reach = (high - low) / 2
         if centre:
             # Around a middle at or past its one bound, an action is clipped and has no gradient.
             inside = np.minimum(np.maximum(0.0, self.low + 1), self.high - 1)
@@ -53,7 +56,8 @@ class DiscreteActions:
     def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary) -> None:
         self._space = space
         if isinstance(space, spaces.MultiBinary):
-            sizes, self.start = np.full(space.shape, 2), np.zeros(1, int)
+            sizes = np.full(space.shape, 2)
+            self.start = np.zeros(1, int)
         else:
             sizes = np.asarray(space.n if isinstance(space, spaces.Discrete) else space.nvec)
             self.start = np.ravel(space.start)
@@ -66,7 +70,7 @@ class DiscreteActions:
         return (raw + self.start).astype(self._space.dtype).reshape(self._space.shape)
 
     def decode_rows(self, raw: np.ndarray) -> Any:
-        return (raw + self.start).astype(self._space.dtype).reshape(len(raw), *self._space.shape or ())
+        return (raw + self.start).astype(self._space.dtype).reshape(len(raw), *(self._space.shape or ()))
 
     def allowed(self, mask: Any) -> np.ndarray:
         """Takes the mask of Gymnasium's `space.sample`, or a flag for each option in one row."""

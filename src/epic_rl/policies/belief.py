@@ -12,7 +12,8 @@ from gymnasium import spaces
 from pydantic import Field
 
 from epic_rl.nn.distributions import Array
-from epic_rl.nn.network import MLP, Layers, Network, apply_to_rows, joined, require_weights_fit, split
+from epic_rl.nn.layers import Layers
+from epic_rl.nn.network import MLP, Network, apply_to_rows, joined, require_weights_fit, split
 from epic_rl.nn.normaliser import Normaliser
 from epic_rl.policies.encoder import Carry, Timestep
 from epic_rl.policies.model import PolicyModel, PolicySettings, PolicyStep
@@ -53,28 +54,43 @@ class BeliefPolicy(PolicyModel):
 
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, settings: BeliefSettings):
         super().__init__(observation_space, action_space, settings)
-        seen, outputs = self.encoder.size, self.distribution.outputs
-        self.code = code = settings.code if settings.infer else 0
-        self.hidden_size, self.remembers = 2 * code, settings.infer
-        self.network = Network(
-            MLP((self.input_size, *settings.hidden, outputs), relu=True), self.distribution
-        )
-        self.factors = MLP((2 * seen + 1 + outputs, *settings.encoder_hidden, 2 * code), relu=True)
-        inferring = {"encoder": self.factors.size if code else 0, "start": 2 * code, "gate": code}
-        self.sizes = {"actor": self.network.size} | inferring
+        self.code = settings.code if settings.infer else 0
+        self.hidden_size = 2 * self.code
+        self.remembers = settings.infer
+        self.network = Network(self._actor_body(settings.hidden, relu=True), self.distribution)
+        transition_size = 2 * self.encoder.size + 1
+        factor_inputs = transition_size + self.distribution.outputs
+        self.factors = MLP((factor_inputs, *settings.encoder_hidden, 2 * self.code), relu=True)
+        self.sizes = {
+            "actor": self.network.size,
+            "encoder": self.factors.size if self.code else 0,
+            "start": 2 * self.code,
+            "gate": self.code,
+        }
         self.size = sum(self.sizes.values())
         require_weights_fit(self.size, "policy.hidden")
 
+    @property
+    def reads_reward(self) -> bool:
+        return self.settings.infer
+
     @cached_property
     def scaled(self) -> np.ndarray:
-        seen = super().scaled[: self.encoder.size]
-        return np.concatenate([seen, [self.settings.normalise], seen])
+        """Of a transition: the observation, the reward, and the change of the observation."""
+        observation = super().scaled[: self.encoder.size]
+        return np.concatenate([observation, [self.settings.normalise], observation])
 
     @property
     def carry_sizes(self) -> dict[str, int]:
         """Clearing "steps" alone begins a new episode on the same task."""
-        last = {"steps": 1, "observation": self.encoder.size, "action": self.distribution.outputs}
-        return last | {"hidden": self.hidden_size} if self.code else {}
+        if not self.code:
+            return {}
+        return {
+            "steps": 1,
+            "observation": self.encoder.size,
+            "action": self.distribution.outputs,
+            "hidden": self.hidden_size,
+        }
 
     def initial_weights(self, rng: np.random.Generator) -> np.ndarray:
         actor = self.network.initial(rng, self.settings.action_std)
@@ -94,7 +110,8 @@ class BeliefPolicy(PolicyModel):
         parts = split(weights, self.sizes)
         encoder = self.factors.unpack(parts["encoder"]) if self.code else []
         gate = (parts["gate"] > 0.5).astype(np.float32)
-        return BeliefParams(normaliser, *self.network.unpack(parts["actor"]), encoder, parts["start"], gate)
+        layers, log_std = self.network.unpack(parts["actor"])
+        return BeliefParams(normaliser, layers, log_std, encoder, parts["start"], gate)
 
     @staticmethod
     def transition(xp: Any, before: Array, reward: Array, after: Array) -> Array:
@@ -106,9 +123,11 @@ class BeliefPolicy(PolicyModel):
     ) -> tuple[Array, Array]:
         """The mean and precision of what each transition says about the code."""
         inputs = xp.concatenate([params.normaliser.apply(xp, transition), action_code], axis=-1)
-        outputs = apply_to_rows(xp, self.factors, params.encoder, inputs, params.log_std.ndim == 2)
+        outputs = apply_to_rows(xp, self.factors, params.encoder, inputs, is_shared=params.log_std.ndim == 2)
         unbounded = (outputs[..., self.code :] + _FIRST_LOG_PRECISION) / _LOG_PRECISION_LIMIT
-        return outputs[..., : self.code], xp.exp(xp.tanh(unbounded) * _LOG_PRECISION_LIMIT) * params.gate
+        mean = outputs[..., : self.code]
+        precision = xp.exp(xp.tanh(unbounded) * _LOG_PRECISION_LIMIT)
+        return mean, precision * params.gate
 
     @staticmethod
     def evidence(xp: Any, mean: Array, precision: Array) -> Array:
@@ -126,29 +145,28 @@ class BeliefPolicy(PolicyModel):
             return np.zeros((len(sums), self.settings.code))
         return np.asarray(self.belief(np, sums)[0])
 
-    def actor_inputs(self, xp: Any, normaliser: Normaliser, observation: Array, sums: Array) -> Array:
-        seen = normaliser.leading(self.encoder.size).apply(xp, observation)
+    def actor_inputs(self, xp: Any, normaliser: Normaliser, observation: Array, hidden: Array) -> Array:
+        """The observation, and the mean and standard deviation of the belief whose sums are `hidden`."""
+        normalised = normaliser.leading(self.encoder.size).apply(xp, observation)
         if not self.code:
-            return seen
-        mean, precision = self.belief(xp, sums)
+            return normalised
+        mean, precision = self.belief(xp, hidden)
         mean = xp.minimum(xp.maximum(mean, -_LARGEST_CODE), _LARGEST_CODE)
-        return xp.concatenate([seen, mean, xp.sqrt(precision) / precision], axis=-1)
+        std = xp.sqrt(precision) / precision
+        return xp.concatenate([normalised, mean, std], axis=-1)
 
     def observe(
         self, xp: Any, params: Any, carry: Carry, timestep: Timestep
     ) -> tuple[PolicyStep, Array, Carry]:
         observation, _ = self.encoder.encode(xp, carry, timestep)
         if not self.code:
-            return (
-                PolicyStep(observation, None),
-                self.actor_inputs(xp, params.normaliser, observation, None),
-                carry,
-            )
-        transition = self.transition(
-            xp, carry["observation"], xp.asarray(timestep.reward, np.float32), observation
-        )
+            inputs = self.actor_inputs(xp, params.normaliser, observation, hidden=None)
+            return PolicyStep(observation, hidden=None), inputs, carry
+        reward = xp.asarray(timestep.reward, np.float32)
+        transition = self.transition(xp, carry["observation"], reward, observation)
         evidence = self.evidence(xp, *self.factor(xp, params, transition, carry["action"]))
-        sums = carry["hidden"] + xp.minimum(carry["steps"], 1) * evidence
+        has_stepped = xp.minimum(carry["steps"], 1)  # an episode's first observation follows no transition
+        sums = carry["hidden"] + has_stepped * evidence
         inputs = self.actor_inputs(xp, params.normaliser, observation, sums + params.start)
         return PolicyStep(observation, sums), inputs, carry | {"observation": observation, "hidden": sums}
 

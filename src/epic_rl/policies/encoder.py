@@ -37,14 +37,20 @@ class ObservationEncoder:
     @property
     def _signals(self) -> int:
         """The reward and the action, and for correlations the observation."""
-        own = self.observed if self.history is True else 0
-        return 1 + own + self.distribution.outputs if self.history else 0
+        if not self.history:
+            return 0
+        reward_and_action = 1 + self.distribution.outputs
+        return reward_and_action if self.history == "gru" else reward_and_action + self.observed
 
     @property
     def carry_sizes(self) -> dict[str, int]:
         """An exported model's state has these in this order."""
-        sums = dict.fromkeys(("means", "squares", "products") if self.history is True else (), self._signals)
-        return {"steps": 1, "action": self.distribution.outputs} | sums if self.history else {}
+        if not self.history:
+            return {}
+        sizes = {"steps": 1, "action": self.distribution.outputs}
+        if self.history != "gru":
+            sizes |= dict.fromkeys(("means", "squares", "products"), self._signals)
+        return sizes
 
     def task_values(self, task: Mapping[str, Any]) -> np.ndarray:
         for name in self.task_inputs:
@@ -57,22 +63,25 @@ class ObservationEncoder:
 
     def encode(self, xp: Any, carry: Carry, timestep: Timestep) -> tuple[Array, Carry]:
         observed = xp.asarray(timestep.observation[..., : self.observed], np.float32)
-        known = [timestep.task] if self.task_inputs else []
+        task = [timestep.task] if self.task_inputs else []
         if not self.history:
-            return (xp.concatenate([observed, *known], axis=-1) if known else observed), carry
-        stepped = xp.minimum(carry["steps"], 1)
-        reward = stepped * xp.asarray(timestep.reward, np.float32)[..., None]
+            encoded = xp.concatenate([observed, *task], axis=-1) if task else observed
+            return encoded, carry
+        has_stepped = xp.minimum(carry["steps"], 1)
+        reward = has_stepped * xp.asarray(timestep.reward, np.float32)[..., None]
         if self.history == "gru":
-            return xp.concatenate([observed, reward, carry["action"], *known], axis=-1), carry
-        # Welford's running correlation of each signal with the reward.
+            return xp.concatenate([observed, reward, carry["action"], *task], axis=-1), carry
+
+        # Welford's running correlation of each signal with the reward, which is the first of them.
         signals = xp.concatenate([reward, observed, carry["action"]], axis=-1)
-        before = stepped * (signals - carry["means"])
-        means = carry["means"] + before / xp.maximum(carry["steps"], 1)
-        after = signals - means
-        squares, products = carry["squares"] + before * after, carry["products"] + before * after[..., :1]
+        from_old_mean = has_stepped * (signals - carry["means"])
+        means = carry["means"] + from_old_mean / xp.maximum(carry["steps"], 1)
+        from_new_mean = signals - means
+        squares = carry["squares"] + from_old_mean * from_new_mean
+        products = carry["products"] + from_old_mean * from_new_mean[..., :1]
         correlations = products[..., 1:] / xp.sqrt(xp.abs(squares[..., 1:] * squares[..., :1]) + 1e-12)
         carry = carry | {"means": means, "squares": squares, "products": products}
-        return xp.concatenate([observed, reward, correlations, *known], axis=-1), carry
+        return xp.concatenate([observed, reward, correlations, *task], axis=-1), carry
 
     def after_action(self, xp: Any, carry: Carry, action: Array) -> Carry:
         if not self.history:

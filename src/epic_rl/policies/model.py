@@ -8,10 +8,12 @@ from gymnasium import spaces
 from pydantic import BeforeValidator, Field
 
 from epic_rl.errors import InputError
-from epic_rl.nn.distributions import Array
+from epic_rl.nn.distributions import Array, DistParams
 from epic_rl.nn.gru import GRUCell, GRUParams
-from epic_rl.nn.network import MLP, FeatureScores, Layers, Network, apply_to_rows, require_weights_fit
+from epic_rl.nn.layers import Layers
+from epic_rl.nn.network import MLP, Body, FeatureScores, Network, apply_to_rows, require_weights_fit
 from epic_rl.nn.normaliser import Normaliser
+from epic_rl.nn.recorded import RecordedNetwork
 from epic_rl.policies.actions import BoxActions, DiscreteActions
 from epic_rl.policies.encoder import Carry, ObservationEncoder, Timestep
 from epic_rl.policies.spaces import continuous_entries, layout, require_supported
@@ -39,6 +41,8 @@ class PolicySettings(Section):
     noise: Literal["additive", "multiplicative"] = "additive"
     sigma: Annotated[Positive, Field(ge=1e-6, le=100)] = 0.01
     action_std: ActionStd = 0.6
+    # A plug-in's own network, as recorded. It takes the place of the hidden layers.
+    network: Annotated[tuple[str, ...] | None, Field(exclude_if=lambda lines: lines is None)] = None
 
     def build(self, observation_space: spaces.Space, action_space: spaces.Space) -> "PolicyModel":
         return NetworkPolicy(observation_space, action_space, self)
@@ -48,7 +52,7 @@ class PolicyStep(NamedTuple):
     observation: Array  # as encoded, and not yet normalised
     hidden: Array  # the learned state that the network read beside it, or None
     action: Array = None  # raw
-    dist_params: tuple[Array, Array] | None = None  # those that the action was drawn with
+    dist_params: DistParams | None = None  # those that the action was drawn with
 
 
 class PolicyModel:
@@ -62,13 +66,18 @@ class PolicyModel:
 
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, settings: PolicySettings):
         require_supported(observation_space, action_space)
-        self.observation_space, self.action_space, self.settings = observation_space, action_space, settings
+        self.observation_space = observation_space
+        self.action_space = action_space
+        self.settings = settings
         self.codec: BoxActions | DiscreteActions
         if isinstance(action_space, spaces.Box):
-            self.codec = BoxActions(action_space, settings.bounds == "tanh", settings.centre_actions)
+            self.codec = BoxActions(
+                action_space, squash=settings.bounds == "tanh", centre=settings.centre_actions
+            )
         else:
             self.codec = DiscreteActions(action_space)  # type: ignore[arg-type]
-        self.distribution, entries = self.codec.distribution, spaces.flatdim(observation_space)
+        self.distribution = self.codec.distribution
+        entries = spaces.flatdim(observation_space)
         observed = min(settings.observed or entries, entries)
         self.encoder = ObservationEncoder(observed, self.distribution, settings.history, settings.task_inputs)
 
@@ -87,12 +96,18 @@ class PolicyModel:
     def input_size(self) -> int:
         return self.encoder.size + self.hidden_size
 
+    @property
+    def reads_reward(self) -> bool:
+        """From an episode's second step on."""
+        return bool(self.settings.history)
+
     @cached_property
     def scaled(self) -> np.ndarray:
         """Which inputs the normaliser scales."""
         # One-hot entries need no scaling, and scaling each action's features apart
         # would no longer give a Gibbs policy in those features.
-        scaled, observed = np.arange(self.input_size) < self.encoder.size, self.encoder.observed
+        observed = self.encoder.observed
+        scaled = np.arange(self.input_size) < self.encoder.size
         scaled[:observed] = continuous_entries(self.observation_space)[:observed]
         return scaled & (self.settings.normalise and self.settings.kind != "features")
 
@@ -100,10 +115,12 @@ class PolicyModel:
     def carry_sizes(self) -> dict[str, int]:
         return self.encoder.carry_sizes
 
-    def initial_carry(self, xp: Any, episodes: int, memory: Array = None) -> Carry:
-        """`memory` is the hidden state from an earlier episode on the same task."""
+    def initial_carry(self, xp: Any, episodes: int, initial_hidden: Array = None) -> Carry:
+        """`initial_hidden` is the hidden state from an earlier episode on the same task."""
         carry = {name: xp.zeros((episodes, size), np.float32) for name, size in self.carry_sizes.items()}
-        return carry | {"hidden": memory} if self.remembers and memory is not None else carry
+        if self.remembers and initial_hidden is not None:
+            carry["hidden"] = initial_hidden
+        return carry
 
     def initial_weights(self, rng: np.random.Generator) -> np.ndarray:
         raise NotImplementedError
@@ -123,7 +140,8 @@ class PolicyModel:
         """With `noise` zero or None, the action is the likeliest."""
         seen, inputs, carry = self.observe(xp, params, carry, timestep)
         action, dist_params = self._act(xp, params, carry, inputs, noise, timestep.mask)
-        return PolicyStep(*seen[:2], action, dist_params), self._after_action(xp, carry, action)
+        step = PolicyStep(seen.observation, seen.hidden, action, dist_params)
+        return step, self._after_action(xp, carry, action)
 
     def _after_action(self, xp: Any, carry: Carry, action: Array) -> Carry:
         return self.encoder.after_action(xp, carry, action)
@@ -133,15 +151,21 @@ class PolicyModel:
     ) -> tuple[PolicyStep, Array, Carry]:
         """The first half of `step`, which is all that an episode's last observation gets."""
         observation, carry = self.encoder.encode(xp, carry, timestep)
-        return PolicyStep(observation, None), observation, carry
+        return PolicyStep(observation, hidden=None), observation, carry
 
     def _act(
         self, xp: Any, params: Any, carry: Carry, inputs: Array, noise: Array, mask: Array
     ) -> tuple[Array, Any]:
         is_shared = params.log_std.ndim == 2
         outputs = apply_to_rows(xp, self.network.body, params.layers, inputs, is_shared)
-        dist_params = outputs, params.log_std if is_shared else params.log_std[:, 0]
-        return self.distribution.sample(xp, *dist_params, noise, mask), dist_params
+        log_std = params.log_std if is_shared else params.log_std[:, 0]
+        return self.distribution.sample(xp, outputs, log_std, noise, mask), (outputs, log_std)
+
+    def _actor_body(self, hidden: tuple[int, ...], relu: bool = False) -> MLP | RecordedNetwork:
+        outputs = self.distribution.outputs
+        if self.settings.network is not None:
+            return RecordedNetwork(self.settings.network, self.input_size, outputs)
+        return MLP((self.input_size, *hidden, outputs), relu=relu)
 
     def require_spaces(self, observations: spaces.Space, actions: spaces.Space, whose: str) -> None:
         require_supported(observations, actions)
@@ -164,7 +188,7 @@ class NetworkParams(NamedTuple):
 
 
 class NetworkPolicy(PolicyModel):
-    """A linear map or an MLP, perhaps with a GRU before it."""
+    """A linear map, an MLP or a recorded network, perhaps with a GRU before it."""
 
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, settings: PolicySettings):
         super().__init__(observation_space, action_space, settings)
@@ -174,12 +198,16 @@ class NetworkPolicy(PolicyModel):
         self.size = self.network.size
         require_weights_fit(self.size, "policy.hidden")
 
-    def _body(self) -> MLP | FeatureScores:
+    def _body(self) -> Body:
+        kind = self.settings.kind
+        if kind == "mlp":
+            return self._actor_body(self.settings.hidden)
+        if self.settings.network is not None:
+            raise InputError(f"A network of your own needs policy.kind = 'mlp', not {kind!r}. Remove one.")
+        return self._actor_body(hidden=()) if kind == "linear" else self._feature_scores()
+
+    def _feature_scores(self) -> FeatureScores:
         outputs = self.distribution.outputs
-        if self.settings.kind != "features":
-            return MLP(
-                (self.input_size, *(self.settings.hidden if self.settings.kind == "mlp" else ()), outputs)
-            )
         shape = self.observation_space.shape or ()
         has_rows = isinstance(self.observation_space, spaces.Box) and shape[:-1] == (outputs,)
         if not (has_rows and isinstance(self.action_space, spaces.Discrete)):
@@ -195,13 +223,16 @@ class NetworkPolicy(PolicyModel):
 
     @property
     def carry_sizes(self) -> dict[str, int]:
-        return super().carry_sizes | ({"hidden": self.hidden_size} if self.network.gru else {})
+        if self.network.gru:
+            return super().carry_sizes | {"hidden": self.hidden_size}
+        return super().carry_sizes
 
     def initial_weights(self, rng: np.random.Generator) -> np.ndarray:
         return self.network.initial(rng, self.settings.action_std)
 
     def unpack(self, weights: Array, normaliser: Normaliser) -> NetworkParams:
-        network, (layers, log_std) = self.network, self.network.unpack(weights)
+        network = self.network
+        layers, log_std = network.unpack(weights)
         gru = network.gru.unpack(network.gru_weights(weights)) if network.gru else None
         return NetworkParams(normaliser.leading(self.encoder.size), layers, log_std, gru)
 
@@ -211,10 +242,10 @@ class NetworkPolicy(PolicyModel):
         observation, carry = self.encoder.encode(xp, carry, timestep)
         inputs = params.normaliser.apply(xp, observation)
         if not self.network.gru:
-            return PolicyStep(observation, None), inputs, carry
+            return PolicyStep(observation, hidden=None), inputs, carry
         hidden = self.network.gru.step(xp, params.gru, inputs, carry["hidden"])
-        both = xp.concatenate([inputs, hidden], axis=-1)
-        return PolicyStep(observation, hidden), both, carry | {"hidden": hidden}
+        inputs = xp.concatenate([inputs, hidden], axis=-1)
+        return PolicyStep(observation, hidden), inputs, carry | {"hidden": hidden}
 
 
 def network_of(model: PolicyModel) -> Network:

@@ -20,16 +20,19 @@ class Policy:
     """One set of weights. Get one from `WorldPolicy.sample` or `WorldPolicy.mean`."""
 
     def __init__(self, posterior: WeightPosterior, weights: np.ndarray, seed: int) -> None:
-        self._posterior, self._weights, self._seed = posterior, weights, seed
+        self._posterior = posterior
+        self._weights = weights
+        self._seed = seed
         self._params = posterior.model.unpack(weights, posterior.normaliser)
         self._rng = Seeds(seed, Purpose.SAMPLE).rng(Use.EPISODE)
         self._carry = posterior.model.initial_carry(np, 1)
+        self._has_acted = False  # in this episode
 
     def act(
         self,
         observation: Any,
         *,
-        reward: float = 0.0,
+        reward: float | None = None,
         task: Mapping[str, Any] | None = None,
         mask: Any = None,
         deterministic: bool = False,
@@ -38,7 +41,8 @@ class Policy:
 
         Args:
             observation: As the environment returned it.
-            reward: The one that came with the observation. A policy with history needs it.
+            reward: The one that came with the observation. A policy that has history or infers its task
+                needs it at every step but an episode's first.
             task: The task's parameters by name, for a policy with `policy.task_inputs`.
             mask: The allowed actions. By default, the observation's "action_mask" entry, if any.
             deterministic: Take the likeliest action, not a sampled one.
@@ -46,18 +50,30 @@ class Policy:
         model = self._posterior.model
         try:
             flat = flattened(model.observation_space, observation)
-            rewards = entries(_NUMBER, reward, "reward")
+            rewards = entries(_NUMBER, 0.0 if reward is None else reward, "reward")
         except InputError as error:
             raise InputError(f"The {error}.") from None
         if not (np.isfinite(flat).all() and np.isfinite(rewards).all()):
             raise InputError("The observation or the reward holds a value that is not finite.")
+        if reward is None and model.reads_reward and self._has_acted:
+            raise InputError(
+                "This policy reads the reward, and none was given. Pass the one that came with the "
+                "observation, as in act(observation, reward=reward), or call reset() if an episode begins."
+            )
         if mask is None and isinstance(observation, Mapping) and isinstance(model.codec, DiscreteActions):
             mask = observation.get("action_mask")
-        allowed = None if mask is None else model.codec.allowed(mask)
-        timestep = Timestep(flat[None], rewards, model.encoder.task_values(task or {})[None], allowed)
-        noise = np.zeros((1, model.distribution.outputs), np.float32)
-        noise = noise if deterministic else model.distribution.noise(self._rng, 1)
+        timestep = Timestep(
+            observation=flat[None],
+            reward=rewards,
+            task=model.encoder.task_values(task or {})[None],
+            mask=None if mask is None else model.codec.allowed(mask),
+        )
+        if deterministic:
+            noise = np.zeros((1, model.distribution.outputs), np.float32)
+        else:
+            noise = model.distribution.noise(self._rng, 1)
         step, self._carry = model.step(np, self._params, self._carry, timestep, noise)
+        self._has_acted = True
         return model.codec.decode(step.action[0])
 
     def reset(self, *, same_task: bool = False) -> None:
@@ -66,9 +82,9 @@ class Policy:
         Args:
             same_task: Keep what was inferred about the task. Only an `epic-adaptive` policy infers any.
         """
-        self._carry = self._posterior.model.initial_carry(
-            np, 1, self._carry.get("hidden") if same_task else None
-        )
+        initial_hidden = self._carry.get("hidden") if same_task else None
+        self._carry = self._posterior.model.initial_carry(np, 1, initial_hidden)
+        self._has_acted = False
 
 
 class WorldPolicy:

@@ -28,6 +28,9 @@ class Gaussian(NamedTuple):
     def noise(self, rng: np.random.Generator) -> np.ndarray:
         return rng.standard_normal(len(self.mean), dtype=np.float32)
 
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        return self.at(self.noise(rng))
+
 
 @dataclass(frozen=True)
 class WeightPosterior:
@@ -55,10 +58,10 @@ class WeightPosterior:
         return replace(self, weights=Gaussian(weights, np.full_like(weights, LEAST_STD)))
 
     def draw(self, seed: int) -> np.ndarray:
-        return self.weights.at(self.weights.noise(Seeds(seed, Purpose.SAMPLE).rng(Use.WEIGHTS)))
+        return self.weights.draw(Seeds(seed, Purpose.SAMPLE).rng(Use.WEIGHTS))
 
     def draw_for(self, spec: EpisodeSpec) -> np.ndarray:
-        return self.weights.at(self.weights.noise(spec.seeds.rng(Use.WEIGHTS, spec.task.index, spec.episode)))
+        return self.weights.draw(spec.seeds.rng(Use.WEIGHTS, spec.task.index, spec.episode))
 
 
 def initial_posterior(
@@ -70,4 +73,4 @@ def initial_posterior(
     mean = model.initial_weights(Seeds(seed, Purpose.TRAIN).rng(Use.INITIAL))
     scale = np.abs(mean) if model.settings.noise == "multiplicative" else np.ones_like(mean)
     weights = Gaussian(mean, np.maximum(model.settings.sigma * scale, LEAST_STD))
-    return WeightPosterior(model, weights, Moments.empty(len(model.scaled)), (seed,))
+    return WeightPosterior(model, weights, Moments.empty(len(model.scaled)), lineage=(seed,))

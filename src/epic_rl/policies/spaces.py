@@ -46,7 +46,9 @@ def flattened(space: spaces.Space, value: Any, key: str = "observation") -> np.n
     if is_floats and type(space) is spaces.Box and value.shape == space.shape:
         return np.array(value, np.float32).ravel()
     if isinstance(space, spaces.Dict):
-        if missing := [name for name in space if not (isinstance(value, Mapping) and name in value)]:
+        given = value if isinstance(value, Mapping) else {}
+        missing = [name for name in space if name not in given]
+        if missing:
             raise InputError(f"{key} has no entry {missing[0]!r}")
         return np.concatenate([flattened(part, value[n], f"{key}[{n!r}]") for n, part in space.items()])
     if isinstance(space, spaces.Tuple):
@@ -82,11 +84,15 @@ def entries(space: spaces.Space, value: Any, key: str) -> np.ndarray:
 
 def _is_same_order(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
     """One row fits any shape of its size, but a transposed table does not."""
-    given, needed = ([side for side in each if side != 1] for each in (shape, wanted))
-    return given == needed or (math.prod(given) == math.prod(needed) and min(len(given), len(needed)) < 2)
+    given = [side for side in shape if side != 1]
+    needed = [side for side in wanted if side != 1]
+    if len(given) < 2 or len(needed) < 2:
+        return math.prod(given) == math.prod(needed)
+    return given == needed
 
 
 def _options(space: Any) -> tuple[np.ndarray, np.ndarray]:
+    """How many options each choice has, and the first of them."""
     sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
     return np.ravel(sizes).astype(int), np.ravel(space.start).astype(int)
 
@@ -112,13 +118,17 @@ def layout(space: spaces.Space) -> list[tuple[str, Any]]:
 
 def to_json(space: spaces.Space) -> dict[str, Any]:
     if isinstance(space, spaces.Box):
-        low, high = space.low.tolist(), space.high.tolist()
-        return {"kind": "Box", "low": low, "high": high, "dtype": str(space.dtype)}
+        return {
+            "kind": "Box",
+            "low": space.low.tolist(),
+            "high": space.high.tolist(),
+            "dtype": str(space.dtype),
+        }
     if isinstance(space, spaces.Discrete):
-        n, start = int(space.n), int(space.start)
-        return {"kind": "Discrete", "n": n, "start": start, "dtype": str(space.dtype)}
+        return {"kind": "Discrete", "n": int(space.n), "start": int(space.start), "dtype": str(space.dtype)}
     if isinstance(space, spaces.MultiDiscrete):
-        nvec, starts = space.nvec.tolist(), space.start.tolist()
+        nvec = space.nvec.tolist()
+        starts = space.start.tolist()
         return {"kind": "MultiDiscrete", "n": nvec, "start": starts, "dtype": str(space.dtype)}
     if isinstance(space, spaces.MultiBinary):
         return {"kind": "MultiBinary", "n": np.asarray(space.n).tolist()}
@@ -131,7 +141,8 @@ def to_json(space: spaces.Space) -> dict[str, Any]:
 def from_json(stored: dict[str, Any]) -> spaces.Space:
     match stored["kind"]:
         case "Box":
-            low, high = (np.array(stored[end], stored["dtype"]) for end in ("low", "high"))
+            low = np.array(stored["low"], stored["dtype"])
+            high = np.array(stored["high"], stored["dtype"])
             return spaces.Box(low, high, dtype=stored["dtype"])
         case "Discrete":
             return spaces.Discrete(stored["n"], start=stored["start"], dtype=stored["dtype"])

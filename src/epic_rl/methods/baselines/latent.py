@@ -8,7 +8,8 @@ from pydantic import Field
 
 from epic_rl.methods.baselines.world_model import Controller, ModelSettings, Units, action_code
 from epic_rl.nn.distributions import ActionDistribution, Array
-from epic_rl.nn.network import MLP, Layers
+from epic_rl.nn.layers import Layers
+from epic_rl.nn.network import MLP
 from epic_rl.rl.optimisers import Arrays
 from epic_rl.schema import Whole, Widths
 

@@ -9,22 +9,26 @@ import jax.numpy as jnp
 from epic_rl.methods.sac.critics import COST_CRITIC, REWARD_CRITICS, target_of
 from epic_rl.methods.sac.objective import SacObjective, UpdateInputs
 from epic_rl.nn.distributions import ActionDistribution, Array, Categorical, DistParams
+from epic_rl.nn.normaliser import Normaliser
 from epic_rl.policies.belief import BeliefPolicy
 from epic_rl.policies.model import PolicyModel
 from epic_rl.rl.losses import poisson_loss, positive, squared_error
 from epic_rl.rl.optimisers import Arrays
 
 
-def network_inputs(
-    model: PolicyModel, update_inputs: UpdateInputs, batch: Arrays, prefix: str = ""
-) -> tuple[Array, Array]:
-    """The actor's and the critics'. With the prefix "next_", those at the end of each transition."""
-    normaliser = update_inputs.plan.normaliser
-    of_actor = model.actor_inputs(jnp, normaliser, batch[f"{prefix}observations"], batch[f"{prefix}carries"])
-    if not isinstance(model, BeliefPolicy):
-        return of_actor, of_actor
-    # The critics only train, so they may read the task's code, which the actor has to infer.
-    return of_actor, jnp.concatenate([of_actor[:, : model.encoder.size], batch["codes"]], axis=-1)
+def with_network_inputs(model: PolicyModel, normaliser: Normaliser, transitions: Arrays) -> Arrays:
+    """A minibatch for the losses: the transitions, with what the actor and the critics read at both ends."""
+    batch = dict(transitions)
+    for prefix in ("", "next_"):
+        inputs = model.actor_inputs(
+            jnp, normaliser, batch[f"{prefix}observations"], batch[f"{prefix}carries"]
+        )
+        batch[f"{prefix}actor_inputs"] = inputs
+        if isinstance(model, BeliefPolicy):
+            # The critics only train, so they may read the task's code, which the actor has to infer.
+            inputs = jnp.concatenate([inputs[:, : model.encoder.size], batch["codes"]], axis=-1)
+        batch[f"{prefix}critic_inputs"] = inputs
+    return batch
 
 
 def actor_outputs(model: PolicyModel, weights: Array, inputs: Array) -> DistParams:
@@ -39,18 +43,15 @@ def critic_loss(
     critic = objective.critic
     value_scale = update_inputs.value_scale
 
-    next_actor_inputs, next_inputs = network_inputs(model, update_inputs, batch, prefix="next_")
-    next_actions = (
-        actor_outputs(model, state["mean"], next_actor_inputs),
-        batch["next_masks"],
-        batch["next_noise"],
-    )
+    next_inputs = batch["next_critic_inputs"]
+    next_dist_params = actor_outputs(model, state["mean"], batch["next_actor_inputs"])
+    next_actions = (next_dist_params, batch["next_masks"], batch["next_noise"])
     target_critics = [state[target_of(name)] for name in REWARD_CRITICS]
     next_value, next_entropy = critic.value_and_entropy(target_critics, next_inputs, *next_actions)
     soft_value = value_scale * next_value + jnp.exp(state["log_temperature"]) * next_entropy
     targets = (batch["rewards"] / update_inputs.reward_scale + batch["discounts"] * soft_value) / value_scale
 
-    _, inputs = network_inputs(model, update_inputs, batch)
+    inputs = batch["critic_inputs"]
     actions = critic.encode(batch["actions"])
     errors = [
         squared_error(critic.q_value(params[name], inputs, actions), targets) for name in REWARD_CRITICS
@@ -72,21 +73,21 @@ def actor_loss(
     update_inputs: UpdateInputs,
     state: Arrays,
     batch: Arrays,
-    critic_inputs: Array,
 ) -> tuple[jax.Array, Arrays]:
     """The negated soft value of the actor's actions, plus their cost times the multiplier."""
     critic = objective.critic
     value_scale = update_inputs.value_scale
     temperature = jnp.exp(state["log_temperature"])
+    inputs = batch["critic_inputs"]
     actions = (dist_params, batch["masks"], batch["noise"])
 
     critics = [state[name] for name in REWARD_CRITICS]
-    values, entropies = critic.value_and_entropy(critics, critic_inputs, *actions)
+    values, entropies = critic.value_and_entropy(critics, inputs, *actions)
     value = jnp.mean(values)
     entropy = jnp.mean(entropies)
     loss = -(value_scale * value + temperature * entropy)
     if objective.constrained:
-        costs, _ = critic.value_and_entropy([state[COST_CRITIC]], critic_inputs, *actions, link=positive)
+        costs, _ = critic.value_and_entropy([state[COST_CRITIC]], inputs, *actions, link=positive)
         loss += update_inputs.multiplier * value_scale * jnp.mean(costs)
 
     q_value = value * value_scale * update_inputs.reward_scale

@@ -27,6 +27,9 @@ def run_updates(
     """The state after `count` updates, and their mean metrics. `samples` has a row for each update."""
     rates = update_inputs.plan.rates
 
+    def minibatch(transitions: Arrays) -> Arrays:
+        return losses.with_network_inputs(objective.model, update_inputs.plan.normaliser, transitions)
+
     def critic_step(state: Arrays, batch: Arrays) -> tuple[Arrays, Arrays]:
         params = {name: state[name] for name in objective.critics}
         gradient_of = jax.grad(losses.critic_loss, has_aux=True)
@@ -36,18 +39,28 @@ def run_updates(
         log_temperature = jnp.minimum(state["log_temperature"], _MOST_LOG_TEMPERATURE)
         return state | {"log_temperature": log_temperature}, metrics
 
-    def actor_step(state: Arrays, sample: Arrays) -> tuple[Arrays, Arrays]:
+    def actor_step(state: Arrays, seen_state: Arrays, batch: Arrays, sample: Arrays) -> tuple[Arrays, Arrays]:
         params = {name: state[name] for name in rates if name not in objective.critics}
         gradient_of = jax.grad(_policy_objective, has_aux=True)
-        gradients, metrics = gradient_of(params, objective, update_inputs, state, sample)
+        gradients, metrics = gradient_of(params, objective, update_inputs, seen_state, batch, sample)
         metrics["grad_norm"] = global_norm(gradients, ["mean"])
         state = adam_step(state, gradients, rates)
         log_temperature = jnp.maximum(state["log_temperature"], _LEAST_LOG_TEMPERATURE)
         return state | {"log_temperature": log_temperature}, metrics
 
     def update(state: Arrays, sample: Arrays) -> tuple[Arrays, Arrays]:
-        state, critic_metrics = jax.lax.scan(critic_step, state, sample["transitions"])
-        state, actor_metrics = actor_step(state, sample)
+        transitions = sample["transitions"]
+        batch = minibatch(jax.tree.map(lambda column: column[0], transitions))
+        if len(transitions["rewards"]) == 1:
+            # The actor uses the critics from before their step, so their outputs are computed once.
+            seen_state = state
+            state, critic_metrics = critic_step(state, batch)
+        else:
+            state, critic_metrics = jax.lax.scan(
+                lambda state, each: critic_step(state, minibatch(each)), state, transitions
+            )
+            seen_state = state
+        state, actor_metrics = actor_step(state, seen_state, batch, sample)
         return state, actor_metrics | jax.tree.map(jnp.mean, critic_metrics)
 
     metric_names = list(METRICS)
@@ -68,15 +81,19 @@ def update_targets(state: Arrays, critics: Sequence[str], rate: Array) -> Arrays
 
 
 def _policy_objective(
-    params: Arrays, objective: SacObjective, update_inputs: UpdateInputs, state: Arrays, sample: Arrays
+    params: Arrays,
+    objective: SacObjective,
+    update_inputs: UpdateInputs,
+    state: Arrays,
+    batch: Arrays,
+    sample: Arrays,
 ) -> tuple[jax.Array, Arrays]:
     """The sum of all the losses but the critics', since the actor and the encoder share one draw."""
     model = objective.model
     plan = update_inputs.plan
     regulariser = plan.regulariser
     mean = params["mean"]
-    batch = jax.tree.map(lambda column: column[0], sample["transitions"])
-    actor_inputs, critic_inputs = losses.network_inputs(model, update_inputs, batch)
+    actor_inputs = batch["actor_inputs"]
 
     encoder_loss = jnp.zeros(())
     if isinstance(regulariser, Anchor):
@@ -96,9 +113,7 @@ def _policy_objective(
         )
         regularisation += regulariser.kl_coef * weights_kl(mean, std, regulariser.snapshot)
 
-    actor_loss, metrics = losses.actor_loss(
-        dist_params, objective, update_inputs, state, batch, critic_inputs
-    )
+    actor_loss, metrics = losses.actor_loss(dist_params, objective, update_inputs, state, batch)
     if objective.penalty:
         actor_weights = mean[: model.network.size]
         metrics["penalty"] = objective.penalty(
