@@ -102,8 +102,10 @@ def test_single_task_does_not_depend_on_earlier_tasks(toy_family):
 
 
 def test_the_ewc_pull_is_the_gradient_of_its_penalty(toy_family, monkeypatch):
-    models, settle = [], ewc.Ewc._settle
-    monkeypatch.setattr(ewc.Ewc, "_settle", lambda self: models.append(settle(self)) or models[-1])
+    models, settle = [], ewc.Ewc._solution_and_model
+    monkeypatch.setattr(
+        ewc.Ewc, "_solution_and_model", lambda self: models.append(settle(self)) or models[-1]
+    )
     settings = small("ewc") | {"learner.penalty": 0.5}
     first = trainer_of(aiming(toy_family, 1.0, -1.0), settings | {"train.tasks": 1})
     trained_blocks(first)
@@ -128,7 +130,7 @@ def test_ewc_with_no_penalty_is_a_warm_start(toy_family, monkeypatch):
     free = trainer_of(family, small("ewc") | {"learner.penalty": 0})
     trained_blocks(free)
     monkeypatch.delattr(policy_search.SingleTask, "_begin")
-    monkeypatch.setattr(policy_search.SingleTask, "_close", lambda self: self._settle() and {})
+    monkeypatch.setattr(policy_search.SingleTask, "_close", lambda self: self._solution_and_model() and {})
     warm = trainer_of(family, small("single-task"))
     trained_blocks(warm)
     assert np.array_equal(free.learner.posterior.weights.mean, warm.learner.posterior.weights.mean)

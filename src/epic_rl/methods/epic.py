@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from epic_rl.certificates.kl import gaussian_kl
 from epic_rl.methods.base import MethodSpec, Setup, UpdateContext
 from epic_rl.methods.on_policy import PAPER_PRIOR, PAPER_SETTINGS, PosteriorLearner, PriorSettings
-from epic_rl.methods.ppo import PPO_DEFAULTS, Ppo, PpoObjective, PpoSettings
+from epic_rl.methods.ppo import PPO_DEFAULTS, Ppo, PpoSettings
+from epic_rl.methods.ppo_update import PpoObjective
 from epic_rl.nn.distributions import Array
 from epic_rl.policies.posterior import Gaussian
 from epic_rl.rl.losses import prior_penalty, std_of, weights_kl
@@ -37,8 +38,9 @@ class EpicObjective(PpoObjective):
         mean = params["mean"]
         std = std_of(jnp, mean, params["rho"], self.noise)
         weights = mean + std * noise
-        penalty = self.settings.prior_weight * prior_penalty(mean, std, priors.evolving, priors.tasks)
-        return weights, penalty + priors.kl_coef * per_return * weights_kl(mean, std, priors.snapshot)
+        evolving_loss = self.settings.prior_weight * prior_penalty(mean, std, priors.evolving, priors.tasks)
+        snapshot_loss = priors.kl_coef * per_return * weights_kl(mean, std, priors.snapshot)
+        return weights, evolving_loss + snapshot_loss
 
 
 class Epic(PosteriorLearner, Ppo):
@@ -47,20 +49,17 @@ class Epic(PosteriorLearner, Ppo):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.objective = EpicObjective(
-            self.network,
-            self.objective.critic,
-            self.settings,
-            bool(setup.constraint),
-            self.model.settings.noise,
-        )
+        self.objective = EpicObjective(**vars(self.objective), noise=self.model.settings.noise)
 
     def _priors(self, batch: Trajectory, context: UpdateContext) -> _Priors:
-        tasks, snapshot = len(batch.lengths) / self.setup.draws, context.snapshot
+        tasks = len(batch.lengths) / self.setup.draws
+        snapshot = context.snapshot
         if snapshot is None:
-            return _Priors(self.prior, tasks, self.prior, 0.0)
+            return _Priors(self.prior, tasks, snapshot=self.prior, kl_coef=0.0)
         kl_coef = snapshot.kl_coef(gaussian_kl(*self.posterior.weights, *snapshot.prior), batch.returns)
-        return _Priors(self.prior, tasks, snapshot.prior, self.settings.bound_weight * kl_coef)
+        return _Priors(
+            self.prior, tasks, snapshot=snapshot.prior, kl_coef=self.settings.bound_weight * kl_coef
+        )
 
 
 EPIC = MethodSpec(
@@ -71,4 +70,5 @@ EPIC = MethodSpec(
     has_posterior=True,
     constrains=True,
     allows_lag=True,
+    takes_penalty=True,
 )

@@ -14,7 +14,7 @@ from epic_rl.nn.normaliser import Normaliser
 from epic_rl.policies.posterior import Gaussian
 from epic_rl.rl.advantages import discounted_sums, mean_and_std, played_steps
 from epic_rl.rl.losses import prior_penalty, std_of
-from epic_rl.rl.optimisers import Arrays, adam_step, global_norm
+from epic_rl.rl.optimisers import Arrays, adam_step, global_norm, trained_entries
 from epic_rl.rollouts.trajectory import Trajectory
 from epic_rl.schema import Layer, Positive
 
@@ -33,15 +33,15 @@ class Epicg(PosteriorLearner):
         self, batch: Trajectory, normaliser: Normaliser, context: UpdateContext
     ) -> tuple[Arrays, Arrays]:
         state, metrics = _update(
-            self.network,
-            self.model.settings.noise,
-            self.settings,
-            self._trained("mean", "rho"),
-            self._padded(batch),
-            self.posterior.normaliser.leading(self.model.encoder.size),
-            self.prior,
-            len(batch.lengths) / self.setup.draws,
-            self.settings.lr_scale(context.progress),
+            network=self.network,
+            noise=self.model.settings.noise,
+            settings=self.settings,
+            state=trained_entries(self.state, ["mean", "rho"]),
+            batch=self._padded(batch),
+            normaliser=self.posterior.normaliser.leading(self.model.encoder.size),
+            prior=self.prior,
+            tasks=len(batch.lengths) / self.setup.draws,
+            lr_scale=self.settings.lr_scale(context.progress),
         )
         return state, metrics
 
@@ -77,16 +77,18 @@ def _update(
         mean = params["mean"]
         std = std_of(jnp, mean, params["rho"], noise)
         weights = mean + std * batch["weight_noise"]
-        inputs = network.unroll(
-            jnp, weights, observations, batch["carries"][:, 0], jnp.indices(played.shape)[1]
-        )
+        steps = jnp.indices(played.shape)[1]
+        inputs = network.unroll(jnp, weights, observations, batch["carries"][:, 0], steps)
         log_probs, entropy = network.evaluate_actions(jnp, weights, inputs, batch["actions"], batch["masks"])
         penalty = settings.prior_weight * prior_penalty(mean, std, prior, tasks)
-        policy_loss, entropy = -jnp.sum(advantages * log_probs), jnp.sum(entropy * played) / played.sum()
+        policy_loss = -jnp.sum(advantages * log_probs)
+        entropy = jnp.sum(entropy * played) / played.sum()
         return penalty + policy_loss, {"policy_loss": policy_loss, "entropy": entropy}
 
-    gradients, metrics = jax.grad(loss, has_aux=True)({name: state[name] for name in ("mean", "rho")})
-    rate, metrics["grad_norm"] = settings.learning_rate * lr_scale, global_norm(gradients, gradients)
+    params = {"mean": state["mean"], "rho": state["rho"]}
+    gradients, metrics = jax.grad(loss, has_aux=True)(params)
+    metrics["grad_norm"] = global_norm(gradients, params)
+    rate = settings.learning_rate * lr_scale
     if settings.optimiser == "sgd":
         return state | {name: state[name] - rate * gradient for name, gradient in gradients.items()}, metrics
     return adam_step(state, gradients, dict.fromkeys(gradients, rate)), metrics

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from epic_rl.certificates.kl import gaussian_kl
-from epic_rl.methods.base import Learner, Metrics, Setup, State, UpdateContext
+from epic_rl.methods.base import Learner, Metrics, Setup, UpdateContext
 from epic_rl.nn.normaliser import Moments, Normaliser
 from epic_rl.policies.model import network_of
 from epic_rl.policies.posterior import Gaussian, WeightPosterior
@@ -69,7 +69,8 @@ class GradientLearner(Learner):
         if cost_penalty:
             changes |= cost_penalty.changes
             metrics["multiplier"] = cost_penalty.multiplier
-        self.commit(changes | {"moments": moments.to_array(), "updates": self.state["updates"] + 1}, batch)
+        changes |= {"moments": moments.to_array(), "updates": self.state["updates"] + 1}
+        self.commit(changes, batch)
         return {name: float(value) for name, value in metrics.items()}
 
     def _normalised_rows(self, batch: Trajectory) -> np.ndarray:
@@ -88,16 +89,18 @@ class GradientLearner(Learner):
         """A block for JAX. A partial one is filled with empty episodes, so nothing recompiles."""
         names = ("observations", "carries", "actions", "masks", "lengths", "terminated")
         columns = {name: getattr(batch, name) for name in names}
-        columns |= {"rewards": batch.rewards.astype(np.float32), **batch.extras}
-        if missing := self.setup.memory * self.setup.draws - len(batch.lengths):
-            columns = {n: np.pad(c, [(0, missing)] + [(0, 0)] * (c.ndim - 1)) for n, c in columns.items()}
-        return columns if batch.masks.size else columns | {"masks": None}
+        columns["rewards"] = batch.rewards.astype(np.float32)
+        columns |= batch.extras
+        missing = self.setup.memory * self.setup.draws - len(batch.lengths)
+        if missing:
+            columns = {name: _with_empty_rows(column, missing) for name, column in columns.items()}
+        if not batch.masks.size:
+            columns["masks"] = None
+        return columns
 
-    def _trained(self, *names: str) -> State:
-        """The named parameters with their part of Adam's state."""
-        return {
-            key: value for key, value in self.state.items() if key.split(".")[0] in (*names, "adam_steps")
-        }
+
+def _with_empty_rows(column: np.ndarray, count: int) -> np.ndarray:
+    return np.concatenate([column, np.zeros((count, *column.shape[1:]), column.dtype)])
 
 
 class PosteriorLearner(GradientLearner):
@@ -106,9 +109,13 @@ class PosteriorLearner(GradientLearner):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         weights = setup.posterior.weights
-        self.state |= with_adam({"rho": rho_of(weights, self.model.settings.noise)}) | {"std": weights.std}
-        self.state |= {"prior_mean": weights.mean, "prior_std": weights.std}
-        self.state["prior_rate"] = np.array(self.settings.prior_rate)
+        self.state |= with_adam({"rho": rho_of(weights, self.model.settings.noise)})
+        self.state |= {
+            "std": weights.std,
+            "prior_mean": weights.mean,
+            "prior_std": weights.std,
+            "prior_rate": np.array(self.settings.prior_rate),
+        }
 
     @property
     def posterior(self) -> WeightPosterior:
@@ -119,15 +126,17 @@ class PosteriorLearner(GradientLearner):
         return Gaussian(self.state["prior_mean"], self.state["prior_std"])
 
     def commit(self, changes: Mapping[str, Any], batch: Trajectory) -> None:
-        with np.errstate(all="ignore"):
-            std = std_of(
-                np, np.asarray(changes["mean"]), np.asarray(changes["rho"]), self.model.settings.noise
-            )
+        mean = np.asarray(changes["mean"])
+        rho = np.asarray(changes["rho"])
+        with np.errstate(all="ignore"):  # the commit refuses what is not finite
+            std = std_of(np, mean, rho, self.model.settings.noise)
         super().commit({**changes, "std": std}, batch)
 
     def end_block(self) -> Metrics:
         """Moves the prior. The KL is from before the move."""
-        weights, prior, rate = self.posterior.weights, self.prior, float(self.state["prior_rate"])
+        weights = self.posterior.weights
+        prior = self.prior
+        rate = float(self.state["prior_rate"])
         self.state = self.state | {
             "prior_mean": (1 - rate) * prior.mean + rate * weights.mean,
             "prior_std": (1 - rate) * prior.std + rate * weights.std,

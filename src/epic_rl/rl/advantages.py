@@ -18,7 +18,8 @@ def discounted_sums(terms: jax.Array, factor: float) -> jax.Array:
         total = term + factor * later
         return total, total
 
-    return jax.lax.scan(step, jnp.zeros_like(terms[:, 0]), terms.T, reverse=True)[1].T
+    _, sums = jax.lax.scan(step, jnp.zeros_like(terms[:, 0]), terms.T, reverse=True)
+    return sums.T
 
 
 def generalised_advantages(
@@ -33,7 +34,8 @@ def generalised_advantages(
     horizon = rewards.shape[1]
     ends_here = terminated[:, None] & (jnp.arange(horizon) == lengths[:, None] - 1)
     errors = rewards + discount * jnp.where(ends_here, 0.0, values[:, 1:]) - values[:, :-1]
-    return discounted_sums(jnp.where(played_steps(lengths, horizon), errors, 0.0), discount * gae_lambda)
+    errors = jnp.where(played_steps(lengths, horizon), errors, 0.0)
+    return discounted_sums(errors, discount * gae_lambda)
 
 
 def mean_and_std(values: jax.Array, played: jax.Array) -> tuple[jax.Array, jax.Array]:

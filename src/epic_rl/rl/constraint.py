@@ -13,7 +13,8 @@ from epic_rl.nn.normaliser import Moments
 from epic_rl.rollouts.trajectory import Trajectory
 
 _NATS_IN_A_LIFE = 20.0  # how far the log multiplier would climb if every block failed too often
-_STEP_RANGE = (0.005, 0.5)
+_LEAST_STEP = 0.005
+_MOST_STEP = 0.5
 _LOG_RANGE = (math.log(0.05), math.log(300.0))  # above this, the cost critic's errors drown the reward
 _SQUARE_RATE = 0.1
 _FAILURE_COST = 10.0  # of a termination or a low return, where a usual costly step is 1
@@ -39,40 +40,39 @@ class Constraint:
 
     @staticmethod
     def initial_state() -> dict[str, np.ndarray]:
-        moments = dict.fromkeys(("constraint_costs", "constraint_rewards"), Moments.empty(1).to_array())
-        return moments | dict.fromkeys(
-            ("log_multiplier", "constraint_progress", "constraint_excess"), np.array(0.0)
-        )
+        return {
+            "constraint_costs": Moments.empty(1).to_array(),
+            "constraint_rewards": Moments.empty(1).to_array(),
+            "log_multiplier": np.array(0.0),
+            "constraint_progress": np.array(0.0),
+            "constraint_excess": np.array(0.0),  # its running mean square
+        }
 
     def penalty(
         self, state: Mapping[str, np.ndarray], batch: Trajectory, progress: float, cut: bool
     ) -> CostPenalty:
         reported = np.where(batch.played, np.fmax(batch.costs, 0), 0)
-        costs, rewards = (
-            Moments.from_array(state[name]).including(values[:, None])
-            if len(values)
-            else Moments.from_array(state[name])
-            for name, values in (
-                ("constraint_costs", reported[reported > 0]),
-                ("constraint_rewards", batch.rewards[batch.played]),
-            )
-        )
-        excess, usual = (0.0, 1.0) if cut else self._excess(failures_of(self.rule, batch))
+        cost_moments = _including(state["constraint_costs"], reported[reported > 0])
+        reward_moments = _including(state["constraint_rewards"], batch.rewards[batch.played])
+
+        # An episode that a budget cut short says nothing of how often episodes fail.
+        excess, variance = (0.0, 1.0) if cut else self._excess(failures_of(self.rule, batch))
         # As in RMSprop, so that failures which are rare and still too many move it as surely as common ones.
-        square = (1 - _SQUARE_RATE) * state["constraint_excess"] + _SQUARE_RATE * excess**2
-        step = np.clip(_NATS_IN_A_LIFE * (progress - state["constraint_progress"]), *_STEP_RANGE)
-        moved = state["log_multiplier"] + min(step * excess / math.sqrt(max(square, usual)), _STEP_RANGE[1])
-        log_multiplier = float(np.clip(moved, *_LOG_RANGE))
-        changes = {"constraint_costs": costs.to_array(), "constraint_rewards": rewards.to_array()}
+        mean_square = (1 - _SQUARE_RATE) * state["constraint_excess"] + _SQUARE_RATE * excess**2
+        rate = np.clip(_NATS_IN_A_LIFE * (progress - state["constraint_progress"]), _LEAST_STEP, _MOST_STEP)
+        step = min(rate * excess / math.sqrt(max(mean_square, variance)), _MOST_STEP)
+        log_multiplier = float(np.clip(state["log_multiplier"] + step, *_LOG_RANGE))
+
         return CostPenalty(
-            self._step_costs(batch, reported / root_mean_square(costs)),
-            math.exp(log_multiplier),
-            root_mean_square(rewards),
-            changes
-            | {
+            costs=self._step_costs(batch, reported / root_mean_square(cost_moments)),
+            multiplier=math.exp(log_multiplier),
+            reward_scale=root_mean_square(reward_moments),
+            changes={
+                "constraint_costs": cost_moments.to_array(),
+                "constraint_rewards": reward_moments.to_array(),
                 "log_multiplier": log_multiplier,
                 "constraint_progress": progress,
-                "constraint_excess": square,
+                "constraint_excess": mean_square,
             },
         )
 
@@ -86,16 +86,24 @@ class Constraint:
         return float(failed.sum() > allowed) - chance, chance * (1 - chance)
 
     def _step_costs(self, batch: Trajectory, reported: np.ndarray) -> np.ndarray:
-        rule, lengths = self.rule, batch.lengths[:, None]
-        costs = reported * (rule.fail_cost_above is not None)
+        rule = self.rule
+        lengths = batch.lengths[:, None]
+        costs = np.zeros_like(reported)
+        if rule.fail_cost_above is not None:
+            costs += reported
         if rule.fail_on_termination:
-            costs += _FAILURE_COST * (batch.terminated[:, None] & (np.arange(costs.shape[1]) == lengths - 1))
-        at_the_end = FailureRule(fail_below=rule.fail_below, fail_unless_success=rule.fail_unless_success)
-        # No one step is to blame for those, so all share the cost.
-        costs += (
-            _FAILURE_COST * batch.played * failures_of(at_the_end, batch)[:, None] / np.maximum(lengths, 1)
-        )
+            is_last_step = np.arange(costs.shape[1]) == lengths - 1
+            costs += _FAILURE_COST * (batch.terminated[:, None] & is_last_step)
+        # No one step is to blame for a low return or a lack of success, so all share the cost.
+        by_outcome = FailureRule(fail_below=rule.fail_below, fail_unless_success=rule.fail_unless_success)
+        failed = failures_of(by_outcome, batch)[:, None]
+        costs += _FAILURE_COST * batch.played * failed / np.maximum(lengths, 1)
         return costs.astype(np.float32)
+
+
+def _including(stored_moments: np.ndarray, values: np.ndarray) -> Moments:
+    moments = Moments.from_array(stored_moments)
+    return moments.including(values[:, None]) if len(values) else moments
 
 
 def root_mean_square(moments: Moments) -> float:

@@ -38,9 +38,9 @@ def weights_kl(mean: Array, std: Array, prior: Gaussian) -> jax.Array:
 
 def prior_penalty(mean: Array, std: Array, prior: Gaussian, tasks: Array) -> jax.Array:
     """The paper's Eq. 2, on the true KL."""
-    return jnp.sqrt(
-        (weights_kl(mean, std, prior) + jnp.log(2 * jnp.sqrt(tasks) / _PENALTY_DELTA)) / (2 * tasks)
-    )
+    kl = weights_kl(mean, std, prior)
+    confidence_term = jnp.log(2 * jnp.sqrt(tasks) / _PENALTY_DELTA)
+    return jnp.sqrt((kl + confidence_term) / (2 * tasks))
 
 
 def squashed_log_prob(xp: Any, raw: Array, log_std: Array, noise: Array, squashed: Array) -> Array:
@@ -56,11 +56,14 @@ def squashed_log_prob(xp: Any, raw: Array, log_std: Array, noise: Array, squashe
 
 def std_of(xp: Any, mean: Array, rho: Array, noise: str = "additive") -> Array:
     """The weights' σ, from the unconstrained ρ that is trained."""
-    softplus = xp.logaddexp(rho, 0.0)
-    return xp.maximum(softplus * xp.abs(mean) if noise == "multiplicative" else softplus, LEAST_STD)
+    std = xp.logaddexp(rho, 0.0)
+    if noise == "multiplicative":
+        std = std * xp.abs(mean)
+    return xp.maximum(std, LEAST_STD)
 
 
 def rho_of(weights: Gaussian, noise: str) -> np.ndarray:
+    """The inverse of `std_of`."""
     softplus = weights.std.astype(np.float64)
     if noise == "multiplicative":
         softplus = softplus / np.maximum(np.abs(weights.mean), LEAST_STD)

@@ -15,8 +15,11 @@ Arrays = dict[str, Any]
 
 def with_adam(params: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Adam's state is under our own names, so that a checkpoint outlives Optax's."""
-    moments = {f"{name}.{m}": np.zeros_like(value) for name, value in params.items() for m in ("m1", "m2")}
-    return {**params, **moments, "adam_steps": np.zeros((), np.int32)}
+    state = {**params, "adam_steps": np.zeros((), np.int32)}
+    for name, value in params.items():
+        state[f"{name}.m1"] = np.zeros_like(value)
+        state[f"{name}.m2"] = np.zeros_like(value)
+    return state
 
 
 def trained_entries(state: Arrays, names: Iterable[str]) -> Arrays:
@@ -26,13 +29,17 @@ def trained_entries(state: Arrays, names: Iterable[str]) -> Arrays:
 
 
 def adam_step(state: Arrays, gradients: Arrays, rates: Mapping[str, Array]) -> Arrays:
-    first, second = ({name: state[f"{name}.{m}"] for name in gradients} for m in ("m1", "m2"))
-    before = optax.ScaleByAdamState(state["adam_steps"], first, second)
+    before = optax.ScaleByAdamState(
+        count=state["adam_steps"],
+        mu={name: state[f"{name}.m1"] for name in gradients},
+        nu={name: state[f"{name}.m2"] for name in gradients},
+    )
     directions, after = optax.scale_by_adam(eps=1e-5).update(gradients, before)
     stepped = state | {"adam_steps": after.count}
     for name in gradients:
         stepped[name] = state[name] - rates[name] * directions[name]
-        stepped[f"{name}.m1"], stepped[f"{name}.m2"] = after.mu[name], after.nu[name]
+        stepped[f"{name}.m1"] = after.mu[name]
+        stepped[f"{name}.m2"] = after.nu[name]
     return stepped
 
 
@@ -54,9 +61,11 @@ def update_loop(
 ) -> tuple[Any, Arrays]:
     """Within compiled code: `update(state, minibatch)` on the first `count`, and each metric's mean."""
 
-    def step(index: jax.Array, now: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:
-        state, found = update(now[0], jax.tree.map(lambda column: column[index], minibatches))
-        return state, now[1] + jnp.stack([found[name] for name in metrics])
+    def step(index: jax.Array, carry: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:
+        state, totals = carry
+        minibatch = jax.tree.map(lambda column: column[index], minibatches)
+        state, values = update(state, minibatch)
+        return state, totals + jnp.stack([values[name] for name in metrics])
 
     state, totals = jax.lax.fori_loop(0, count, step, (state, jnp.zeros(len(metrics))))
     return state, dict(zip(metrics, totals / count, strict=True))
@@ -67,14 +76,14 @@ def in_calls(
 ) -> tuple[Any, Arrays]:
     """`count` updates, by a compiled `call(state, count)` that holds `size` minibatches."""
     sizes = [min(size, count - done) for done in range(0, count, size)]
-    found: list[Arrays] = []
+    metrics_by_call: list[Arrays] = []
     for updates in sizes:
         state, metrics = call(state, updates)
         # Waiting only for the call before lets the next minibatches be sampled while this one runs.
-        jax.block_until_ready(found[-1:])
-        found.append(metrics)
-    means = {
-        name: sum(float(each[name]) * updates / count for each, updates in zip(found, sizes, strict=True))
-        for name in (found[0] if found else ())
-    }
+        jax.block_until_ready(metrics_by_call[-1:])
+        metrics_by_call.append(metrics)
+    means: Arrays = {}
+    for metrics, updates in zip(metrics_by_call, sizes, strict=True):
+        for name, value in metrics.items():
+            means[name] = means.get(name, 0) + float(value) * updates / count
     return state, means

@@ -17,15 +17,21 @@ from epic_rl.schema import Layer, Section
 
 _REWARD_WEIGHT = 5.0
 
-
 _CARTPOLE: Layer = {
     "policy": {"hidden": [32, 32], "lookahead": 30, "candidates": 32, "elites": 4, "rounds": 1},
     "learner": {"updates_per_step": 0.5},
 }
 _VBLRL_PAPER: Layer = {
     "train": {"tasks": 20, "draws": 1, "task_steps": 48_000},
-    "policy": {"hidden": [128, 128], "action_std": 1e-6, "lookahead": 30, "particles": 20}
-    | {"candidates": 500, "elites": 50, "rounds": 5},
+    "policy": {
+        "hidden": [128, 128],
+        "action_std": 1e-6,
+        "lookahead": 30,
+        "particles": 20,
+        "candidates": 500,
+        "elites": 50,
+        "rounds": 5,
+    },
     "learner": {"updates_per_step": 5, "random_steps": 400, "replay_steps": 1_000_000},
 }
 _VBLRL_ROBOTS: Tuned = {
@@ -41,7 +47,9 @@ def planning_method(
     tuned: Tuned = {"cartpole": _CARTPOLE, "halfcheetah": {"policy": {"lookahead": 6}}}
     defaults = [*model_based_defaults(policy), FEW_HELDOUT_TASKS, tuned]
     printed: list[Tuned] = [{"all": _VBLRL_PAPER}, _VBLRL_ROBOTS, {"all": {"learner": paper}}]
-    return MethodSpec(learner, settings, policy, defaults, printed, sequential=True, specialises=True)
+    return MethodSpec(
+        learner, settings, policy=policy, defaults=defaults, paper=printed, sequential=True, specialises=True
+    )
 
 
 class Planning(ModelBased):
@@ -49,13 +57,14 @@ class Planning(ModelBased):
 
     def _first_model(self, std: float) -> State:
         mean = self._first_parts["mean"]
-        return with_adam({"mean": mean, "rho": np.full_like(mean, np.log(np.expm1(std)))})
+        rho = np.full_like(mean, np.log(np.expm1(std)))
+        return with_adam({"mean": mean, "rho": rho})
 
 
 def log_likelihoods(dynamics: Dynamics, units: Units, outputs: jax.Array, batch: dict[str, Any]) -> jax.Array:
     """Of each step, up to a constant. The reward counts for more than any one input."""
-    guess = dynamics.read(jnp, outputs)
-    errors = (batch["outcomes"] - units.outcome_shift) / units.outcome_std - guess.mean
-    each = -(errors**2 * jnp.exp(-guess.log_variance) + guess.log_variance) / 2
-    ending = optax.sigmoid_binary_cross_entropy(guess.ending, batch["ended"])
-    return each[..., :-1].sum(axis=-1) + _REWARD_WEIGHT * each[..., -1] - ending
+    prediction = dynamics.read(jnp, outputs)
+    errors = (batch["outcomes"] - units.outcome_shift) / units.outcome_std - prediction.mean
+    by_outcome = -(errors**2 * jnp.exp(-prediction.log_variance) + prediction.log_variance) / 2
+    ending_loss = optax.sigmoid_binary_cross_entropy(prediction.ending, batch["ended"])
+    return by_outcome[..., :-1].sum(axis=-1) + _REWARD_WEIGHT * by_outcome[..., -1] - ending_loss

@@ -1,5 +1,6 @@
 """Continual Dreamer: one latent model and one actor for the whole life, with reservoir replay."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -23,13 +24,16 @@ from epic_rl.rl.optimisers import in_calls, with_adam
 from epic_rl.schema import Layer
 from epic_rl.seeding import Use
 
+_BYTES_PER_UNIT = 40  # a rough ceiling, with the copies that a gradient keeps
+
 
 class Dreamer(ModelBased):
     metrics = DREAMER_METRICS
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self._objective = objective = DreamerObjective(self._world_model, setup.settings)
+        objective = DreamerObjective(self._world_model, setup.settings)
+        self._objective = objective
         self._require_fits()
         rng = setup.seeds.rng(Use.INITIAL, episode=1)
 
@@ -50,14 +54,16 @@ class Dreamer(ModelBased):
             self.state |= prefixed(name, group)
 
     def _require_fits(self) -> None:
-        model, settings = self._objective
+        model = self._objective.model
+        settings = self.settings
         networks = self._objective.networks
         require_weights_fit(max(network.size for network in networks.values()), "policy.hidden")
         if settings.explorers == 1:
             raise InputError("learner.explorers cannot be 1: it takes two to disagree. Use 0 for none.")
-        per_state = 40 * (
+        units_per_state = (
             model.features + sum(model.settings.hidden) * (1 + settings.explorers) + model.inputs
         )
+        per_state = _BYTES_PER_UNIT * units_per_state
         states = max(settings.minibatch * settings.sequence, settings.dreams * settings.dream_steps)
         if states * per_state > limits.BLOCK_BYTES:
             raise InputError(
@@ -76,24 +82,29 @@ class Dreamer(ModelBased):
         return self._agent(self._objective.purposes[-1])
 
     def _train(self, replay: State, count: int, rng: np.random.Generator) -> tuple[State, Metrics]:
-        (model, settings), units = self._objective, Units.of(self.state)
+        model = self._objective.model
+        settings = self.settings
+        units = Units.of(self.state)
         rows = {name: column for name, column in replay.items() if name != "tickets"}
         seen = (UPDATES_PER_CALL, settings.minibatch, settings.sequence)
         dreamt = (UPDATES_PER_CALL, settings.dream_steps, settings.dreams)
+        states_seen = settings.minibatch * settings.sequence
 
         def call(groups: dict[str, State], count: int) -> Any:
             batches = sample_sequences(rows, rng, *seen) | {
                 "uniform": rng.random((*seen, model.settings.latents), np.float32),
-                "dream_starts": rng.integers(seen[1] * seen[2], size=(UPDATES_PER_CALL, settings.dreams)),
+                "dream_starts": rng.integers(states_seen, size=(UPDATES_PER_CALL, settings.dreams)),
                 "dream_uniform": rng.random((*dreamt, model.settings.latents), np.float32),
-                "dream_noise": model.distribution.noise(rng, int(np.prod(dreamt))).reshape(*dreamt, -1),
+                "dream_noise": model.distribution.noise(rng, math.prod(dreamt)).reshape(*dreamt, -1),
             }
             return run_updates(self._objective, units, groups, batches, count)
 
-        groups, metrics = in_calls(
-            call, {name: part_of(name, self.state) for name in self._groups}, count, UPDATES_PER_CALL
-        )
-        return {key: value for name in groups for key, value in prefixed(name, groups[name]).items()}, metrics
+        groups = {name: part_of(name, self.state) for name in self._groups}
+        groups, metrics = in_calls(call, groups, count, UPDATES_PER_CALL)
+        changes: State = {}
+        for name, group in groups.items():
+            changes |= prefixed(name, group)
+        return changes, metrics
 
 
 _DEFAULTS: Tuned = {
@@ -107,15 +118,24 @@ _DEFAULTS: Tuned = {
 _PAPER: Layer = {
     "train": {"tasks": 4, "task_steps": 1_000_000},
     "policy": {"hidden": [400] * 4, "recurrent": 200, "latents": 32, "classes": 32},
-    "learner": {"learning_rate": 3e-4, "actor_learning_rate": 8e-5, "critic_learning_rate": 8e-5}
-    | {"entropy_weight": 1e-4, "kl_weight": 1.0, "updates_per_step": 0.2, "replay_steps": 2_000_000}
-    | {"sequence": 50, "dreams": 800, "dream_steps": 15},
+    "learner": {
+        "learning_rate": 3e-4,
+        "actor_learning_rate": 8e-5,
+        "critic_learning_rate": 8e-5,
+        "entropy_weight": 1e-4,
+        "kl_weight": 1.0,
+        "updates_per_step": 0.2,
+        "replay_steps": 2_000_000,
+        "sequence": 50,
+        "dreams": 800,
+        "dream_steps": 15,
+    },
 }
 CONTINUAL_DREAMER = MethodSpec(
     Dreamer,
     DreamerSettings,
-    LatentSettings,
-    [*model_based_defaults(LatentSettings), _DEFAULTS],
-    [{"all": _PAPER}],
+    policy=LatentSettings,
+    defaults=[*model_based_defaults(LatentSettings), _DEFAULTS],
+    paper=[{"all": _PAPER}],
     sequential=True,
 )

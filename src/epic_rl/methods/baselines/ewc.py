@@ -28,14 +28,14 @@ class Ewc(PolicySearch):
         self.state |= {"curvature": np.zeros((size, size)), "anchors": np.zeros(size)}
 
     def _pull(self) -> np.ndarray:
-        state, size = self.state, self._network.body.size
+        state = self.state
+        size = self._network.body.size
         slope = 2 * (state["curvature"] @ state["trained"][:size] - state["anchors"])
-        return np.pad(self.settings.penalty * slope, (0, self._network.distribution.log_stds)).astype(
-            np.float32
-        )
+        pull = np.pad(self.settings.penalty * slope, (0, self._network.distribution.log_stds))
+        return pull.astype(np.float32)
 
     def _close(self) -> State:
-        solution, _, curvature = self._settle()
+        solution, _, curvature = self._solution_and_model()
         return {
             "curvature": self.state["curvature"] + curvature,
             "anchors": self.state["anchors"] + curvature @ solution,

@@ -85,30 +85,33 @@ def balanced_kl(posterior: jax.Array, prior: jax.Array) -> jax.Array:
     def kl(q: jax.Array, p: jax.Array) -> jax.Array:
         return jnp.sum(q * jnp.log(q / p), axis=(-2, -1))
 
-    to_prior, to_posterior = kl(stop_gradient(posterior), prior), kl(posterior, stop_gradient(prior))
+    to_prior = kl(stop_gradient(posterior), prior)
+    to_posterior = kl(posterior, stop_gradient(prior))
     return _PRIOR_SHARE * to_prior + (1 - _PRIOR_SHARE) * to_posterior
 
 
 def lambda_returns(rewards: jax.Array, discounts: jax.Array, values: jax.Array) -> jax.Array:
     """Along axis 0. Each reward, discount and value is that of the state which a step arrives at."""
 
-    def step(later: jax.Array, now: Any) -> tuple[jax.Array, jax.Array]:
-        reward, discount, value = now
+    def step(later: jax.Array, step_inputs: Any) -> tuple[jax.Array, jax.Array]:
+        reward, discount, value = step_inputs
         target = reward + discount * ((1 - _LAMBDA) * value + _LAMBDA * later)
         return target, target
 
-    return jax.lax.scan(step, values[-1], (rewards, discounts, values), reverse=True)[1]
+    _, targets = jax.lax.scan(step, values[-1], (rewards, discounts, values), reverse=True)
+    return targets
 
 
 def _model_loss(
     weights: Arrays, objective: DreamerObjective, units: Units, seen: Arrays
 ) -> tuple[jax.Array, Belief]:
     """`seen` has time on axis 0."""
-    model, inputs = objective.model, units.scaled(jnp, seen["inputs"])
+    model = objective.model
+    inputs = units.scaled(jnp, seen["inputs"])
     layers = objective.networks["posterior"].unpack(weights["posterior"])
 
-    def observe(belief: Belief, now: Any) -> Any:
-        scaled, actions, first, uniform = now
+    def observe(belief: Belief, step_inputs: Any) -> Any:
+        scaled, actions, first, uniform = step_inputs
         belief = jax.tree.map(lambda part: part * (1 - first[:, None]), belief)
         recurrent = objective.advance(weights, belief, actions)
         probabilities = model.posterior(jnp, layers, recurrent, scaled)
@@ -116,13 +119,14 @@ def _model_loss(
         return belief, (belief, probabilities)
 
     steps = (inputs, seen["actions"], seen["first"], seen["uniform"])
-    beliefs, posteriors = jax.lax.scan(observe, model.blank(jnp, inputs.shape[1]), steps)[1]
+    _, (beliefs, posteriors) = jax.lax.scan(observe, model.blank(jnp, inputs.shape[1]), steps)
     decoded = objective.run("decoder", weights["decoder"], beliefs.features(jnp))
     rewards = (seen["rewards"] - units.outcome_shift[-1]) / units.outcome_std[-1]
     errors = jnp.sum((decoded[..., :-2] - inputs) ** 2, axis=-1)
     errors += (1 - seen["first"]) * (decoded[..., -2] - rewards) ** 2
     ending = optax.sigmoid_binary_cross_entropy(decoded[..., -1], seen["ended"])
-    kl = jnp.maximum(balanced_kl(posteriors, objective.prior(weights, beliefs.recurrent)).mean(), _FREE_NATS)
+    priors = objective.prior(weights, beliefs.recurrent)
+    kl = jnp.maximum(balanced_kl(posteriors, priors).mean(), _FREE_NATS)
     return jnp.mean(errors / 2 + ending) + objective.settings.kl_weight * kl, beliefs
 
 
@@ -130,20 +134,24 @@ def _imagine(
     objective: DreamerObjective, weights: Arrays, actor: jax.Array, starts: Belief, batch: Arrays
 ) -> Any:
     """The features of every state, and for each step its choice, action code and distribution."""
-    model, layers = objective.model, objective.networks["actor"].unpack(actor)
+    model = objective.model
+    layers = objective.networks["actor"].unpack(actor)
 
-    def step(belief: Belief, now: Any) -> Any:
+    def step(belief: Belief, step_inputs: Any) -> Any:
+        action_noise, uniform = step_inputs
         dist_params = model.dist_params(jnp, layers, stop_gradient(belief.features(jnp)))
-        choice = model.distribution.sample(jnp, *dist_params, now[0], None)
+        choice = model.distribution.sample(jnp, *dist_params, action_noise, None)
         actions = action_code(jnp, model.distribution, choice)
         if model.distribution.log_stds:
             actions = choice + stop_gradient(actions - choice)  # the bound passes gradients
         recurrent = objective.advance(weights, belief, actions)
-        belief = Belief(recurrent, objective.sample(objective.prior(weights, recurrent), now[1]))
+        belief = Belief(recurrent, objective.sample(objective.prior(weights, recurrent), uniform))
         return belief, (belief.features(jnp), choice, actions, dist_params)
 
-    features, *steps = jax.lax.scan(step, starts, (batch["dream_noise"], batch["dream_uniform"]))[1]
-    return jnp.concatenate([starts.features(jnp)[None], features]), *steps
+    _, steps = jax.lax.scan(step, starts, (batch["dream_noise"], batch["dream_uniform"]))
+    later_features, choices, actions, dist_params = steps
+    features = jnp.concatenate([starts.features(jnp)[None], later_features])
+    return features, choices, actions, dist_params
 
 
 def _actor_critic_step(
@@ -157,40 +165,48 @@ def _actor_critic_step(
     shaped: Callable[[jax.Array, jax.Array, jax.Array], jax.Array],
 ) -> tuple[Arrays, jax.Array]:
     """One step of an actor and its critic. `shaped` maps rewards, features and actions to what is sought."""
-    distribution, settings = objective.model.distribution, objective.settings
-    shift, std = units.outcome_shift[-1], units.outcome_std[-1]
+    distribution = objective.model.distribution
+    settings = objective.settings
+    is_continuous = distribution.log_stds > 0
+    reward_shift = units.outcome_shift[-1]
+    reward_std = units.outcome_std[-1]
     value_scale = (1 - settings.discount) ** -0.5
 
     def loss(trained: Arrays) -> jax.Array:
         features, choices, actions, (outputs, log_std) = _imagine(
             objective, weights, trained["actor"], starts, batch
         )
-        if not distribution.log_stds:
+        if not is_continuous:
             features = stop_gradient(features)
         decoded = objective.run("decoder", weights["decoder"], features[1:])
-        rewards = shaped((shift + std * decoded[..., -2]) / jnp.hypot(shift, std), features[:-1], actions)
+        rewards = (reward_shift + reward_std * decoded[..., -2]) / jnp.hypot(reward_shift, reward_std)
+        rewards = shaped(rewards, features[:-1], actions)
         discounts = settings.discount * jax.nn.sigmoid(-decoded[..., -1])
-        values = value_scale * objective.run("critic", state["target"], features)[..., 0]
-        targets = lambda_returns(rewards, discounts, values[1:])
-        fixed = stop_gradient(targets)
-        reach = stop_gradient(jnp.cumprod(jnp.concatenate([alive[None], discounts[:-1]]), axis=0))
-        guesses = objective.run("critic", trained["critic"], stop_gradient(features[:-1]))[..., 0]
-        if distribution.log_stds:
-            gain = targets
+        target_values = value_scale * objective.run("critic", state["target"], features)[..., 0]
+        returns = lambda_returns(rewards, discounts, target_values[1:])
+        targets = stop_gradient(returns)
+        step_weights = stop_gradient(jnp.cumprod(jnp.concatenate([alive[None], discounts[:-1]]), axis=0))
+        values = objective.run("critic", trained["critic"], stop_gradient(features[:-1]))[..., 0]
+
+        # A continuous action's gradient passes through the model. A discrete one needs REINFORCE.
+        if is_continuous:
+            gain = returns
         else:
             log_probs = distribution.log_prob(jnp, outputs, log_std, choices, None)
-            gain = stop_gradient(fixed - value_scale * guesses) * log_probs
+            gain = stop_gradient(targets - value_scale * values) * log_probs
         entropy = distribution.entropy(jnp, outputs, log_std, None)
-        gain = gain / jnp.maximum(fixed.std(), 1.0) + settings.entropy_weight * entropy
-        return jnp.mean(reach * ((guesses - fixed / value_scale) ** 2 / 2 - gain))
+        gain = gain / jnp.maximum(targets.std(), 1.0) + settings.entropy_weight * entropy
+        critic_loss = (values - targets / value_scale) ** 2 / 2
+        return jnp.mean(step_weights * (critic_loss - gain))
 
     rates = {"actor": settings.actor_learning_rate, "critic": settings.critic_learning_rate}
     value, gradients = jax.value_and_grad(loss)({name: state[name] for name in rates})
     state = adam_step(state, gradients, rates)
-    return state | {"target": state["target"] + _TARGET_RATE * (state["critic"] - state["target"])}, value
+    target = state["target"] + _TARGET_RATE * (state["critic"] - state["target"])
+    return state | {"target": target}, value
 
 
-def _guesses(
+def _predictions(
     objective: DreamerObjective, members: jax.Array, features: jax.Array, actions: jax.Array
 ) -> jax.Array:
     """Each member's prediction of the next latent."""
@@ -200,31 +216,36 @@ def _guesses(
 def disagreement(
     objective: DreamerObjective, members: jax.Array, features: jax.Array, actions: jax.Array
 ) -> jax.Array:
-    return jnp.sqrt(_guesses(objective, members, features, actions).var(axis=0) + 1e-12).mean(axis=-1)
+    variances = _predictions(objective, members, features, actions).var(axis=0)
+    return jnp.sqrt(variances + 1e-12).mean(axis=-1)
 
 
 def _update(
     objective: DreamerObjective, units: Units, groups: Arrays, batch: Arrays
 ) -> tuple[Arrays, Arrays]:
     seen = {name: rows.swapaxes(0, 1) for name, rows in batch.items() if not name.startswith("dream")}
-    weights, rate = {name: groups["model"][name] for name in MODEL_PARTS}, objective.settings.learning_rate
-    (loss, beliefs), gradients = jax.value_and_grad(_model_loss, has_aux=True)(
-        weights, objective, units, seen
-    )
+    weights = {name: groups["model"][name] for name in MODEL_PARTS}
+    rate = objective.settings.learning_rate
+    loss_and_gradient = jax.value_and_grad(_model_loss, has_aux=True)
+    (loss, beliefs), gradients = loss_and_gradient(weights, objective, units, seen)
     metrics = {"model_loss": loss, "grad_norm": global_norm(gradients, MODEL_PARTS)}
     updated = {"model": stepped(groups["model"], gradients, rate)}
-    starts, alive = jax.tree.map(
-        lambda rows: rows.reshape(-1, *rows.shape[2:])[batch["dream_starts"]], (beliefs, 1 - seen["ended"])
-    )
+
+    def at_dream_starts(rows: jax.Array) -> jax.Array:
+        return rows.reshape(-1, *rows.shape[2:])[batch["dream_starts"]]
+
+    starts = jax.tree.map(at_dream_starts, beliefs)
+    alive = at_dream_starts(1 - seen["ended"])
 
     def ensemble_loss(trained: Arrays) -> jax.Array:
-        guesses = _guesses(objective, trained["members"], beliefs.features(jnp)[:-1], seen["actions"][1:])
-        return jnp.mean((1 - seen["first"][1:, :, None]) * (guesses - beliefs.latent[1:]) ** 2)
+        predictions = _predictions(
+            objective, trained["members"], beliefs.features(jnp)[:-1], seen["actions"][1:]
+        )
+        return jnp.mean((1 - seen["first"][1:, :, None]) * (predictions - beliefs.latent[1:]) ** 2)
 
     def curious(rewards: jax.Array, features: jax.Array, actions: jax.Array) -> jax.Array:
-        return _EXPLORER_SHARE * (
-            rewards + disagreement(objective, groups["ensemble"]["members"], features, actions)
-        )
+        novelty = disagreement(objective, groups["ensemble"]["members"], features, actions)
+        return _EXPLORER_SHARE * (rewards + novelty)
 
     aims: dict[str, Callable[..., jax.Array]] = {"task": lambda rewards, *_: rewards, "explore": curious}
     for purpose in reversed(objective.purposes):  # so that the loss kept is the task's
@@ -232,7 +253,7 @@ def _update(
             objective, units, weights, groups[purpose], starts, alive, batch, aims[purpose]
         )
     if "ensemble" in groups:
-        updated["ensemble"] = descend(groups["ensemble"], ensemble_loss, rate, "members")[0]
+        updated["ensemble"], _ = descend(groups["ensemble"], ensemble_loss, rate, "members")
     return updated, metrics
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from epic_rl.methods.baselines.world_model import Controller, ModelSettings, Units, action_code
+from epic_rl.methods.baselines.world_model import ActionChooser, ModelSettings, Units, action_code
 from epic_rl.nn.distributions import ActionDistribution, Array
 from epic_rl.nn.layers import Layers
 from epic_rl.nn.network import MLP
@@ -64,16 +64,19 @@ class LatentModel:
 
     @property
     def sizes(self) -> dict[str, int]:
-        return Units.sizes(self.inputs) | {"ready": 1} | {name: n.size for name, n in self.networks.items()}
+        networks = {name: network.size for name, network in self.networks.items()}
+        return Units.sizes(self.inputs) | {"ready": 1} | networks
 
     def initial(self, rng: np.random.Generator) -> Arrays:
         return {
-            name: mlp.initial(rng, 0.01 if name == "actor" else 1.0) for name, mlp in self.networks.items()
+            name: network.initial(rng, output_gain=0.01 if name == "actor" else 1.0)
+            for name, network in self.networks.items()
         }
 
     def blank(self, xp: Any, count: int) -> Belief:
         return Belief(
-            *(xp.zeros((count, n), np.float32) for n in (self.settings.recurrent, self.latent_width))
+            recurrent=xp.zeros((count, self.settings.recurrent), np.float32),
+            latent=xp.zeros((count, self.latent_width), np.float32),
         )
 
     def advance(self, xp: Any, gru: Layers, belief: Belief, actions: Array) -> Array:
@@ -108,7 +111,7 @@ class LatentModel:
         widest = 2 * self.settings.action_std
         return xp.tanh(means), xp.log(_LEAST_STD + widest * _sigmoid(xp, log_stds))
 
-    def controller(self, parts: Arrays, rng: np.random.Generator) -> Controller:
+    def controller(self, parts: Arrays, rng: np.random.Generator) -> ActionChooser:
         return _LatentController(self, parts, rng)
 
 
@@ -118,12 +121,16 @@ def _sigmoid(xp: Any, values: Array) -> Array:
 
 class _LatentController:
     def __init__(self, model: LatentModel, parts: Arrays, rng: np.random.Generator) -> None:
-        self._model, self._units, self._rng = model, Units.of(parts), rng
+        self._model = model
+        self._units = Units.of(parts)
+        self._rng = rng
         self._layers = {name: network.unpack(parts[name]) for name, network in model.networks.items()}
-        self._belief, self._action = model.blank(np, 1), np.zeros((1, model.distribution.outputs), np.float32)
+        self._belief = model.blank(np, 1)
+        self._action = np.zeros((1, model.distribution.outputs), np.float32)
 
     def __call__(self, inputs: Array, noise: Array, mask: Array) -> np.ndarray:
-        model, layers = self._model, self._layers
+        model = self._model
+        layers = self._layers
         recurrent = model.advance(np, layers["gru"], self._belief, self._action)
         probabilities = model.posterior(np, layers["posterior"], recurrent, self._units.scaled(np, inputs))
         latent = model.sample(np, probabilities, self._rng.random((1, model.settings.latents)))

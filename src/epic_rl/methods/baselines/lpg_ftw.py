@@ -24,12 +24,15 @@ def absorbed(
     """The dictionary and code that give the same weights, with the residual as a new column."""
     length = np.linalg.norm(residual) + 1e-12
     usual = np.linalg.norm(dictionary[:, :column], axis=0).mean() if column else length
-    dictionary, code = dictionary.copy(), code.copy()
-    dictionary[:, column], code[column] = residual * usual / length, length / usual
+    dictionary = dictionary.copy()
+    dictionary[:, column] = residual * usual / length
+    code = code.copy()
+    code[column] = length / usual
     return dictionary, code
 
 
 def task_terms(code: np.ndarray, solution: np.ndarray, gradient: np.ndarray, curvature: np.ndarray) -> State:
+    """What one task adds to the linear system that `best_dictionary` solves."""
     return {
         "quadratic": 2 * np.kron(np.outer(code, code), curvature),
         "linear": np.kron(code, 2 * curvature @ solution - gradient),
@@ -47,7 +50,8 @@ class LpgFtw(PolicySearch):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self._rows, self._columns = rows, columns = self._network.body.size, setup.settings.columns
+        rows = self._network.body.size
+        columns = setup.settings.columns
         if rows * columns > limits.MATRIX_SIDE:
             fitting = limits.MATRIX_SIDE // rows
             remedy = f"Set learner.columns to {fitting}, or make" if fitting else "Make"
@@ -55,6 +59,8 @@ class LpgFtw(PolicySearch):
                 f"lpg-ftw's matrix needs {rows:,} weights × {columns} columns = {rows * columns:,} rows; "
                 f"{limits.MATRIX_SIDE:,} fit the limit. {remedy} policy.hidden or policy.observed smaller."
             )
+        self._rows = rows
+        self._columns = columns
         self._keep_for_each_task(columns + self._network.distribution.log_stds)
         self.state |= {
             "trained": np.pad(self.state["trained"], (columns, 0)),
@@ -72,31 +78,34 @@ class LpgFtw(PolicySearch):
         return np.split(trained.astype(np.float64), [self._columns, self._columns + self._rows])
 
     def _basis(self) -> np.ndarray:
-        means = np.hstack([self.state["dictionary"], self._is_growing * np.eye(self._rows)])
+        residual = np.eye(self._rows) if self._is_growing else np.zeros((self._rows, self._rows))
+        means = np.hstack([self.state["dictionary"], residual])
         return block_diag(means, np.eye(self._network.distribution.log_stds)).astype(np.float32)
 
     def _pull(self) -> np.ndarray:
-        pull, code = super()._pull(), slice(self._columns)
+        pull = super()._pull()
+        code = slice(self._columns)
         pull[code] = -self.settings.sparsity * np.sign(self.state["trained"][code])
         return pull
 
     def _begin(self, rng: np.random.Generator) -> State:
-        tasks, fresh = int(self.state["tasks"]), self._untrained(rng)
+        tasks = int(self.state["tasks"])
+        mean_code = self.state["code_total"] / max(tasks, 1)
+        residual_and_log_std = self._untrained(rng)
         if tasks:
-            fresh[: self._rows] = 0
-        return {
-            "trained": np.concatenate([self.state["code_total"] / max(tasks, 1), fresh], dtype=np.float32)
-        }
+            residual_and_log_std[: self._rows] = 0
+        return {"trained": np.concatenate([mean_code, residual_and_log_std], dtype=np.float32)}
 
     def _close(self) -> State:
-        solution, gradient, curvature = self._settle()
-        state, tasks = self.state, int(self.state["tasks"])
-        dictionary, (code, residual, log_std) = state["dictionary"], self._parts(state["trained"])
+        solution, gradient, curvature = self._solution_and_model()
+        state = self.state
+        tasks = int(state["tasks"])
+        dictionary = state["dictionary"]
+        code, residual, log_std = self._parts(state["trained"])
         if self._is_growing:
             dictionary, code = absorbed(dictionary, code, residual, tasks)
-        totals = {
-            name: state[name] + t for name, t in task_terms(code, solution, gradient, curvature).items()
-        }
+        terms = task_terms(code, solution, gradient, curvature)
+        totals = {name: state[name] + term for name, term in terms.items()}
         if tasks:
             dictionary = best_dictionary(totals, tasks + 1, self.settings.ridge, self._columns)
         closed = {

@@ -18,6 +18,7 @@ from epic_rl.schema import Positive, Section, Share, Whole
 DAMPING = 1e-4
 _LEAST_CURVATURE = 1e-3
 _KL_ROUNDING = 1e-4
+_RIDGE = 1e-3  # of the critic's least-squares fit
 
 
 class NaturalSettings(Section):
@@ -41,11 +42,11 @@ def batch_of(episodes: Trajectory, inputs: np.ndarray, advantages: Array) -> Fla
     """`inputs` are the episodes' own, normalised."""
     count = episodes.rewards.size
     return FlatBatch(
-        inputs[:, :-1].reshape(count, -1),
-        episodes.actions.reshape(count, -1),
-        episodes.masks.reshape(count, -1) if episodes.masks.size else None,
-        np.ravel(advantages),
-        (episodes.played.ravel() / episodes.lengths.sum()).astype(np.float32),
+        inputs=inputs[:, :-1].reshape(count, -1),
+        actions=episodes.actions.reshape(count, -1),
+        masks=episodes.masks.reshape(count, -1) if episodes.masks.size else None,
+        advantages=np.ravel(advantages),
+        shares=(episodes.played.ravel() / episodes.lengths.sum()).astype(np.float32),
     )
 
 
@@ -56,7 +57,8 @@ def surrogate(network: Network, weights: Array, batch: FlatBatch) -> jax.Array:
 
 
 def mean_kl(network: Network, old: Array, new: Array, batch: FlatBatch, xp: Any = jnp) -> Array:
-    before, after = (network.dist_params(xp, weights, batch.inputs) for weights in (old, new))
+    before = network.dist_params(xp, old, batch.inputs)
+    after = network.dist_params(xp, new, batch.inputs)
     return xp.sum(batch.shares * network.distribution.divergence(xp, before, after, batch.masks))
 
 
@@ -66,7 +68,8 @@ def _gradient_and_fisher(
     """With respect to the `size` numbers that `moved` turns into weights, at zero."""
     gradient = jax.grad(lambda step: surrogate(network, moved(step), batch))(jnp.zeros(size))
     kl_gradient = jax.grad(lambda step: mean_kl(network, weights, moved(step), batch))
-    return gradient, jax.linearize(kl_gradient, jnp.zeros(size))[1]
+    _, fisher_times = jax.linearize(kl_gradient, jnp.zeros(size))
+    return gradient, fisher_times
 
 
 @compiled("network", "settings")
@@ -103,11 +106,11 @@ def _safe_share(
 
     A nearly certain softmax has almost no curvature, so the Fisher matrix allows a step that flips it.
     """
-    share: jax.Array = jax.lax.while_loop(
-        lambda share: mean_kl(network, weights, weights + share * change, batch) > step_size + _KL_ROUNDING,
-        lambda share: share / 2,
-        jnp.float32(1),
-    )
+
+    def is_too_far(share: jax.Array) -> Array:
+        return mean_kl(network, weights, weights + share * change, batch) > step_size + _KL_ROUNDING
+
+    share: jax.Array = jax.lax.while_loop(is_too_far, lambda share: share / 2, jnp.float32(1))
     return share
 
 
@@ -128,7 +131,9 @@ def quadratic_model(
 
     For discrete actions, g is halved until the peak of that gain is within a step.
     """
-    gradient, fisher = (np.asarray(each, np.float64) for each in _full_fisher(network, weights, batch))
+    gradient, fisher = _full_fisher(network, weights, batch)
+    gradient = np.asarray(gradient, np.float64)
+    fisher = np.asarray(fisher, np.float64)
     fisher = (fisher + fisher.T) / 2
     fisher += (_LEAST_CURVATURE - np.linalg.eigvalsh(fisher)[0]) * np.eye(len(fisher))
     direction = np.linalg.solve(fisher, gradient)
@@ -139,9 +144,6 @@ def quadratic_model(
     return gradient, -scale / 2 * fisher
 
 
-_RIDGE = 1e-3
-
-
 class Rollouts(NamedTuple):
     inputs: Array
     rewards: Array
@@ -149,29 +151,30 @@ class Rollouts(NamedTuple):
 
 
 @compiled()
-def linear_advantages(now: Rollouts, earlier: Rollouts, discount: float, gae_lambda: float) -> jax.Array:
-    """Of `now`, by a critic on each input, its square, and powers of time.
+def linear_advantages(current: Rollouts, earlier: Rollouts, discount: float, gae_lambda: float) -> jax.Array:
+    """Of `current`, by a critic on each input, its square, and powers of time.
 
     It is fitted to `earlier`, since a fit to a few episodes explains their own luck away.
     """
-    horizon = now.rewards.shape[1]
-    fitted, played = (played_steps(each.lengths, horizon) for each in (earlier, now))
-    centre = jnp.mean(earlier.inputs[:, :-1], axis=(0, 1), where=fitted[..., None])
-    std = jnp.std(earlier.inputs[:, :-1], axis=(0, 1), where=fitted[..., None]) + 1e-6
+    horizon = current.rewards.shape[1]
+    fitted = played_steps(earlier.lengths, horizon)
+    played = played_steps(current.lengths, horizon)
+    input_mean = jnp.mean(earlier.inputs[:, :-1], axis=(0, 1), where=fitted[..., None])
+    input_std = jnp.std(earlier.inputs[:, :-1], axis=(0, 1), where=fitted[..., None]) + 1e-6
     times = jnp.broadcast_to((jnp.arange(horizon)[:, None] / horizon) ** jnp.arange(4), (*played.shape, 4))
 
     def features(inputs: jax.Array, played: jax.Array) -> jax.Array:
-        standard = jnp.clip((inputs[:, :-1] - centre) / std, -5, 5)
+        standard = jnp.clip((inputs[:, :-1] - input_mean) / input_std, -5, 5)
         return played[..., None] * jnp.concatenate([standard, standard**2, times], axis=-1)
 
     rows = features(earlier.inputs, fitted).reshape(fitted.size, -1)
     returns = discounted_sums(fitted * earlier.rewards, discount).ravel()
     gram = rows.T @ rows + _RIDGE * fitted.sum() * jnp.eye(rows.shape[1])
-    values = jnp.pad(
-        features(now.inputs, played) @ jnp.linalg.solve(gram, rows.T @ returns), ((0, 0), (0, 1))
-    )
-    estimates = generalised_advantages(
-        now.rewards, values, now.lengths, now.lengths > 0, discount, gae_lambda
-    )
-    centre, std = mean_and_std(estimates, played)
-    return (estimates - centre) / std
+    values = features(current.inputs, played) @ jnp.linalg.solve(gram, rows.T @ returns)
+
+    # The critic knows the time, so nothing is worth anything after an episode's last step.
+    values = jnp.pad(values, ((0, 0), (0, 1)))
+    ended = current.lengths > 0
+    advantages = generalised_advantages(current.rewards, values, current.lengths, ended, discount, gae_lambda)
+    centre, std = mean_and_std(advantages, played)
+    return (advantages - centre) / std

@@ -1,5 +1,6 @@
 """A Bayesian model of one step, and planning through its draws by the cross-entropy method."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from epic_rl.compiling import compiled
-from epic_rl.methods.baselines.world_model import Controller, ModelSettings, Units
+from epic_rl.methods.baselines.world_model import ActionChooser, ModelSettings, Units
 from epic_rl.nn.distributions import ActionDistribution, Array, Categorical
 from epic_rl.nn.network import MLP
 from epic_rl.policies.model import ActionStd
@@ -18,6 +19,8 @@ from epic_rl.rl.optimisers import Arrays
 from epic_rl.schema import Whole
 
 _MOST_IMAGINED_STEPS = 10_000_000  # in one step of planning
+_KEPT_SHARE = 0.1  # of the search's distribution, at each refit
+_FIRST_STD = 0.7
 
 
 class PlannerSettings(ModelSettings):
@@ -74,59 +77,69 @@ class Dynamics:
     @property
     def sizes(self) -> dict[str, int]:
         """A planner with no embedding has a second model, which it may consult where the first is unsure."""
-        own = {"ready": 1, "embedding": self.embedding, "mean": self.body.size, "std": self.body.size}
-        second = {"consults": 1, "second_mean": self.body.size, "second_std": self.body.size}
-        return Units.sizes(self.inputs) | own | ({} if self.embedding else second)
+        size = self.body.size
+        sizes = Units.sizes(self.inputs) | {
+            "ready": 1,
+            "embedding": self.embedding,
+            "mean": size,
+            "std": size,
+        }
+        if not self.embedding:
+            sizes |= {"consults": 1, "second_mean": size, "second_std": size}
+        return sizes
 
     def initial(self, rng: np.random.Generator) -> Arrays:
         return {"mean": self.body.initial(rng, output_gain=0.1)}
 
     def features(self, xp: Any, units: Units, inputs: Array, actions: Array, embedding: Array) -> Array:
         parts = (units.scaled(xp, inputs), actions, embedding)
-        return xp.concatenate([xp.broadcast_to(p, (*inputs.shape[:-1], p.shape[-1])) for p in parts], axis=-1)
+        rows = inputs.shape[:-1]
+        return xp.concatenate([xp.broadcast_to(part, (*rows, part.shape[-1])) for part in parts], axis=-1)
 
     def read(self, xp: Any, outputs: Array) -> Prediction:
         width = self.inputs + 1
         log_variance = xp.clip(outputs[..., width:-1], -9.0, 2.0)
         return Prediction(outputs[..., :width], log_variance, outputs[..., -1])
 
-    def controller(self, parts: Arrays, rng: np.random.Generator) -> Controller:
+    def controller(self, parts: Arrays, rng: np.random.Generator) -> ActionChooser:
         return Planner(self, parts, rng)
-
-
-_KEPT_SHARE = 0.1  # of the search's distribution, at each refit
-_FIRST_STD = 0.7
 
 
 class Planner:
     """One episode's controller. Each particle keeps its draw of the model for the whole episode."""
 
     def __init__(self, dynamics: Dynamics, parts: Arrays, rng: np.random.Generator) -> None:
-        self._dynamics, self._parts, self._rng = dynamics, parts, rng
-        self._models = self._drawn_models(rng)
+        self._dynamics = dynamics
+        self._rng = rng
+        self._models = self._drawn_models(parts)
         self._plan = np.tile(_indifferent(dynamics.distribution), (dynamics.settings.lookahead, 1))
         self._coming: list[np.ndarray] = []
 
-    def _drawn_models(self, rng: np.random.Generator) -> dict[str, Any]:
-        parts, shape = self._parts, (self._dynamics.settings.particles, self._dynamics.body.size)
-        names = ("", "second_") if parts.get("consults", [0])[0] > 0.5 else ("",)
-        draws = [parts[f"{n}mean"] + parts[f"{n}std"] * rng.standard_normal(shape, np.float32) for n in names]
-        layers = [self._dynamics.body.unpack(draw) for draw in draws]
+    def _drawn_models(self, parts: Arrays) -> dict[str, Any]:
+        body = self._dynamics.body
+        prefixes = [""]
+        if "consults" in parts and parts["consults"][0] > 0.5:
+            prefixes.append("second_")
+        layers = []
+        for prefix in prefixes:
+            noise = self._rng.standard_normal((self._dynamics.settings.particles, body.size), np.float32)
+            layers.append(body.unpack(parts[f"{prefix}mean"] + parts[f"{prefix}std"] * noise))
         return jax.device_put({"layers": layers, "units": Units.of(parts), "embedding": parts["embedding"]})
 
     def __call__(self, inputs: Array, noise: Array, mask: Array) -> np.ndarray:
-        distribution, settings = self._dynamics.distribution, self._dynamics.settings
-        self._coming = self._coming or self._searched(inputs, mask)
+        distribution = self._dynamics.distribution
+        if not self._coming:
+            self._coming = self._searched(inputs, mask)
         action = self._coming.pop(0)
         if isinstance(distribution, Categorical):
             return distribution.sample(np, action, None, 0.0, mask)
-        return np.asarray(action + settings.action_std * np.ravel(noise))
+        return np.asarray(action + self._dynamics.settings.action_std * np.ravel(noise))
 
     def _searched(self, inputs: Array, mask: Array) -> list[np.ndarray]:
         dynamics = self._dynamics
-        distribution, settings = dynamics.distribution, dynamics.settings
-        search = (settings.rounds, settings.lookahead, settings.candidates, distribution.outputs)
-        proposals = distribution.noise(self._rng, int(np.prod(search[:-1]))).reshape(search)
+        settings = dynamics.settings
+        shape = (settings.rounds, settings.lookahead, settings.candidates)
+        proposals = dynamics.distribution.noise(self._rng, math.prod(shape)).reshape(*shape, -1)
         # All candidates meet the same chance events, so that they differ only by their actions.
         chance = self._rng.standard_normal(
             (settings.lookahead, settings.particles, 1, dynamics.inputs + 1), np.float32
@@ -136,6 +149,7 @@ class Planner:
 
 
 def _indifferent(distribution: ActionDistribution) -> np.ndarray:
+    """One step of a plan that prefers no action."""
     zeros = np.zeros(distribution.outputs, np.float32)
     return distribution.probabilities(np, zeros, None) if isinstance(distribution, Categorical) else zeros
 
@@ -156,16 +170,19 @@ def search(
     def refit(carry: Any, noise: jax.Array) -> Any:
         centre, variance = carry
         if isinstance(distribution, Categorical):
-            allowed = None if mask is None else (jnp.arange(len(noise)) > 0)[:, None, None] | mask
-            candidates = distribution.code(
-                jnp, distribution.sample(jnp, jnp.log(centre)[:, None], None, noise, allowed)
-            )
+            is_later_step = jnp.arange(len(noise)) > 0
+            allowed = None if mask is None else is_later_step[:, None, None] | mask
+            choices = distribution.sample(jnp, jnp.log(centre)[:, None], None, noise, allowed)
+            candidates = distribution.code(jnp, choices)
         else:
             offsets = jnp.sqrt(variance)[:, None] * jnp.clip(noise, -2, 2)
             candidates = jnp.clip(centre[:, None] + offsets, -1, 1)
-        best = candidates[:, jax.lax.top_k(jnp.nan_to_num(score(candidates), nan=-jnp.inf), elites)[1]]
+        scores = jnp.nan_to_num(score(candidates), nan=-jnp.inf)
+        _, ranked = jax.lax.top_k(scores, elites)
+        best = candidates[:, ranked]
         fitted = (best.mean(axis=1), best.var(axis=1))
-        return jax.tree.map(lambda old, new: new + _KEPT_SHARE * (old - new), carry, fitted), best[:, 0]
+        smoothed = jax.tree.map(lambda old, new: new + _KEPT_SHARE * (old - new), carry, fitted)
+        return smoothed, best[:, 0]
 
     (centre, _), winners = jax.lax.scan(refit, (plan, jnp.full_like(plan, _FIRST_STD**2)), noise)
     return centre, winners[-1]
@@ -190,22 +207,28 @@ def _plan(
     mask: Array,
 ) -> tuple[jax.Array, jax.Array]:
     """The codes of the actions to take, and the plan that the next search starts from."""
-    settings, distribution, units = dynamics.settings, dynamics.distribution, models["units"]
+    settings = dynamics.settings
+    distribution = dynamics.distribution
+    units = models["units"]
     lanes = (settings.particles, settings.candidates)
 
-    def step(carry: Any, now: Any) -> Any:
-        (states, alive, total), (actions, noise) = carry, now
+    def step(carry: Any, step_inputs: Any) -> Any:
+        states, alive, returns = carry
+        actions, noise = step_inputs
         features = dynamics.features(jnp, units, states, actions, models["embedding"])
-        each = [dynamics.read(jnp, dynamics.body.apply(jnp, layers, features)) for layers in models["layers"]]
-        guess = surer(*each) if len(each) > 1 else each[0]
-        outcome = guess.mean + jnp.exp(guess.log_variance / 2) * noise
+        predictions = [
+            dynamics.read(jnp, dynamics.body.apply(jnp, layers, features)) for layers in models["layers"]
+        ]
+        prediction = surer(*predictions) if len(predictions) > 1 else predictions[0]
+        outcome = prediction.mean + jnp.exp(prediction.log_variance / 2) * noise
         outcome = units.outcome_shift + units.outcome_std * outcome
-        survives = jax.nn.sigmoid(-guess.ending)
-        return (states + outcome[..., :-1], alive * survives, total + alive * outcome[..., -1]), None
+        survives = jax.nn.sigmoid(-prediction.ending)
+        return (states + outcome[..., :-1], alive * survives, returns + alive * outcome[..., -1]), None
 
     def score(candidates: jax.Array) -> jax.Array:
         start = (jnp.broadcast_to(inputs, (*lanes, dynamics.inputs)), jnp.ones(lanes), jnp.zeros(lanes))
-        return jax.lax.scan(step, start, (candidates, chance))[0][2].mean(axis=0)
+        (_, _, returns), _ = jax.lax.scan(step, start, (candidates, chance))
+        return returns.mean(axis=0)
 
     centre, winner = search(score, distribution, plan, proposals, settings.elites, mask)
     taken = settings.replan_every

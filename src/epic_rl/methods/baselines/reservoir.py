@@ -12,7 +12,8 @@ from epic_rl.rollouts.trajectory import Trajectory
 
 def rows_of(episodes: Trajectory, distribution: ActionDistribution) -> State:
     """A row for each observation, with the action and the reward that led to it."""
-    steps, lengths = np.arange(episodes.observations.shape[1]), episodes.lengths[:, None]
+    steps = np.arange(episodes.observations.shape[1])
+    lengths = episodes.lengths[:, None]
     columns = {
         "inputs": episodes.observations,
         "actions": np.pad(action_code(np, distribution, episodes.actions), ((0, 0), (1, 0), (0, 0))),
@@ -20,11 +21,21 @@ def rows_of(episodes: Trajectory, distribution: ActionDistribution) -> State:
         "ended": episodes.terminated[:, None] & (steps == lengths),
         "first": (steps == 0) & (lengths > 0),
     }
-    return {name: c[(steps <= lengths) & (lengths > 0)].astype(np.float32) for name, c in columns.items()}
+    is_observed = (steps <= lengths) & (lengths > 0)
+    return {name: column[is_observed].astype(np.float32) for name, column in columns.items()}
 
 
 def appended(rows: Mapping[str, np.ndarray], more: Mapping[str, np.ndarray]) -> State:
     return {name: np.concatenate([rows[name], more[name]]) for name in rows}
+
+
+def latest_episodes(rows: State, capacity: int) -> State:
+    """The fewest whole episodes that hold the last `capacity` rows."""
+    surplus = len(rows["first"]) - capacity
+    if surplus <= 0:
+        return rows
+    start = np.flatnonzero(rows["first"][: surplus + 1])[-1]
+    return {name: column[start:] for name, column in rows.items()}
 
 
 def admitted(
@@ -40,7 +51,9 @@ def admitted(
     tickets = merged["tickets"]
     if len(tickets) > capacity:
         bar = min(bar, float(np.partition(tickets, capacity)[capacity]))
-    return (merged if bar == 1 else {name: column[tickets < bar] for name, column in merged.items()}), bar
+    if bar < 1:
+        merged = {name: column[tickets < bar] for name, column in merged.items()}
+    return merged, bar
 
 
 def transitions(rows: Mapping[str, np.ndarray], arrivals: np.ndarray) -> State:
@@ -48,10 +61,8 @@ def transitions(rows: Mapping[str, np.ndarray], arrivals: np.ndarray) -> State:
     picked = {name: rows[name][arrivals] for name in ("actions", "ended", "embedding") if name in rows}
     inputs = rows["inputs"][arrivals - 1]
     changes = rows["inputs"][arrivals] - inputs
-    return picked | {
-        "inputs": inputs,
-        "outcomes": np.concatenate([changes, rows["rewards"][arrivals, None]], axis=-1),
-    }
+    outcomes = np.concatenate([changes, rows["rewards"][arrivals, None]], axis=-1)
+    return picked | {"inputs": inputs, "outcomes": outcomes}
 
 
 def sample_transitions(rows: Mapping[str, np.ndarray], rng: np.random.Generator, *shape: int) -> State:

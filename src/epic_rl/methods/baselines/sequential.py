@@ -32,6 +32,7 @@ class Sequential(Learner):
         self.state = {"tasks": np.array(0)}
 
     def _begin(self, rng: np.random.Generator) -> State:
+        """Before a task's first episode."""
         return {}
 
     def _learn(
@@ -40,6 +41,7 @@ class Sequential(Learner):
         raise NotImplementedError
 
     def _close(self) -> State:
+        """After a task's last update."""
         return {}
 
     def _weights(self) -> np.ndarray:
@@ -64,9 +66,7 @@ class Sequential(Learner):
         return self.setup.posterior.collapsed(self._playing(visit))
 
     def update(self, batch: Trajectory, context: UpdateContext) -> Metrics:
-        changes, metrics = self._learn(
-            batch, context, self.setup.seeds.rng(Use.UPDATE, context.task, context.visit)
-        )
+        changes, metrics = self._learn(batch, context, self.rng(context))
         self._last_batch = batch
         self.commit(changes, batch)
         return metrics
@@ -90,5 +90,6 @@ class Sequential(Learner):
     def revisit(self, task: int) -> WeightPosterior:
         kept = self.state.get("kept", np.empty(0))
         place = task - int(self.state["tasks"]) + len(kept)
-        is_kept = 0 <= place < len(kept)
-        return self.setup.posterior.collapsed(self._recalled(kept[place])) if is_kept else self.posterior
+        if not 0 <= place < len(kept):
+            return self.posterior
+        return self.setup.posterior.collapsed(self._recalled(kept[place]))

@@ -1,5 +1,6 @@
 """T-HiP-MDP: one Bayesian model for all tasks, with a learned embedding of the task as an input."""
 
+import math
 from typing import Annotated, Any, Literal
 
 import jax
@@ -71,24 +72,30 @@ class HipMdp(Planning):
         return rows | {"embedding": np.where(current, embedding, rows["embedding"])}
 
     def _train(self, replay: State, count: int, rng: np.random.Generator) -> tuple[State, Metrics]:
-        task = self.fit_embedding(self._own, int(np.ceil(_EMBEDDING_SHARE * count)), rng)
+        task = self.fit_embedding(self._task_rows, math.ceil(_EMBEDDING_SHARE * count), rng)
         # Half of a minibatch is the current task's, which the reservoir may hardly hold.
-        pools = [self._labelled(rows, np.asarray(task["embedding"])) for rows in (self._own, replay)]
-        network, metrics = self._fitted(part_of("network", self.state), {}, pools, count, rng)
+        pools = [self._labelled(rows, np.asarray(task["embedding"])) for rows in (self._task_rows, replay)]
+        network, metrics = self._fitted(
+            part_of("network", self.state), frozen={}, pools=pools, count=count, rng=rng
+        )
         return prefixed("task", task) | prefixed("network", network), metrics
 
     def fit_embedding(self, rows: State, count: int, rng: np.random.Generator) -> State:
         frozen = {name: self.state[f"network/{name}"] for name in ("mean", "rho")}
-        return self._fitted(part_of("task", self.state), frozen, [rows], count, rng)[0]
+        task, _ = self._fitted(part_of("task", self.state), frozen, pools=[rows], count=count, rng=rng)
+        return task
 
     def _fitted(
         self, trained: State, frozen: State, pools: list[State], count: int, rng: np.random.Generator
     ) -> tuple[State, Metrics]:
-        settings, units, size = self.settings, Units.of(self.state), self._world_model.body.size
-        known, each = sum(len(pool["first"]) for pool in pools), -(-settings.minibatch // len(pools))
+        settings = self.settings
+        units = Units.of(self.state)
+        size = self._world_model.body.size
+        known = sum(len(pool["first"]) for pool in pools)
+        per_pool = math.ceil(settings.minibatch / len(pools))
 
         def call(trained: State, count: int) -> Any:
-            drawn = [sample_transitions(pool, rng, UPDATES_PER_CALL, each) for pool in pools]
+            drawn = [sample_transitions(pool, rng, UPDATES_PER_CALL, per_pool) for pool in pools]
             batches = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *drawn)
             batches["noise"] = rng.standard_normal((UPDATES_PER_CALL, settings.samples, size), np.float32)
             return _fit(self._world_model, settings, units, known, trained, frozen, batches, count)
@@ -128,12 +135,14 @@ def _fit(
 
     def update(state: dict[str, jax.Array], batch: Arrays) -> tuple[Arrays, Arrays]:
         def loss(trained: dict[str, Any]) -> jax.Array:
-            now = batch | frozen | trained
-            mean, std = now["mean"], std_of(jnp, None, now["rho"])
-            features = dynamics.features(jnp, units, now["inputs"], now["actions"], now["embedding"])
-            outputs = dynamics.body.apply(jnp, dynamics.body.unpack(mean + std * now["noise"]), features)
-            fit = log_likelihoods(dynamics, units, outputs, batch)
-            return energy(fit, mean, std, now["noise"], known, settings.alpha)
+            arrays = batch | frozen | trained
+            mean = arrays["mean"]
+            std = std_of(jnp, None, arrays["rho"])
+            noise = batch["noise"]
+            features = dynamics.features(jnp, units, batch["inputs"], batch["actions"], arrays["embedding"])
+            outputs = dynamics.body.apply(jnp, dynamics.body.unpack(mean + std * noise), features)
+            log_likelihood = log_likelihoods(dynamics, units, outputs, batch)
+            return energy(log_likelihood, mean, std, noise, known, settings.alpha)
 
         if frozen:
             return descend(state, loss, settings.embedding_learning_rate, "embedding")

@@ -43,13 +43,17 @@ class Vblrl(Planning):
         return super()._begin(rng) | prefixed("task", with_adam(copied))
 
     def _planner(self, mean: np.ndarray, rho: np.ndarray, consults: bool = False) -> np.ndarray:
+        """A planner's weights. If it `consults`, it asks the world's model where this one is unsure."""
         state = self.state
-        parts = {"embedding": [], "mean": mean, "std": _DAMPING * std_of(np, None, rho), "consults": consults}
-        world = {
+        parts = {
+            "embedding": [],
+            "mean": mean,
+            "std": _DAMPING * std_of(np, None, rho),
+            "consults": consults,
             "second_mean": state["world/mean"],
             "second_std": _DAMPING * std_of(np, None, state["world/rho"]),
         }
-        return joined({**state, **parts, **world}, self._world_model.sizes)
+        return joined({**state, **parts}, self._world_model.sizes)
 
     def _weights(self) -> np.ndarray:
         return self._planner(self.state["task/mean"], self.state["task/rho"])
@@ -63,11 +67,13 @@ class Vblrl(Planning):
         return self._planner(mean, rho, consults=True)
 
     def _train(self, replay: State, count: int, rng: np.random.Generator) -> tuple[State, Metrics]:
-        task, metrics = self._fitted("task", self._own, count, rng)
-        return task | self._fitted("world", replay, count, rng)[0], metrics
+        task, metrics = self._fitted("task", self._task_rows, count, rng)
+        world, _ = self._fitted("world", replay, count, rng)
+        return task | world, metrics
 
     def _fitted(self, level: str, rows: State, count: int, rng: np.random.Generator) -> tuple[State, Metrics]:
-        settings, units = self.settings, Units.of(self.state)
+        settings = self.settings
+        units = Units.of(self.state)
 
         def call(model: State, count: int) -> Any:
             batches: dict[str, Any] = sample_transitions(rows, rng, UPDATES_PER_CALL, settings.minibatch)
@@ -99,7 +105,8 @@ def _fit(
         features = dynamics.features(jnp, units, batch["inputs"], batch["actions"], jnp.empty(0))
 
         def loss(trained: dict[str, Any]) -> jax.Array:
-            mean, std = trained["mean"], std_of(jnp, None, trained["rho"])
+            mean = trained["mean"]
+            std = std_of(jnp, None, trained["rho"])
             outputs = noisy_outputs(dynamics.body, Gaussian(mean, _DAMPING * std), features, batch["noise"])
             kl = weights_kl(mean, std, Gaussian(np.zeros(()), np.array(_PRIOR_STD)))
             return settings.kl_weight * kl - log_likelihoods(dynamics, units, outputs, batch).mean()

@@ -1,10 +1,11 @@
 """A policy that acts through a learned model of the environment, and that model's units."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
+from pydantic import Field
 
 from epic_rl.nn.distributions import ActionDistribution, Array, Categorical
 from epic_rl.nn.network import joined, require_weights_fit, split
@@ -14,7 +15,7 @@ from epic_rl.policies.model import PolicyModel, PolicySettings
 from epic_rl.rl.optimisers import Arrays
 
 # One episode of one set of weights: from a row of inputs, action noise and a mask to a raw action.
-Controller = Callable[[Array, Array, Array], np.ndarray]
+ActionChooser = Callable[[Array, Array, Array], np.ndarray]
 
 
 class ModelSettings(PolicySettings):
@@ -23,6 +24,7 @@ class ModelSettings(PolicySettings):
     bounds: Literal["clip"] = "clip"
     normalise: Literal[False] = False
     history: Literal[False] = False
+    network: Annotated[None, Field(exclude=True)] = None
 
     def build(self, observation_space: spaces.Space, action_space: spaces.Space) -> PolicyModel:
         return ModelPolicy(observation_space, action_space, self)
@@ -50,7 +52,7 @@ class ModelPolicy(PolicyModel):
     def unpack(self, weights: Array, normaliser: Normaliser) -> Arrays:
         return split(weights, self.world_model.sizes)
 
-    def initial_carry(self, xp: Any, episodes: int, memory: Array = None) -> Carry:
+    def initial_carry(self, xp: Any, episodes: int, initial_hidden: Array = None) -> Carry:
         return {"controller": []}  # built at the first step, from that step's noise
 
     def _act(
@@ -62,14 +64,16 @@ class ModelPolicy(PolicyModel):
             # Its own randomness follows from its episode's, so that the episode can be repeated.
             rng = np.random.default_rng(np.frombuffer(np.float32(noise).tobytes(), np.uint32))
             carry["controller"].append(self.world_model.controller(params, rng))
-        return carry["controller"][0](inputs, noise[0], None if mask is None else np.ravel(mask))[None], None
+        (choose,) = carry["controller"]
+        action = choose(inputs, noise[0], None if mask is None else np.ravel(mask))
+        return action[None], None
 
 
 def action_code(xp: Any, distribution: ActionDistribution, action: Array) -> Array:
     """An action as a model takes it: one-hot, or within the bounds of ±1."""
-    return (
-        distribution.code(xp, action) if isinstance(distribution, Categorical) else xp.clip(action, -1.0, 1.0)
-    )
+    if isinstance(distribution, Categorical):
+        return distribution.code(xp, action)
+    return xp.clip(action, -1.0, 1.0)
 
 
 UNITS_KEYS = ("shift", "spread", "outcome_shift", "outcome_spread")  # as stored
