@@ -19,7 +19,7 @@ SEPARATORS = ",;\t|"
 NO_SUMMARIES_LINE = re.compile(rf"^{NO_SUMMARIES}[{SEPARATORS} ]*$", re.IGNORECASE | re.MULTILINE)
 
 # In order of preference. A sheet has too few words to tell by its language: even UTF-8 would be misjudged.
-_ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252", "cp932", "gb18030"]
+_ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252", "cp932"]
 _NO_SEPARATOR = "\x1f"  # for a single column, in which a comma is part of a number
 _LINE = re.compile(r".*\n|.+")  # unlike StringIO, it does not copy a large file
 _PADDING = f"{SEPARATORS} \n"

@@ -50,11 +50,18 @@ def test_windows_encodings(encoding):
 
 @pytest.mark.parametrize(
     ("name", "encoding"),
-    [("São Paulo", "cp1252"), ("20 °C", "cp1252"), ("Łódź", "utf-8-sig"), ("泵1", "utf-8"), ("€", "utf-8")],
+    [
+        ("São Paulo", "cp1252"),
+        ("20 °C", "cp1252"),
+        ("Łódź", "utf-8-sig"),
+        ("泵1", "utf-8"),
+        ("工場", "cp932"),
+    ],
 )
 def test_a_few_letters_among_numbers_are_decoded_as_they_were_written(name, encoding):
     log = saved("site;return\n" + f"{name};1,5\n" * 8, encoding)
     assert read_returns(log, None, group="site").groups == [name] * 8
+    assert StoredSheet(log, "site".__eq__).body([0], most_rows=8).columns[0].cells == [name] * 8
 
 
 @pytest.mark.slow

@@ -32,7 +32,7 @@ class StoredSheet(Sheet):
     def _read(self) -> tuple[str, bool]:
         content = self.path.read_bytes()
         marked = [encoding for encoding, marks in _MARKED_ENCODINGS.items() if content.startswith(marks)]
-        encoding = _first_that_decodes(content, [*marked, "utf-8-sig", "cp1252"])
+        encoding = _first_that_decodes(content, [*marked, "utf-8-sig", "cp1252", "cp932"])
         encoding = encoding or charset_normalizer.detect(content)["encoding"] or "utf-8"
         text = io.StringIO(content.decode(encoding, errors="replace"), newline=None).read()
         return NO_SUMMARIES_LINE.sub("", text), True
