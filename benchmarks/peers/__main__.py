@@ -12,7 +12,7 @@ from benchmarks.peers.course import COURSES
 from benchmarks.peers.medians import record_medians
 from benchmarks.tables import machine, record
 from epic_rl.config.resolution import resolve
-from epic_rl.envs.family import Family
+from epic_rl.envs.loading import load_family
 from epic_rl.seeding import Purpose, Seeds
 
 LIBRARIES = ("epic-rl", "stable_baselines3", "sbx")
@@ -21,7 +21,7 @@ TUNING_SEED, TRAINING_TASKS, HELDOUT_TASKS = 50, 10_000, 40
 
 
 def raced(family, library, setup, seed):
-    stream = Family(resolve(family, {})[0].family).stream
+    stream = load_family(resolve(family, {})[0].family).stream
 
     def tasks(purpose, count):
         return [stream.task(Seeds(seed, purpose), index).parameters for index in range(count)]

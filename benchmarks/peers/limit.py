@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from epic_rl.compiling import compiled
-from epic_rl.envs import cartpole
 from epic_rl.envs.builtin import FAMILIES
 from epic_rl.envs.robots.batch import RobotBatch
 from epic_rl.envs.robots.env import built_in
+from epic_rl.envs.sources import cartpole
 from epic_rl.rollouts.simulators import usable_cores
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from epic_rl.envs.contract import called
-from epic_rl.envs.source import import_afresh
 from epic_rl.envs.user_files import UserFiles
+from epic_rl.user_code.imports import import_afresh
 
 HEAD = "import importlib, json, threading\nfrom functools import cache\nfrom pathlib import Path\n"
 HEAD += "import numpy as np\nHERE = Path(__file__).parent\n"

@@ -14,9 +14,9 @@ TINY = IN_PROCESS | {"policy.hidden": [4], "train.tasks": 60, "measures.probes":
 
 @pytest.fixture
 def fleet(toy_family):
-    def write(holdout="holdout = 0.25", machines=40):
+    def write(holdout="holdout = 0.25", machines=40, least=0.5):
         Path(f"fleet{machines}.csv").write_text(
-            "pays\n" + "".join(f"{0.5 + n / 100}\n" for n in range(machines))
+            "pays\n" + "".join(f"{least + n / 100}\n" for n in range(machines))
         )
         return toy_family("Constant", f"table = 'fleet{machines}.csv'\n{holdout}")
 
@@ -54,7 +54,8 @@ def test_a_policy_that_may_have_met_the_held_out_rows_gets_no_certificate(fleet)
         for policy in (run, f"{run}/policy.safetensors", f"{run}.onnx", epic_rl.load(run).mean()):
             assert (lower(policy, fleet()) is not None) == is_clean
             assert lower(policy, fleet(machines=41)) is lower(policy, fleet("holdout = 1")) is None
-    assert lower("all", fleet("holdout = 1", machines=9)) is not None
+    assert lower("all.onnx", fleet("holdout = 1", machines=9)) is None
+    assert lower("all.onnx", fleet("holdout = 1", machines=9, least=0.1)) is not None
     with pytest.raises(epic_rl.InputError, match="may have met"):
         epic_rl.train(fleet(), init="all", settings={"train.workers": 0})
 

@@ -15,9 +15,9 @@ from epic_rl.methods import METHODS
 PACKAGE = Path(epic_rl.__file__).parent
 DOCS = ROOT / "docs"
 LAYERS = """
-    errors limits seeding schema labels csv_reader summary_rows files.migrations.tables compiling progress
-    user_code processes certificates envs nn policies controllers rollouts rl methods files config
-    evaluation training storage reports exports api studies cli
+    errors limits seeding schema labels csv_reader summary_rows label_columns files.migrations.tables
+    compiling progress user_code processes certificates envs nn policies controllers rollouts rl methods
+    files config evaluation training storage reports exports api studies cli
 """.split()  # noqa: SIM905
 
 

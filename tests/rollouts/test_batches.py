@@ -12,7 +12,7 @@ from pytest import approx  # noqa: PT013
 import epic_rl
 from epic_rl.config.resolution import resolve
 from epic_rl.controllers.weights import PolicyBatch
-from epic_rl.envs.family import Family
+from epic_rl.envs.loading import load_family
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.errors import EpisodeError, InputError
 from epic_rl.policies.posterior import initial_posterior
@@ -43,7 +43,7 @@ def vector_family(toy_family):
 
 def block_of(path, settings=None, count=12, draws=1):
     config = resolve(path, settings or {})[0]
-    family, seeds = Family(config.family), Seeds(0, Purpose.TRAIN)
+    family, seeds = load_family(config.family), Seeds(0, Purpose.TRAIN)
     posterior = initial_posterior(policy_model_for(family, config), 0)
     specs = [EpisodeSpec(family.stream.task(seeds, n // draws), seeds, n % draws) for n in range(count)]
     weights = np.random.default_rng(0).normal(0, 0.3, (count, posterior.model.size)).astype(np.float32)

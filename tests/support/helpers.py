@@ -9,7 +9,7 @@ import epic_rl
 from benchmarks.endurance import REPEATABLE  # noqa: F401 (for the tests)
 from epic_rl.config.resolution import resolve
 from epic_rl.controllers.weights import PolicyBatch
-from epic_rl.envs.family import Family
+from epic_rl.envs.loading import load_family
 from epic_rl.policies.model import PolicySettings
 from epic_rl.policies.posterior import initial_posterior
 from epic_rl.rollouts.simulators import simulator_for
@@ -49,7 +49,7 @@ def trainer_of(family, settings=None):
 
 def built(family):
     """The environment of the family's first training task."""
-    chosen = Family(resolve(family, {})[0].family)
+    chosen = load_family(resolve(family, {})[0].family)
     return chosen.env_factory.build(chosen.stream.task(SEEDS, 0).parameters)
 
 

@@ -18,9 +18,7 @@ from epic_rl.config.settings import Config, EvaluationTasks, Seed
 from epic_rl.controllers.foreign import ForeignController
 from epic_rl.controllers.python import given_controller, named_controller
 from epic_rl.envs.by_value import users_modules_by_value
-from epic_rl.envs.factory import module_of
 from epic_rl.envs.family import Family
-from epic_rl.envs.source import holds
 from epic_rl.errors import InputError, require_extra
 from epic_rl.evaluation.evaluators import ControllerEvaluator, Draw, Evaluator, PolicyEvaluator
 from epic_rl.evaluation.held_out import Identity
@@ -38,6 +36,8 @@ from epic_rl.storage.folder import CHECKPOINT, CONFIG, RunFolder
 from epic_rl.storage.records import ONNX
 from epic_rl.training.adapting_evaluator import AdaptingEvaluator
 from epic_rl.training.trainer import new_learner
+from epic_rl.user_code.imports import holds
+from epic_rl.user_code.names import module_of
 
 if TYPE_CHECKING:
     from epic_rl.files.onnx_file import OnnxFile

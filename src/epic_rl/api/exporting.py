@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from epic_rl.api.arguments import checked
 from epic_rl.config.settings import Seed
-from epic_rl.envs.family import Family
+from epic_rl.envs.loading import load_family
 from epic_rl.errors import InputError, require_extra
 from epic_rl.files.migrations.policies import splits_of
 from epic_rl.files.outputs import output_path, write_output
@@ -115,7 +115,7 @@ def play(
     require_extra("av", "video")
     choice = parse(_Choice, {"draw": draw, "seed": seed, "episode": episode})
     if choice.episode is None:
-        Family(RunFolder(Path(run)).read_config().family).with_fixed(task or {})
+        load_family(RunFolder(Path(run)).read_config().family).with_fixed(task or {})
         wanted = {
             "values": dict(task or {}),
             "seed": choice.seed,

@@ -10,7 +10,7 @@ from epic_rl.api.arguments import checked
 from epic_rl.config.ignored import ignored_settings
 from epic_rl.config.resolution import FamilySource, resolve
 from epic_rl.envs.builtin import FAMILIES, gymnasium_id
-from epic_rl.envs.family import Family
+from epic_rl.envs.loading import load_family
 from epic_rl.errors import InputError
 from epic_rl.evaluation.check import check_family
 from epic_rl.files.outputs import output_path
@@ -46,7 +46,7 @@ def check(family: FamilySource, *, settings: Mapping[str, Any] | None = None) ->
         settings: Any settings by their dotted names, as with `--set`: {"learner.discount": 0.9}.
     """
     config = resolve(family, settings or {})[0]
-    chosen = Family(config.family)
+    chosen = load_family(config.family)
     model = policy_model_for(chosen, config)
     with closing(simulator_for(chosen, config.train.workers)) as simulator:
         found = check_family(chosen, model, simulator, config.requirement)

@@ -15,6 +15,7 @@ from epic_rl.certificates.claims import Claims
 from epic_rl.config.resolution import FamilySource
 from epic_rl.config.settings import Config, MachineEpisodes
 from epic_rl.envs.family import Family
+from epic_rl.envs.loading import load_family
 from epic_rl.errors import InputError
 from epic_rl.evaluation.check import require_reported
 from epic_rl.evaluation.evaluators import Draw
@@ -86,7 +87,7 @@ def evaluate(
     )
     source = source_of(policy)
     config = config_for(source, family)
-    chosen = Family(config.family).with_fixed(task or {})
+    chosen = load_family(config.family).with_fixed(task or {})
     request.require_applies_to(source)
     with source.resolved(chosen, config, request) as controller:
         eval_set = _eval_set(chosen, config, request, Purpose.EVALUATE, controller)
@@ -202,7 +203,7 @@ def certify(
         "assume": (*config.certificate.assume, *([assume] if isinstance(assume, str) else assume)),
     }
     claims = Claims.of(config.requirement, asked)
-    whole = Family(config.family)
+    whole = load_family(config.family)
     chosen = whole.with_fixed(task or {})
     record = None if out is None else Record(Path(out))
     claims.require_consistent(chosen.return_range, bool(chosen.held_out))
@@ -231,8 +232,8 @@ def certify(
             identity,
             (old.evaluator, old.identity) if old else None,
         )
-    result = certified.result | {"code_file": str(chosen.code_files[0]) if chosen.code_files else None}
-    result |= {"family": chosen.heldout_words, "controller": controller.described}
+    result = certified.result | {"code_file": next(map(str, chosen.files.paths()), None)}
+    result |= {"family": chosen.heldout_description, "controller": controller.described}
     result |= {"old_controller": old.described} if old else {}
     if not record:
         return result

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from epic_rl import limits
-from epic_rl.envs.factory import SECTIONS, name_of
-from epic_rl.envs.source import root_of
+from epic_rl.envs.family_settings import SECTIONS
+from epic_rl.envs.parameters import named_paths, with_paths
 from epic_rl.errors import InputError, unknown
 from epic_rl.files.archive import require_known_format
 from epic_rl.schema import Layer
+from epic_rl.user_code.imports import root_of
+from epic_rl.user_code.names import name_of
 
 _SECTIONS = ("family", "requirement", "train", "policy", "learner", "adapt", "certificate", "measures")
 _CODE = ("factory", "vector", "task")
@@ -46,7 +48,18 @@ def written_layer(written: Mapping[str, Any], folder: Path) -> Layer:
     family = layer.setdefault("family", {})
     if family.keys() & {*_CODE} or family.get("wrappers") or ":" in str(family.get("env", "")):
         family.setdefault("search_path", str(folder.resolve()))
+    _anchor_named_files(family, folder.resolve())
     return layer
+
+
+def _anchor_named_files(family: dict[str, Any], folder: Path) -> None:
+    """A file that a parameter names is looked for in search_path, so that it moves with the code."""
+    paths = named_paths([family.get(section) for section in SECTIONS], folder)
+    if not (paths or (family.get("table") and family.get("env"))):
+        return
+    if family.setdefault("search_path", str(folder)) != str(folder):
+        full_paths = {text: str(path) for text, path in paths.items()}
+        family.update({key: with_paths(family[key], full_paths) for key in SECTIONS if key in family})
 
 
 def dotted_layer(settings: Mapping[str, Any], folder: Path = Path()) -> Layer:

@@ -12,11 +12,12 @@ from gymnasium import spaces
 
 from epic_rl.controllers.foreign import Act, ForeignController, Signals
 from epic_rl.envs.contract import called
-from epic_rl.envs.factory import imported, module_of
 from epic_rl.envs.generators import Generator, global_generators, held_generators
-from epic_rl.envs.source import hash_of, source_files
 from epic_rl.envs.tasks import Task
 from epic_rl.errors import InputError, located, unknown
+from epic_rl.user_code.hashes import hash_of
+from epic_rl.user_code.imports import source_files
+from epic_rl.user_code.names import imported, module_of
 
 _INPUTS = ("reward", "task", "mask")
 

@@ -14,6 +14,7 @@ class Parameter(NamedTuple):
     nominal: float
     least: float = -math.inf
     is_angle: bool = False
+    reward: str | None = None  # the only kind of reward under which it changes anything
 
 
 _POSITIVE = 1e-6
@@ -22,8 +23,9 @@ CARTPOLE = {
     "cart_mass": Parameter(1.0, _POSITIVE),
     "pole_mass": Parameter(0.1, _POSITIVE),
     "pole_length": Parameter(0.5, _POSITIVE),
-    "goal": Parameter(0.0),
+    "goal": Parameter(0.0, reward="distance"),
 }
+CARTPOLE_REWARDS = ("alive", "distance")
 LANDER = {"main_engine_power": Parameter(13.0, 0.0), "side_engine_power": Parameter(0.6, 0.0)}
 BODY_PARTS = ("torso_scale", "thigh_scale", "leg_scale", "foot_scale")
 PLANAR_ROBOT = {"gravity_scale": Parameter(1.0, 0.0)} | dict.fromkeys(BODY_PARTS, Parameter(1.0, 0.01))
@@ -49,30 +51,47 @@ class Environment(NamedTuple):
     # The declared return range is fixed_range + horizon × step_range.
     step_range: tuple[float, float]
     fixed_range: tuple[float, float] = (0, 0)
+    rewards: tuple[str, ...] = ()  # the kinds that family.reward may choose
+    is_traceable: bool = False  # its dynamics also run in JAX
+    extra: tuple[str, str] | None = None  # a module that it needs, and the extra that installs that
 
     @property
     def is_robot(self) -> bool:
         return self.entry_point == ROBOT
 
-    @property
-    def is_traceable(self) -> bool:
-        """Its dynamics also run in JAX."""
-        return self is _CARTPOLE
+    def idle_parameters(self, reward: str | None) -> set[str]:
+        """Those that change nothing under this kind of reward."""
+        return {name for name, parameter in self.parameters.items() if parameter.reward not in (None, reward)}
 
     def return_range(self, horizon: int, top_reward: float | None = None) -> list[float]:
-        steps = self.step_range[0], top_reward or self.step_range[1]
-        return [round(self.fixed_range[end] + horizon * steps[end], 6) for end in (0, 1)]
+        low = self.fixed_range[0] + horizon * self.step_range[0]
+        high = self.fixed_range[1] + horizon * (top_reward or self.step_range[1])
+        return [round(low, 6), round(high, 6)]
 
 
 ROBOT = "epic_rl.envs.robots.env:RobotTask"
-_CARTPOLE = Environment("cartpole", "epic_rl.envs.cartpole:CartPoleTask", CARTPOLE, (0, 1))
-_LANDER = Environment("lander", "epic_rl.envs.sources.lander:LanderTask", LANDER, (-0.3, 0), (-300, 350))
-_CHEETAH = Environment("halfcheetah", ROBOT, PLANAR_ROBOT, (-1, 8))
-_HOPPER = Environment("hopper", ROBOT, PLANAR_ROBOT, (-0.1, 4.5))
-_WALKER = Environment("walker", ROBOT, PLANAR_ROBOT, (-0.1, 7))
-_SWIMMER = Environment("swimmer", ROBOT, STEERED_ROBOT, (-0.4, 0.4), (-50, 50))
-_ANT = Environment("ant", ROBOT, STEERED_ROBOT, (-3, 5))
-_HUMANOID = Environment("humanoid", ROBOT, STEERED_ROBOT, (0, 8))
+_CARTPOLE = Environment(
+    "cartpole",
+    "epic_rl.envs.sources.cartpole:CartPoleTask",
+    CARTPOLE,
+    step_range=(0, 1),
+    rewards=CARTPOLE_REWARDS,
+    is_traceable=True,
+)
+_LANDER = Environment(
+    "lander",
+    "epic_rl.envs.sources.lander:LanderTask",
+    LANDER,
+    step_range=(-0.3, 0),
+    fixed_range=(-300, 350),
+    extra=("Box2D", "lander"),
+)
+_CHEETAH = Environment("halfcheetah", ROBOT, PLANAR_ROBOT, step_range=(-1, 8))
+_HOPPER = Environment("hopper", ROBOT, PLANAR_ROBOT, step_range=(-0.1, 4.5))
+_WALKER = Environment("walker", ROBOT, PLANAR_ROBOT, step_range=(-0.1, 7))
+_SWIMMER = Environment("swimmer", ROBOT, STEERED_ROBOT, step_range=(-0.4, 0.4), fixed_range=(-50, 50))
+_ANT = Environment("ant", ROBOT, STEERED_ROBOT, step_range=(-3, 5))
+_HUMANOID = Environment("humanoid", ROBOT, STEERED_ROBOT, step_range=(0, 8))
 
 
 class BuiltIn(NamedTuple):
@@ -140,8 +159,15 @@ def gymnasium_id(name: str) -> str:
 
 
 def register_all() -> None:
-    for name, (environment, horizon, _, reward) in FAMILIES.items():
-        fixed = {"reward": reward} if reward else {"robot": environment.name} if environment.is_robot else {}
+    for name, family in FAMILIES.items():
+        arguments = {}
+        if family.reward:
+            arguments["reward"] = family.reward
+        if family.environment.is_robot:
+            arguments["robot"] = family.environment.name
         gymnasium.register(
-            gymnasium_id(name), environment.entry_point, max_episode_steps=horizon, kwargs=fixed
+            gymnasium_id(name),
+            family.environment.entry_point,
+            max_episode_steps=family.horizon,
+            kwargs=arguments,
         )

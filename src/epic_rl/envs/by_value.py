@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import cloudpickle
 
-from epic_rl.envs.source import root_of
+from epic_rl.user_code.imports import root_of
 
 
 @contextmanager

@@ -1,39 +1,108 @@
-"""How to build any Gymnasium environment for one task."""
+"""Building the environment of one task: its source, with the task's values put where they belong."""
 
-import inspect
-import logging
-import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field
-from functools import reduce
-from types import ModuleType
-from typing import Any
-from uuid import uuid4
+from typing import Any, TypeVar
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+import numpy as np
+from gymnasium.vector import VectorEnv
 
 from epic_rl.envs.attributes import set_attributes
 from epic_rl.envs.effects import WithEffects
-from epic_rl.envs.source import import_afresh
-from epic_rl.errors import InputError, located, unknown
+from epic_rl.envs.family_settings import SECTIONS
+from epic_rl.envs.parameters import with_paths
+from epic_rl.envs.sources import EnvSource
+from epic_rl.errors import InputError, located
+from epic_rl.user_code.imports import Imports
 
-_log = logging.getLogger("epic_rl")
+T = TypeVar("T")
 
-SECTIONS = (
-    "parameters",
-    "attributes",
-    "physics",
-    "effects",
-    "reset_options",
-)  # of [family], which hold values
-_GIVEN = "python_objects"  # a module that exists only in the process that was handed them
+
+@dataclass(frozen=True)
+class EnvFactory:
+    imports: Imports  # it comes first, so that a worker imports them before it unpickles the source
+    source: EnvSource
+    wrappers: tuple[Callable[[gymnasium.Env], gymnasium.Env], ...] = ()
+    # Parameters with these names are set on the unwrapped environment. The rest are arguments.
+    attributes: frozenset[str] = frozenset()
+    # For a parameter that is not a plain argument: its section of [family], and its keys within that.
+    routes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    arrays: frozenset[str] = frozenset()  # the parameters that a vector source gets with a row for each task
+    paths: Mapping[str, str] = field(default_factory=dict)  # the full path for a value that names a file
+    fixed: Mapping[str, Any] = field(default_factory=dict)  # arguments for every task
+
+    def sections(self, parameters: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+        """One task's values, laid out as [family] has them."""
+        sections: dict[str, Any] = {name: {} for name in SECTIONS}
+        for name, value in parameters.items():
+            section = "attributes" if name in self.attributes else "parameters"
+            *outer_keys, key = self.routes.get(name, (section, name))
+            table = sections
+            for outer_key in outer_keys:
+                table = table.setdefault(outer_key, {})
+            table[key] = value
+        return sections
+
+    def build(self, parameters: Mapping[str, Any]) -> gymnasium.Env:
+        """It gets its own copy of every parameter, since it may use up a list or edit a table."""
+        return self.build_sharing(deepcopy(parameters))
+
+    def build_sharing(self, parameters: Mapping[str, Any]) -> gymnasium.Env:
+        """As `build`, with the caller's own objects, so that the caller sees what is done to them."""
+        values = self._values([parameters])
+        env = self.source.make({**self.fixed, **values["parameters"]})
+        with _closed_on_error(env):
+            if values["physics"]:
+                from epic_rl.envs.robots.env import with_physics
+
+                env = with_physics(env, values["physics"])
+            set_attributes(env.unwrapped, values["attributes"])
+            if values["reset_options"]:
+                env = _WithOptions(env, values["reset_options"])
+            for wrapper in self.wrappers:
+                env = wrapper(env)
+                if not isinstance(env, gymnasium.Env):
+                    kind = type(env).__name__
+                    raise InputError(f"An entry of family.wrappers returned {kind}, not an Env.")
+            return WithEffects(env, values["effects"]) if values["effects"] else env
+
+    def build_batch(self, tasks: Sequence[Mapping[str, Any]]) -> VectorEnv:
+        """For a source with a vector environment, and a family that needs no wrapper around it."""
+        values = self._values(deepcopy(tasks))
+        batch: Any = self.source.make_batch({**self.fixed, **values["parameters"]}, len(tasks))
+        with _closed_on_error(batch):
+            set_attributes(batch.unwrapped, values["attributes"])
+        return batch
+
+    def inspect(self, name: str, parameters: Mapping[str, Any], look: Callable[[gymnasium.Env], T]) -> T:
+        """What `look` finds in an environment that is built for it. `name` is for the error."""
+        with explained(f"{name} cannot be built with {parameters}"), closing(self.build(parameters)) as env:
+            return look(env)
+
+    def _values(self, tasks: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+        values = {}
+        for name in tasks[0]:
+            column = [with_paths(task[name], self.paths) for task in tasks]
+            values[name] = np.array(column) if name in self.arrays else column[0]
+        return self.sections(values)
 
 
 @contextmanager
-def _closed_on_error(env: Any) -> Iterator[None]:
+def explained(failure: str) -> Iterator[None]:
+    """Turn whatever the user's code raises into one message. Its exit must not become the command's."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{failure}: {located(error)}.") from error
+
+
+@contextmanager
+def _closed_on_error(env: gymnasium.Env | VectorEnv) -> Iterator[None]:
     try:
         yield
     except BaseException:
@@ -48,138 +117,3 @@ class _WithOptions(gymnasium.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         return self.env.reset(seed=seed, options=deepcopy(self._options) | (options or {}))
-
-
-@dataclass(frozen=True)
-class EnvFactory:
-    maker: EnvSpec | Callable[..., Any]
-    fixed: Mapping[str, Any] = field(default_factory=dict)
-    # Parameters with these names are set on the unwrapped environment; the rest are arguments.
-    attributes: frozenset[str] = frozenset()
-    varying: frozenset[str] = frozenset()  # those that a batched simulator gets as arrays
-    # For a parameter that is not a plain argument: its section of [family], and its keys within that.
-    routes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    wrappers: tuple[Callable[[gymnasium.Env], gymnasium.Env], ...] = ()
-
-    def sections(self, parameters: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-        """One task's values, laid out as [family] has them."""
-        sections: dict[str, Any] = {name: {} for name in SECTIONS}
-        for name, value in parameters.items():
-            *tables, key = self.routes.get(
-                name, ("attributes" if name in self.attributes else "parameters", name)
-            )
-            reduce(lambda table, inner: table.setdefault(inner, {}), tables, sections)[key] = value
-        return sections
-
-    def build(self, parameters: Mapping[str, Any]) -> gymnasium.Env:
-        """It gets its own copy of every parameter, since it may use up a list or edit a table."""
-        return self.build_sharing(deepcopy(parameters))
-
-    def build_sharing(self, parameters: Mapping[str, Any]) -> gymnasium.Env:
-        given = self.sections(parameters)
-        env = self._single(parameters)
-        with _closed_on_error(env):
-            if given["reset_options"]:
-                env = _WithOptions(env, given["reset_options"])
-            for wrapper in self.wrappers:
-                if not isinstance(env := wrapper(env), gymnasium.Env):
-                    raise InputError(
-                        f"An entry of family.wrappers returned {type(env).__name__}, not an Env."
-                    )
-            return WithEffects(env, given["effects"]) if given["effects"] else env
-
-    def _single(self, parameters: Mapping[str, Any]) -> gymnasium.Env:
-        env: gymnasium.Env = self._built(parameters)
-        return env
-
-    def _built(self, parameters: Mapping[str, Any]) -> Any:
-        given = self.sections(parameters)
-        env = self._make({**self.fixed, **given["parameters"]})
-        with _closed_on_error(env):
-            if given["physics"]:
-                from epic_rl.envs.robots.env import with_physics
-
-                env = with_physics(env, given["physics"])
-            set_attributes(env.unwrapped, given["attributes"])
-        return env
-
-    def _make(self, arguments: Mapping[str, Any]) -> Any:
-        """A registered time limit is left off: the family's horizon ends an episode."""
-        if isinstance(self.maker, EnvSpec):
-            return gymnasium.make(self.maker, max_episode_steps=-1, disable_env_checker=True, **arguments)
-        env = self.maker(**arguments)
-        if not isinstance(env, gymnasium.Env):
-            remedy = " Give it as family.vector." if isinstance(env, gymnasium.vector.VectorEnv) else ""
-            raise InputError(f"family.factory returned {type(env).__name__}, not a gymnasium.Env.{remedy}")
-        return env
-
-    @property
-    def creator(self) -> Any:
-        """The class or function behind the maker."""
-        maker = self.maker.entry_point if isinstance(self.maker, EnvSpec) else self.maker
-        return load_env_creator(maker) if isinstance(maker, str) else maker
-
-    def arguments(self) -> tuple[dict[str, Any], bool]:
-        """The keyword arguments with their defaults, and whether others are accepted too."""
-        accepted = inspect.signature(self.creator).parameters.values()
-        named = {p.name: p.default for p in accepted if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
-        return named, any(p.kind is p.VAR_KEYWORD for p in accepted)
-
-
-def find_spec(env_id: str, folder: str | None) -> EnvSpec:
-    module, _, name = env_id.rpartition(":")
-    if module:
-        imported(module, folder, f"family.env {env_id!r}")
-    try:
-        return gymnasium.spec(name)
-    except gymnasium.error.Error as error:
-        raise InputError(f"family.env cannot be {env_id!r}: {error}") from None
-
-
-def find_factory(factory: str, folder: str | None, key: str) -> Callable[..., Any]:
-    module_name, _, name = factory.partition(":")
-    if not (module_name and name):
-        raise InputError(f"{key} cannot be {factory!r}: write it as 'module:function'.")
-    if module_name in ("__main__", _GIVEN):
-        if not callable(found := getattr(sys.modules.get(module_name), name, None)):
-            remedy = f"Define {name} again in this program, or move" if module_name == "__main__" else "Move"
-            raise InputError(
-                f"{key} {factory!r} exists only in the Python program that gave it. {remedy} it to a module "
-                "and give a family that names that, as with --family or --init."
-            )
-        return found
-    module = imported(module_of(factory), folder, f"{key} {factory!r}")
-    callables = {found: value for found, value in vars(module).items() if callable(value)}
-    if name not in callables:
-        raise InputError(f"{key}: {unknown(f'function in {module_name}', name, callables)}")
-    return callables[name]
-
-
-def imported(module: str, folder: str | None, key: str) -> ModuleType:
-    _log.info("Importing %s, which runs its code.", key)
-    try:
-        found = import_afresh(module, folder)
-    except (Exception, SystemExit) as error:
-        place = "family.search_path" if key.startswith("family") else "its folder"
-        raise InputError(
-            f"{key} does not import: {located(error)}. "
-            f"The module is looked for in {place} ({folder}) and on sys.path."
-        ) from error
-    _log.info("It is in %s.", getattr(found, "__file__", "no file"))
-    return found
-
-
-def module_of(source: str) -> str:
-    """The module that a family's source names, or "" if it names none."""
-    return source.rpartition(":")[0].removesuffix(".py")
-
-
-def name_of(given: Callable[..., Any]) -> str:
-    """As module:name, which is how settings hold it."""
-    module, name = getattr(given, "__module__", ""), getattr(given, "__name__", "")
-    if getattr(sys.modules.get(module), name, None) is given:
-        return f"{module}:{name}"
-    holder = vars(sys.modules.setdefault(_GIVEN, ModuleType(_GIVEN)))
-    name = next((key for key, value in holder.items() if value is given), f"object_{uuid4().hex[:8]}")
-    holder[name] = given
-    return f"{_GIVEN}:{name}"

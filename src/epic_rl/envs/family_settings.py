@@ -5,8 +5,16 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from epic_rl import limits
-from epic_rl.envs.factory import module_of
 from epic_rl.schema import Positive, Real, Section, Whole
+from epic_rl.user_code.names import module_of
+
+SECTIONS = (
+    "parameters",
+    "attributes",
+    "physics",
+    "effects",
+    "reset_options",
+)  # those that hold a task's values
 
 
 class FamilySettings(Section):
@@ -24,6 +32,7 @@ class FamilySettings(Section):
     speed_limit: Positive | None = None
     table: str | None = None
     holdout: Annotated[Positive, Field(le=1)] | None = None
+    group: str | None = None
     table_order: Literal["random", "sequential"] = "random"
     ignore_columns: tuple[str, ...] = ()
     cost_key: str = "cost"
@@ -47,4 +56,5 @@ class FamilySettings(Section):
     @property
     def modules(self) -> list[str]:
         """Those that it names."""
-        return list(filter(None, map(module_of, [self.source, *(name for name, _ in self.wrapper_calls)])))
+        names = [self.source, *(name for name, _ in self.wrapper_calls)]
+        return [module for module in map(module_of, names) if module]

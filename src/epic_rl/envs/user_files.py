@@ -5,10 +5,14 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from types import FunctionType
 from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
-from epic_rl.envs.source import (
+from epic_rl.errors import InputError
+from epic_rl.user_code import recording
+from epic_rl.user_code.hashes import digest, file_hash, hash_of
+from epic_rl.user_code.imports import (
     file_of,
     imported_files,
     is_users_module,
@@ -16,9 +20,6 @@ from epic_rl.envs.source import (
     root_of,
     source_files,
 )
-from epic_rl.errors import InputError
-from epic_rl.user_code import recording
-from epic_rl.user_code.hashes import digest, file_hash, hash_of
 from epic_rl.user_code.literals import files_named_in
 
 
@@ -26,7 +27,7 @@ class Fingerprint(NamedTuple):
     """What a run keeps, to tell later whether its files have changed."""
 
     hash: str | None  # of all of them
-    declared: str | None  # of the modules and the files that the settings name
+    declared: str | None  # of the modules and the models, which are known before any episode
     opened: Mapping[str, str]  # the hash of each of the others, by its name
 
 
@@ -37,21 +38,23 @@ class UserFiles:
     code itself writes is an output, and is left out.
     """
 
-    def __init__(self, modules: Iterable[str], named: Iterable[Path] = ()) -> None:
+    def __init__(
+        self, modules: Iterable[str], models: Iterable[Path] = (), named: Iterable[Path] = ()
+    ) -> None:
         modules = [name for name in dict.fromkeys(modules) if name in sys.modules]
         self._root = next(filter(None, map(root_of, modules)), Path.cwd())
         sources = [file for name in modules for file in source_files(name).values()]
-        self._declared = list(dict.fromkeys([*sources, *named]))
+        self._declared = list(dict.fromkeys([*sources, *models]))
         self._declared_hash = hash_of(self._declared)
         self._hashes: dict[Path, str | None] = {}
         self._written: set[Path] = set()
         self._modules = [name for name in modules if not file_of(name)]  # as the recording knows them
         for name in modules:
-            recording.record_library(name)
+            recording.record_module(name)
         imported = [file for name in modules for file in imported_files(name).values()]
         for file in imported:
             record_earlier_reads(file)
-        for file in [*self._declared, *sorted(imported)]:
+        for file in [*self._declared, *sorted(imported), *named]:
             self._add(file, file_hash(file))
 
     def paths(self) -> list[Path]:
@@ -86,10 +89,15 @@ class UserFiles:
             if path in self._written:
                 continue
             # From another working folder, the code finds another file of the same name.
-            same_name = [inputs[each] for each in inputs if each.name == path.name]
-            if content not in ([inputs[path]] if path in inputs else same_name or [file_hash(path)]):
+            found = [path] if path in inputs else [each for each in inputs if each.name == path.name]
+            if content not in ([inputs[each] for each in found] or [str(file_hash(path))]):
                 return True
         return False
+
+    def include(self, earlier: Fingerprint) -> None:
+        """The files that an earlier process saw opened, as they are now."""
+        for name in earlier.opened:
+            self._add(self._root / name, file_hash(self._root / name))
 
     def edited(self) -> list[str]:
         """The names of the files that have changed since they were first read."""
@@ -133,6 +141,17 @@ def modules_of(code: Any) -> list[str]:
     bases = (code if isinstance(code, type) else type(code)).__mro__
     users = [base.__module__ for base in bases if is_users_module(base.__module__)]
     return list(dict.fromkeys([own, *users]))
+
+
+def patches_of(code: Any) -> dict[str, str]:
+    """The methods of a class that another module of the user's has replaced, each with that module."""
+    patches = {}
+    for base in getattr(code, "__mro__", ()):
+        for name, method in vars(base).items():
+            module = method.__globals__.get("__name__", "") if isinstance(method, FunctionType) else ""
+            if module != base.__module__ and (module == "__main__" or is_users_module(module)):
+                patches[f"{base.__name__}.{name}"] = module
+    return patches
 
 
 def _mjcf_assets(path: Path) -> list[Path]:

@@ -1,56 +1,18 @@
-"""A batched simulator, by Gymnasium's vector interface: built for many tasks at once, or seen as one."""
+"""A batched simulator, by Gymnasium's vector interface: with its masks, or seen as a single environment."""
 
-from collections.abc import Callable, Mapping, Sequence
-from copy import deepcopy
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import iterate
 
-from epic_rl.envs.factory import EnvFactory
-from epic_rl.errors import InputError
 
-
-class VectorFactory(EnvFactory):
-    """`build` gives a batch of one, so checks and certificates never rest on a batch's independence."""
-
-    def _single(self, parameters: Mapping[str, Any]) -> gymnasium.Env:
-        return _BatchOfOne(self.build_batch([parameters]))
-
-    def build_batch(self, tasks: Sequence[Mapping[str, Any]]) -> VectorEnv:
-        parameters = {
-            name: np.array([task[name] for task in tasks]) if name in self.varying else deepcopy(value)
-            for name, value in tasks[0].items()
-        }
-        env: VectorEnv = self._built(parameters | {"num_envs": len(tasks)})
-        masks = _mask_method(env)
-        return _MasksInInfo(env, masks) if masks else env
-
-    def _make(self, arguments: Mapping[str, Any]) -> VectorEnv:
-        env = self.creator(**arguments)
-        if not isinstance(env, VectorEnv):
-            remedy = " Give it as family.factory." if isinstance(env, gymnasium.Env) else ""
-            raise InputError(f"family.vector returned {type(env).__name__}, not a VectorEnv.{remedy}")
-        mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-        if env.num_envs != arguments["num_envs"]:
-            refusal = f"has {env.num_envs} environments, though num_envs was {arguments['num_envs']}"
-        elif mode is not AutoresetMode.NEXT_STEP:
-            refusal = f"has the autoreset mode {mode.name}. Use Gymnasium's default, NEXT_STEP"
-        else:
-            return env
-        env.close()
-        raise InputError(f"family.vector's simulator {refusal}.")
-
-    def arguments(self) -> tuple[dict[str, Any], bool]:
-        named, open_ended = super().arguments()
-        if "num_envs" not in named and not open_ended:
-            raise InputError(
-                "family.vector must take the argument num_envs. A single environment goes in family.factory."
-            )
-        return {name: default for name, default in named.items() if name != "num_envs"}, open_ended
+def with_masks_in_info(env: VectorEnv) -> VectorEnv:
+    masks = _mask_method(env)
+    return _MasksInInfo(env, masks) if masks else env
 
 
 def _mask_method(env: VectorEnv) -> Callable[[], Any] | None:
@@ -77,7 +39,7 @@ class _MasksInInfo(VectorWrapper):
         return *returned[:-1], {"action_mask": np.array(self._masks())} | returned[-1]
 
 
-class _BatchOfOne(gymnasium.Env):
+class BatchOfOne(gymnasium.Env):
     def __init__(self, batch: VectorEnv) -> None:
         self.batch, self.metadata, self.render_mode = batch, batch.metadata, batch.render_mode
         self.observation_space, self.action_space = batch.single_observation_space, batch.single_action_space

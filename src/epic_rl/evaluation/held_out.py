@@ -8,7 +8,7 @@ import numpy as np
 
 from epic_rl import limits
 from epic_rl.certificates.claims import Claims, Evidence
-from epic_rl.certificates.doubts import Doubt
+from epic_rl.certificates.doubts import Doubt, review
 from epic_rl.certificates.verdict import SequentialTest, certify
 from epic_rl.certificates.wording import NO_RANGE
 from epic_rl.envs.family import Family
@@ -44,7 +44,7 @@ class EvalSet:
 
     @property
     def units(self) -> int:
-        return min(self.most_tasks, len(held.rows)) if (held := self.family.held_out) else self.most_tasks
+        return min(self.most_tasks, len(held.machines)) if (held := self.family.held_out) else self.most_tasks
 
     @property
     def repeats(self) -> int:
@@ -56,8 +56,9 @@ class EvalSet:
         return self.units * self.repeats
 
     def task(self, index: int) -> Task:
-        task, held = self.family.stream.task(self.seeds, index, self.lifespan), self.family.held_out
-        return Task(index, task.parameters | held.row(index // self.repeats)) if held else task
+        held_out = self.family.held_out
+        tasks = replace(held_out, episodes=self.repeats) if held_out else self.family.stream
+        return tasks.task(self.seeds, index, self.lifespan)
 
     def spec(self, index: int) -> EpisodeSpec:
         return EpisodeSpec(self.task(index), self.seeds)
@@ -100,8 +101,8 @@ class EvalSet:
                 "which gives the same tasks each time."
             )
         return (
-            f"It rests on {episodes // self.repeats} of the {len(held.rows)} held-out rows, with "
-            f"{self.repeats} episodes each from seed {self.seeds.seed}. Those rows must have had no part in "
+            f"It rests on {episodes // self.repeats} of the {len(held.machines)} held-out machines, with "
+            f"{self.repeats} episodes each from seed {self.seeds.seed}. They must have had no part in "
             "designing or choosing the controller, and every run on this table holds out the same ones."
         )
 
@@ -118,7 +119,7 @@ class Identity:
         weights = f"The weights' hash is {self.weights}, and the" if self.weights else "The"
         return (
             f"It covers {evaluator.description}, in one episode of {episode_limit(family.horizon, cut_at)}, "
-            f"on {tasks}. {weights} environment is {family.code_words}.{self.history}"
+            f"on {tasks}. {weights} environment is {family.code_description}.{self.history}"
         )
 
 
@@ -139,7 +140,8 @@ def certify_heldout(
 ) -> Certified:
     family, players = eval_set.family, [evaluator, old[0]] if old else [evaluator]
     claims, pilot_steps = _with_cvar_threshold(claims, evaluator, eval_set, on_progress)
-    obstacle = family.stream.not_iid or family.leak(identity.splits)
+    task_doubts = family.task_doubts(identity.splits)
+    obstacle = review(task_doubts, claims.assume).obstacle
     if claims.until_decided and (obstacle or (family.return_range is None and claims.require is not None)):
         raise InputError(f"No number of episodes could decide this. {obstacle or NO_RANGE}")
     if claims.until_decided:
@@ -153,12 +155,14 @@ def certify_heldout(
     results = played[0]
     conditions = check_conditions(family, evaluator.simulator, list(results.recordings))
     scope = (
-        f"{identity.words(evaluator, family, family.heldout_words, results.cut_at)}{conditions.notes} "
+        f"{identity.words(evaluator, family, family.heldout_description, results.cut_at)}{conditions.notes} "
         f"{eval_set.words(len(results.returns))}"
     )
     if claims.until_decided:
         scope += " Its bound allows for stopping as soon as there is a verdict."
-    doubts = tuple(Doubt(cause) for cause in (obstacle, conditions.obstacle) if cause)
+    doubts = (*task_doubts, *family.code_doubts())
+    if conditions.obstacle:
+        doubts += (Doubt(conditions.obstacle),)
     evidence = replace(eval_set.evidence(*played), scope=scope, doubts=doubts)
     if old:
         weights = f" (weights {old[1].weights})" if old[1].weights else ""

@@ -16,6 +16,7 @@ import numpy as np
 
 from epic_rl.controllers.python import named_controller
 from epic_rl.envs.family import Family
+from epic_rl.envs.loading import load_family
 from epic_rl.envs.tasks import EpisodeSpec, Task
 from epic_rl.errors import EpicError, EpisodeError, InputError, describe
 from epic_rl.evaluation.evaluators import ControllerEvaluator, Evaluator, PolicyEvaluator, play_all
@@ -60,8 +61,8 @@ def _first_frame(env: gymnasium.Env) -> np.ndarray:
 
 
 def record_run(run: Path, video: Path, values: dict[str, Any], seed: int, **acting: Any) -> dict[str, Any]:
-    family, posterior = Family(RunFolder(run).read_config().family), read_posterior(run)
-    family = Family(family.single_task(values))
+    family, posterior = load_family(RunFolder(run).read_config().family), read_posterior(run)
+    family = load_family(family.single_task(values))
     seeds = Seeds(seed, Purpose.EVALUATE)
     task = family.stream.task(seeds, 0)
     posterior.model.encoder.task_values(task.parameters)
@@ -74,7 +75,7 @@ def record_run(run: Path, video: Path, values: dict[str, Any], seed: int, **acti
 def record_again(run: Path, video: Path, episode: int) -> dict[str, Any]:
     """An episode of a saved certificate. One that broke is shown as far as it went."""
     record = Record(run)
-    replay, family = record.replay(episode), Family(record.folder.read_config().family)
+    replay, family = record.replay(episode), load_family(record.folder.read_config().family)
     family = family.with_fixed(replay.task)
     spec = replay.eval_set(family).spec(episode)
     evaluator_on: Callable[[GymnasiumSimulator], Evaluator]

@@ -21,7 +21,8 @@ import cloudpickle
 
 from epic_rl.errors import EpicError, EpisodeError
 from epic_rl.processes.supervisor import describe_status, start_python
-from epic_rl.processes.worker import Channel, Note
+from epic_rl.processes.worker import Accesses, Channel, Note
+from epic_rl.user_code import recording
 
 _START = (
     "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); "
@@ -71,9 +72,12 @@ class Worker:
                         f"hung for more than family.step_timeout ({self._step_timeout:g} s){place}", last_note
                     )
                 reply = pickle.load(replies)
-                if not isinstance(reply, Note):
+                if isinstance(reply, Accesses):
+                    recording.add_accesses(reply.accesses)
+                elif isinstance(reply, Note):
+                    last_note = reply.value
+                else:
                     return reply
-                last_note = reply.value
         self.dismiss()
         return Lost(f"killed its worker process ({describe_status(process.returncode)})", last_note)
 

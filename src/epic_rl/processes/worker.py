@@ -16,6 +16,7 @@ from typing import IO, Any, NamedTuple
 from epic_rl.errors import EpicError
 from epic_rl.processes.signals import StopHandler, Stopped
 from epic_rl.processes.supervisor import die_of
+from epic_rl.user_code import recording
 
 _BUILD_SECONDS = 120.0  # building an environment may import large libraries
 _STEP_PATIENCE = 2.0  # the rest of the supervisor's grace is for close()
@@ -25,6 +26,12 @@ class Note(NamedTuple):
     """What a job wants known, should it never finish."""
 
     value: Any
+
+
+class Accesses(NamedTuple):
+    """The user's files that a job has opened."""
+
+    accesses: list[recording.Access]
 
 
 class Channel(NamedTuple):
@@ -100,6 +107,7 @@ def serve() -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     sys.stdout = sys.stderr
+    recording.start_reporting()
     try:
         with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
             resident, step_timeout = pickle.load(sys.stdin.buffer)
@@ -115,6 +123,8 @@ def serve() -> None:
                 for job in pickle.load(requests):
                     with watchdog.job():
                         result = _result_of(job, resident, channel)
+                    if accesses := recording.take_accesses():
+                        _reply(replies, Accesses(accesses))
                     _reply(replies, result)
         os._exit(0)
     except Stopped as stop:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from epic_rl.config.settings import Config
-from epic_rl.envs.factory import SECTIONS
+from epic_rl.envs.family_settings import SECTIONS
 from epic_rl.errors import InputError
 from epic_rl.files.archive import write_atomically
 from epic_rl.storage.checkpoints import FREE_SETTINGS

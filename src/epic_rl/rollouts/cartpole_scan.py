@@ -9,8 +9,8 @@ import numpy as np
 
 from epic_rl.compiling import compiled
 from epic_rl.controllers.weights import PolicyBatch
-from epic_rl.envs import cartpole
 from epic_rl.envs.builtin import CARTPOLE
+from epic_rl.envs.sources import cartpole
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.nn.normaliser import Normaliser
 from epic_rl.policies.encoder import Timestep

@@ -17,7 +17,6 @@ from epic_rl.envs.contract import BrokenEpisodeError
 from epic_rl.envs.factory import EnvFactory
 from epic_rl.envs.family import Family
 from epic_rl.envs.tasks import EpisodeSpec, Task
-from epic_rl.envs.vector import VectorFactory
 from epic_rl.errors import EpisodeError, describe
 from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator, Opener
 from epic_rl.rollouts.rollout import Parts, Simulator
@@ -128,7 +127,7 @@ def training_simulator(family: Family, simulator: Simulator, workers: int | None
     if family.settings.task and family.is_batched:
         threads = usable_cores() if workers is None else workers
         return _Batched(_batch_player(family, threads), simulator)
-    if isinstance(family.env_factory, VectorFactory) and family.is_batched:
+    if family.settings.vector and family.is_batched:
         player = VectorPlayer(family.env_factory, family.settings.cost_key, family.horizon)
         return _Batched(partial(player.play, simulator), simulator)
     if workers not in (0, 1) and isinstance(simulator, GymnasiumSimulator | WorkerSimulator):

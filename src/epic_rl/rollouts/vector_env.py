@@ -14,8 +14,8 @@ from gymnasium.vector.utils import iterate
 from epic_rl.controllers.protocol import EnvStep
 from epic_rl.controllers.weights import PolicyBatch
 from epic_rl.envs.contract import SUCCESS, BrokenEpisodeError, called, read, returned_parts
+from epic_rl.envs.factory import EnvFactory
 from epic_rl.envs.tasks import EpisodeSpec
-from epic_rl.envs.vector import VectorFactory
 from epic_rl.policies.actions import DiscreteActions
 from epic_rl.policies.model import PolicyModel
 from epic_rl.policies.spaces import flattened
@@ -96,7 +96,7 @@ class _CheckedBatch:
 
 @dataclass(frozen=True)
 class VectorPlayer:
-    env_factory: VectorFactory
+    env_factory: EnvFactory
     cost_key: str
     horizon: int
 

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from epic_rl.config.settings import Config
 from epic_rl.envs.family import Family
-from epic_rl.envs.source import hash_of
 from epic_rl.errors import InputError
 from epic_rl.files.archive import (
     Archive,
@@ -21,7 +20,7 @@ from epic_rl.files.archive import (
     read_archive,
     write_atomically,
 )
-from epic_rl.files.migrations.checkpoints import upgrade_checkpoint, wrote_unhashed_policy
+from epic_rl.files.migrations.checkpoints import fingerprint_of, upgrade_checkpoint, wrote_unhashed_policy
 from epic_rl.files.policy_file import POLICY, pack_posterior, read_posterior, weights_hash
 from epic_rl.methods.base import State
 from epic_rl.policies.posterior import WeightPosterior
@@ -30,6 +29,7 @@ from epic_rl.storage.folder import CHECKPOINT, CONFIG, PREVIOUS_CHECKPOINT, RESU
 from epic_rl.storage.replay_files import ReplayFiles, Segment, require_file_ending_at
 from epic_rl.training.stream_trainer import StreamTrainer
 from epic_rl.training.trainer import BlockResult
+from epic_rl.user_code.hashes import hash_of
 
 _log = logging.getLogger("epic_rl")
 
@@ -87,7 +87,10 @@ class Checkpointer:
         with damage_reported(paths[0]):
             _require_same_settings(self._path, description["settings"], self._settings)
             self._trainer.restore(arrays)
-            if description["code"] not in (None, self._trainer.family.code_hash):
+            files = self._trainer.family.files
+            trained_on = fingerprint_of(description, self._trainer.family)
+            files.include(trained_on)
+            if files.differs_from(trained_on):
                 _log.warning("The environment's code has changed since task %d.", self._trainer.tasks)
                 self._trainer.code_changed_at = self._trainer.tasks
             if self._replay:
@@ -134,7 +137,12 @@ class Checkpointer:
                 os.fsync(file.fileno())
         if self._replay:
             self._replay.write(latest.unwritten)
-        identity = {"code": self._trainer.family.code_hash, "weights": weights_hash(latest.posterior)}
+        files = self._trainer.family.files.fingerprint()
+        identity = {
+            "code": files.hash,
+            "files": {"declared": files.declared, "opened": files.opened},
+            "weights": weights_hash(latest.posterior),
+        }
         content = encode(latest.state, {"settings": self._settings, "log_sizes": latest.log_sizes} | identity)
         previous = None if self._newest_is_damaged else self._path / PREVIOUS_CHECKPOINT
         write_atomically(self._path / CHECKPOINT, content, keep_old_as=previous)
@@ -142,6 +150,11 @@ class Checkpointer:
         self._saved, self._saved_at, self._newest_is_damaged = latest, time.monotonic(), False
 
     def write_policy(self) -> None:
+        """A file that a resumed run finds with the right weights keeps its bytes."""
+        if self._saved is None:
+            with suppress(InputError):
+                if weights_hash(read_posterior(self._path)) == weights_hash(self._latest.posterior):
+                    return
         write_atomically(self._path / POLICY, encode(*pack_posterior(self._latest.posterior)))
 
     def save_if_possible(self) -> None:
@@ -216,9 +229,10 @@ def verified_history(run: Path, config: Config, family: Family, is_own_family: b
             if is_own_family or not k.startswith(("family.", "requirement."))
         }
         _require_same_settings(run, stored, _binding_settings(config, family))
-        history, trained_on = "", description["code"]
-        if trained_on and trained_on != family.code_hash:
-            history += f" That is not the code that it was trained on, which was {trained_on}."
+        history = ""
+        trained_on = fingerprint_of(description, family)
+        if family.files.differs_from(trained_on):
+            history += f" That is not the code that it was trained on, which was {trained_on.hash}."
         if (tasks := arrays["counts"][0]) < config.train.tasks and not (run / RESULT).exists():
             history += f" Its training is unfinished, after {tasks} of {config.train.tasks} tasks."
         return history

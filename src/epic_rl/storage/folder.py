@@ -19,7 +19,6 @@ from epic_rl.config.layers import read_layer
 from epic_rl.config.resolution import parsed
 from epic_rl.config.settings import Config
 from epic_rl.envs.family_settings import FamilySettings
-from epic_rl.envs.source import holds
 from epic_rl.envs.tasks.table import STORED_TABLE
 from epic_rl.errors import InputError
 from epic_rl.files.archive import FORMAT, damage_reported, encode, write_atomically
@@ -31,6 +30,7 @@ from epic_rl.schema import Layer, parse
 from epic_rl.storage import logs
 from epic_rl.storage.replay_files import REPLAY
 from epic_rl.storage.result_file import ADAPTED, DETERMINISTIC
+from epic_rl.user_code.imports import holds
 
 CONFIG = "config.toml"
 RESULT = "result.json"

@@ -12,7 +12,7 @@ import numpy as np
 from epic_rl import limits
 from epic_rl.csv_reader import Body, Column, Sheet, is_number, key_of
 from epic_rl.errors import InputError, unknown
-from epic_rl.storage.label_columns import holds_labels, require_no_skipped_episode, shared_labels
+from epic_rl.label_columns import holds_labels, require_no_skipped_episode, shared_labels
 from epic_rl.summary_rows import refuse_summaries
 
 BROKEN = "broken"

@@ -8,6 +8,7 @@ from pathlib import Path
 from epic_rl import limits
 from epic_rl.api.inspection import check
 from epic_rl.config.settings import Config
+from epic_rl.envs.loading import load_family
 from epic_rl.envs.user_files import UserFiles
 from epic_rl.errors import EpicError, InputError
 from epic_rl.files.archive import write_atomically
@@ -54,7 +55,7 @@ def pack_code(cells: Sequence[Cell]) -> dict[str, Bundle]:
 
 def _code_of(cell: Cell) -> Bundle:
     family = cell.config.family
-    if not (family.search_path and family.modules):
+    if not family.search_path:
         return {}
     root = Path(family.search_path)
     used = _files_used(cell.config)
@@ -77,9 +78,12 @@ def _code_of(cell: Cell) -> Bundle:
 
 def _files_used(config: Config) -> list[Path]:
     """A few episodes show which files the code opens. If they break, the cell will report that itself."""
+    files = None
     with suppress(EpicError):
+        files = load_family(config.family).files
         check({"family": config.written()["family"]}, settings={"train.workers": 0})
-    return [path for path in UserFiles(config.family.modules).paths() if recording.is_users(path)]
+    paths = (files or UserFiles(config.family.modules)).paths()
+    return [path for path in paths if recording.is_users(path)]
 
 
 def _is_hidden(path: Path) -> bool:

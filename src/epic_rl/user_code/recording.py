@@ -41,7 +41,8 @@ class _Entry:
 
 _entries: dict[str, dict[Path, _Entry]] = {}
 _unreported: list[Access] = []
-_libraries: set[str] = set()
+_is_reporting = threading.Event()
+_named_modules: set[str] = set()
 _thread = threading.local()
 
 
@@ -51,10 +52,15 @@ def start_recording() -> None:
     sys.addaudithook(_on_event)
 
 
-def record_library(module_name: str) -> None:
-    """Record an installed module too, as if it were the user's own."""
+def record_module(name: str) -> None:
+    """Record it even if it is installed. The user's own modules are always recorded."""
     start_recording()
-    _libraries.add(module_name)
+    if name in _named_modules:
+        # An installed module serves many families, and what it read for the last is nothing to this one.
+        file = getattr(sys.modules.get(name), "__file__", None)
+        if file and not is_users(Path(file)):
+            forget(file)
+    _named_modules.add(name)
 
 
 @lru_cache(maxsize=4096)
@@ -88,9 +94,16 @@ def forget(module: str, keep_cached: bool = False) -> None:
         _entries[module] = {path: entry for path, entry in entries.items() if entry.is_cached}
 
 
+def start_reporting() -> None:
+    """For a worker, whose parent needs to know what it opens."""
+    start_recording()
+    _is_reporting.set()
+
+
 def take_accesses() -> list[Access]:
-    """Those since the last call, for a worker to send to its parent."""
-    return [_unreported.pop(0) for _ in range(len(_unreported))]
+    """Those since the last call, less temporary files that are gone."""
+    accesses = [_unreported.pop(0) for _ in range(len(_unreported))]
+    return [access for access in accesses if os.path.exists(access.path)]  # noqa: PTH110 (it never raises)
 
 
 def add_accesses(accesses: Iterable[Access]) -> None:
@@ -142,7 +155,8 @@ def _record(name: str, is_written: bool) -> None:
         entry = entries.get(path)
         if entry is None or (is_written and entry.hash):
             entries[path] = _Entry(content(), is_cached=not is_written)
-            _unreported.append(Access(module, path, content()))
+            if _is_reporting.is_set():
+                _unreported.append(Access(module, path, content()))
         elif path.suffix != ".py":
             entry.is_cached = False
 
@@ -156,7 +170,7 @@ def _calling_modules() -> set[str]:
         file = frame.f_globals.get("__file__")
         if name.partition(".")[0] == _PACKAGE.name:
             called |= outer
-        elif name in _libraries or (is_users(Path(file)) if file else name == "__main__"):
+        elif (is_users(Path(file)) if file else name == "__main__") or (name in _named_modules and not outer):
             outer.add(file or name)
         elif frame.f_code.co_name == "<module>" and file and name != "__main__":
             return outer  # a library reads its own settings as it is imported

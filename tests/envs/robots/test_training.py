@@ -11,7 +11,7 @@ from helpers import EXAMPLES, IN_PROCESS, REPEATABLE, SEEDS, contents, interrupt
 
 import epic_rl
 from epic_rl.config.resolution import resolve
-from epic_rl.envs.family import Family
+from epic_rl.envs.loading import load_family
 from epic_rl.envs.robots.builtin import Hopper
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.policies.posterior import initial_posterior
@@ -27,7 +27,7 @@ def test_the_batch_plays_what_single_environments_do():
     varied["effects"] = {"action_delay": {"choice": [0, 2]}, "observation_delay": 1}
     varied["effects"] |= {"observation_noise": 0.01, "action_noise": 0.1}
     config = resolve(arm(parameters={"goal": {"uniform": [-1, 1]}}, **varied), {"policy.action_std": 2})[0]
-    family = Family(config.family)
+    family = load_family(config.family)
     policies = policies_of(initial_posterior(config.policy.build(*family.any_spaces()), 0), 8)
     specs = [EpisodeSpec(family.stream.task(SEEDS, index), SEEDS) for index in range(8)]
     batch = play_unbroken(training_simulator(family, simulator_for(family, 0), 2), policies, specs)

@@ -1,14 +1,14 @@
-"""A task, an episode to be played on it, and the stream in which an agent meets tasks."""
+"""Tasks, and the distributions that they are drawn from: independent parameters, a table or a schedule."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from epic_rl.envs.tasks.distributions import Distribution
-from epic_rl.envs.tasks.table import Table
 from epic_rl.seeding import Purpose, Seeds, Use
+
+_MOST_EXAMPLES = 12
 
 
 @dataclass(frozen=True)
@@ -41,69 +41,68 @@ class EpisodeSpec:
         return f"On {self.task}, {fault}."
 
 
-_MOST_EXAMPLES = 12
-
-
-@dataclass(frozen=True)
-class TaskStream:
-    distributions: Mapping[str, Distribution]
-    table: Table | None = None
-    in_order: bool = False
-    angles: frozenset[str] = frozenset()  # the parameters that wrap round at 2π
+class TaskDistribution(Protocol):
+    """Each task is a pure function of the seeds and its index."""
 
     @property
     def names(self) -> list[str]:
-        return sorted([*self.distributions, *(self.table.columns if self.table else ())])
+        """Of the parameters, sorted."""
+
+    @property
+    def angles(self) -> frozenset[str]:
+        """The parameters that wrap round at 2π."""
+
+    @property
+    def description(self) -> str: ...
+
+    @property
+    def schedules(self) -> list[str]:
+        """A clause for each way in which a task depends on its place in the stream."""
 
     def task(self, seeds: Seeds, index: int, lifespan: int = 1) -> Task:
         """Outside training, a stream that changes is met at a random moment within `lifespan`."""
-        rng, position = seeds.rng(Use.TASK, index), index
-        if seeds.purpose is not Purpose.TRAIN and self.not_iid:
-            position = int(rng.integers(lifespan))
-        parameters: dict[str, Any] = {}
-        if self.table:
-            rows = len(self.table.rows)
-            parameters = self.table.row(position % rows if self.in_order else int(rng.integers(rows)))
-        for name in sorted(self.distributions):
-            parameters[name] = self.distributions[name].draw(rng, position)
-        return Task(index, parameters)
 
-    def examples(self, name: str) -> list[Any]:
-        """Different values of one parameter, its extremes among them."""
-        from_table = self.table is not None and name in self.table.columns
-        values = self.table.columns[name] if self.table and from_table else self.distributions[name].examples
-        distinct = list({repr(value): value for value in values}.values())
-        if len(distinct) > _MOST_EXAMPLES and all(isinstance(value, int | float) for value in distinct):
-            return [min(distinct), max(distinct)]
-        return distinct[:_MOST_EXAMPLES]
+    def values(self, name: str) -> list[Any]:
+        """Values of one parameter that span it. They are all that it can take, if those are finitely many."""
 
-    def example_tasks(self) -> list[Task]:
-        """Tasks that the stream could give, and that reach each parameter's extremes."""
-        first = self.task(Seeds(0, Purpose.CHECK), 0).parameters
-        variants = [first]
-        for name in self.names:
-            for value in self.examples(name):
-                if self.table and name in self.table.columns:
-                    variants.append(first | self.table.row(self.table.columns[name].index(value)))
-                else:
-                    variants.append(first | {name: value})
-        distinct = {repr(variant): variant for variant in variants}.values()
-        return [Task(index, parameters) for index, parameters in enumerate(distinct)]
+    def example_with(self, name: str, value: Any) -> dict[str, Any]:
+        """One of `values`, with any other parameters that must go with it."""
+
+    def with_fixed(self, values: Mapping[str, Any]) -> "TaskDistribution":
+        """With some parameters held at given values."""
 
     @property
     def not_iid(self) -> str | None:
         """Why the tasks are not independent and identically distributed, if they are not."""
-        causes = [f"{name} is {d.words}" for name, d in self.distributions.items() if not d.iid]
-        if self.in_order:
-            causes.append("the table's rows are taken in order")
-        return f"The task stream is not i.i.d.: {'; '.join(causes)}." if causes else None
+        return f"The task stream is not i.i.d.: {'; '.join(self.schedules)}." if self.schedules else None
 
-    @property
-    def words(self) -> str:
-        parts = [f"{name} {distribution.words}" for name, distribution in sorted(self.distributions.items())]
-        if self.table:
-            how = "taken in order" if self.in_order else "drawn uniformly with replacement"
-            parts.insert(
-                0, f"the {len(self.table.rows)} rows of table {self.table.hash}, {how}, and those rows only"
-            )
-        return ", ".join(parts) or "one task, with no parameter that varies"
+    def examples(self, name: str) -> list[Any]:
+        """A few different values of one parameter, its extremes among them."""
+        values = _distinct(self.values(name))
+        if len(values) > _MOST_EXAMPLES and all(isinstance(value, int | float) for value in values):
+            return [min(values), max(values)]
+        return values[:_MOST_EXAMPLES]
+
+    def example_tasks(self) -> list[Task]:
+        """Tasks that it could give, and that reach each parameter's extremes."""
+        first = self.task(Seeds(0, Purpose.CHECK), 0).parameters
+        changes = [self.example_with(name, value) for name in self.names for value in self.examples(name)]
+        variants = _distinct([first, *(first | change for change in changes)])
+        return [Task(index, parameters) for index, parameters in enumerate(variants)]
+
+
+def place_in_stream(
+    tasks: TaskDistribution, seeds: Seeds, index: int, lifespan: int
+) -> tuple[int, np.random.Generator]:
+    """Where a schedule stands for this task, and the generator for the rest of the task."""
+    rng = seeds.rng(Use.TASK, index)
+    if tasks.schedules and seeds.purpose is not Purpose.TRAIN:
+        return int(rng.integers(lifespan)), rng
+    return index, rng
+
+
+def _distinct(values: Iterable[Any]) -> list[Any]:
+    return list({repr(value): value for value in values}.values())
+
+
+TaskStream = TaskDistribution  # its callers are being renamed

@@ -22,7 +22,7 @@ class Distribution:
     draw: Callable[[np.random.Generator, int], Any]
     # Values that span it, for trying an environment before training.
     examples: list[Any]
-    words: str
+    description: str
     iid: bool = True
 
 
@@ -132,30 +132,40 @@ def _normal(form: _Form) -> Distribution:
     form.require(std > 0, "a standard deviation above zero")
     given = {end: form.written[end] for end in ("min", "max") if end in form.written}
     form.require(all(map(_is_number, given.values())), "finite numbers for min and max")
-    low, high = given.get("min", -math.inf), given.get("max", math.inf)
-    first, last = (min(max(float(ndtr((end - mean) / std)), 1e-16), 1 - 1e-16) for end in (low, high))
+    low = given.get("min", -math.inf)
+    high = given.get("max", math.inf)
+
+    def share_below(value: float) -> float:
+        return min(max(float(ndtr((value - mean) / std)), 1e-16), 1 - 1e-16)
+
+    first = share_below(low)
+    last = share_below(high)
     form.require(last - first > 1e-6, "min below max, with some of its probability between them")
 
     def at(share: float) -> float:
         return float(min(max(mean + std * ndtri(first + share * (last - first)), low), high))
 
-    words = f"normal with mean {mean:g} and sd {std:g}" + (f" within [{low:g}, {high:g}]" if given else "")
-    return Distribution(lambda rng, _: at(rng.random()), [at(1e-6), at(1 - 1e-6)], words)
+    description = f"normal with mean {mean:g} and sd {std:g}"
+    if given:
+        description += f" within [{low:g}, {high:g}]"
+    return Distribution(lambda rng, _: at(rng.random()), [at(1e-6), at(1 - 1e-6)], description)
 
 
 def _weighted(form: _Form, parts: list[Distribution]) -> Distribution:
     weights = form.written.get("weights", [1] * len(parts))
-    numbers = isinstance(weights, list | tuple) and all(_is_number(w) and w >= 0 for w in weights)
-    form.require(numbers and len(weights) == len(parts) and sum(weights), "a weight from 0 up for each entry")
+    are_numbers = isinstance(weights, list | tuple) and all(_is_number(w) and w >= 0 for w in weights)
+    form.require(
+        are_numbers and len(weights) == len(parts) and sum(weights), "a weight from 0 up for each entry"
+    )
     edges = [edge / sum(weights) for edge in accumulate(weights)][:-1]
-    words = f"one of ({_listed(parts)})"
+    description = f"one of ({_listed(parts)})"
     if "weights" in form.written:
-        words += f" with weights {list(weights[:6])}"
+        description += f" with weights {list(weights[:6])}"
     return Distribution(
         lambda rng, position: parts[bisect_right(edges, rng.random())].draw(rng, position),
         _examples([part for part, weight in zip(parts, weights, strict=True) if weight]),
-        words,
-        all(part.iid for part in parts),
+        description,
+        iid=all(part.iid for part in parts),
     )
 
 
@@ -164,19 +174,21 @@ def _choice(form: _Form) -> Distribution:
 
 
 def _drift(form: _Form) -> Distribution:
-    parts, over = form.parts(), form.count("over")
+    parts = form.parts()
+    over = form.count("over")
     form.require(len(parts) == 2 and all(map(_is_number, _examples(parts))), "[first, last], both numeric")
 
     def draw(rng: np.random.Generator, position: int) -> float:
         share = min(position / max(over - 1, 1), 1.0)
         return float((1 - share) * parts[0].draw(rng, position) + share * parts[1].draw(rng, position))
 
-    words = f"drifting from {parts[0].words} to {parts[1].words} over {over} tasks"
-    return Distribution(draw, _examples(parts), words, iid=False)
+    description = f"drifting from {parts[0].description} to {parts[1].description} over {over} tasks"
+    return Distribution(draw, _examples(parts), description, iid=False)
 
 
 def _switch(form: _Form) -> Distribution:
-    parts, at = form.parts(), form.written.get("at")
+    parts = form.parts()
+    at = form.written.get("at")
     times: Any = at if isinstance(at, list | tuple) else [at]
     rising = all(type(time) is int for time in times) and all(a < b for a, b in pairwise([0, *times]))
     form.require(rising and len(times) == len(parts) - 1, "at = the rising task numbers of its switches")
@@ -189,7 +201,8 @@ def _switch(form: _Form) -> Distribution:
 
 
 def _cycle(form: _Form) -> Distribution:
-    parts, every = form.parts(), form.count("every", 1)
+    parts = form.parts()
+    every = form.count("every", 1)
     return Distribution(
         lambda rng, position: parts[position // every % len(parts)].draw(rng, position),
         _examples(parts),
@@ -204,7 +217,7 @@ def _examples(parts: list[Distribution]) -> list[Any]:
 
 def _listed(parts: list[Distribution]) -> str:
     more = [f"and {len(parts) - 6} more"] if len(parts) > 6 else []
-    return "; ".join([part.words for part in parts[:6]] + more)
+    return "; ".join([part.description for part in parts[:6]] + more)
 
 
 _KINDS: dict[str, tuple[Callable[[_Form], Distribution], tuple[str, ...]]] = {

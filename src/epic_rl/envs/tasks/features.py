@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from epic_rl.envs.tasks import Task, TaskStream
+from epic_rl.envs.tasks import Task, TaskDistribution
 from epic_rl.seeding import Purpose, Seeds
 
 _SAMPLE = 256
@@ -15,19 +16,20 @@ _SAMPLE = 256
 class TaskFeatures:
     """It depends on the family alone, so every run of a family agrees on it. Constants are left out."""
 
-    def __init__(self, stream: TaskStream) -> None:
-        self._angles, seeds = stream.angles, Seeds(0, Purpose.CHECK)
-        tasks = [*stream.example_tasks(), *(stream.task(seeds, index, _SAMPLE) for index in range(_SAMPLE))]
-        rows = [self._entries(task) for task in tasks]
+    def __init__(self, stream: TaskDistribution) -> None:
+        self._angles = stream.angles
+        seeds = Seeds(0, Purpose.CHECK)
+        drawn = [stream.task(seeds, index, lifespan=_SAMPLE) for index in range(_SAMPLE)]
+        rows = [self._entries(task) for task in (*stream.example_tasks(), *drawn)]
         names = sorted({name for row in rows for name in row})
         table = np.array([[row.get(name, 0.0) for name in names] for row in rows])
         varies = np.ptp(table, axis=0) > 1e-9 * np.abs(table).max(axis=0, initial=0)
-        self.names, table = [name for name, kept in zip(names, varies, strict=True) if kept], table[:, varies]
+        table = table[:, varies]
+        self.names = list(compress(names, varies))
+        self.shift = table.mean(axis=0)
         # Scaled by its standard deviation, a rare category would be an outlier.
-        self.shift, self.scale = (
-            table.mean(axis=0),
-            np.where(np.isin(table, (0, 1)).all(axis=0), 0.5, table.std(axis=0)),
-        )
+        is_category = np.isin(table, (0, 1)).all(axis=0)
+        self.scale = np.where(is_category, 0.5, table.std(axis=0))
 
     def _entries(self, task: Task) -> dict[str, float]:
         entries = dict(entry for name, value in task.parameters.items() for entry in _flat(name, value))

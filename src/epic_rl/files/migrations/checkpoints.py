@@ -1,11 +1,19 @@
 """A run's checkpoint.safetensors."""
 
+import os
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from epic_rl.envs.family import Family
+from epic_rl.envs.tasks.rows import TableRows
+from epic_rl.envs.user_files import Fingerprint
 from epic_rl.files.archive import Archive
 from epic_rl.policies.posterior import WeightPosterior
+from epic_rl.user_code.hashes import hash_of
+from epic_rl.user_code.imports import source_files
 
 
 def upgrade_checkpoint(arrays: dict[str, np.ndarray], description: dict[str, Any]) -> Archive:
@@ -14,6 +22,32 @@ def upgrade_checkpoint(arrays: dict[str, np.ndarray], description: dict[str, Any
     log_sizes = {"updates.csv": 0} | description["log_sizes"]
     description = {"code": None, "weights": None} | description | {"log_sizes": log_sizes}
     return arrays, description
+
+
+def fingerprint_of(description: dict[str, Any], family: Family) -> Fingerprint:
+    """Of the files that a run was trained on. The second release kept one hash, of fewer files."""
+    if "files" in description:
+        return Fingerprint(description["code"], **description["files"])
+    code = description["code"]
+    if code is None or code in _single_hashes(family):
+        return Fingerprint(code, declared=None, opened={})
+    return Fingerprint(code, declared=code, opened={})
+
+
+def _single_hashes(family: Family) -> set[str | None]:
+    """It had the files that parameters name only if the working folder held them, so both ways are tried."""
+    settings = family.settings
+    modules = [*settings.modules, getattr(family.source.code(), "__module__", "")]
+    files = {file for name in modules for file in source_files(name).values()}.union(family.model_files)
+    tasks = family.stream
+    if isinstance(tasks, TableRows) and family.table:
+        tasks = replace(tasks, table=family.table)
+    texts = [value for name in tasks.names for value in tasks.examples(name) if isinstance(value, str)]
+    hashes = {hash_of(files)}
+    for folder in ("", settings.search_path or ""):
+        named = (Path(folder, text) for text in texts)
+        hashes.add(hash_of(files.union(filter(os.path.isfile, named))))
+    return hashes
 
 
 def wrote_unhashed_policy(

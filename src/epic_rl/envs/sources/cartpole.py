@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 from gymnasium.envs.classic_control.cartpole import CartPoleEnv
 
-from epic_rl.envs.builtin import CARTPOLE, complete
+from epic_rl.envs.builtin import CARTPOLE, CARTPOLE_REWARDS, complete
 from epic_rl.errors import unknown
 
-_GRAVITY, _FORCE, _TIME_STEP = 9.8, 10.0, 0.02
-_TRACK_LIMIT, _ANGLE_LIMIT = 2.4, math.radians(12)
+_GRAVITY = 9.8
+_FORCE = 10.0
+_TIME_STEP = 0.02
+_TRACK_LIMIT = 2.4
+_ANGLE_LIMIT = math.radians(12)
 
 
 def start(seed: int) -> np.ndarray:
@@ -20,9 +23,13 @@ def start(seed: int) -> np.ndarray:
 
 def advance(xp: Any, state: Any, push_right: Any, task: Mapping[str, Any]) -> Any:
     """One Euler step of states of shape (..., 4). `xp` is NumPy or JAX's NumPy."""
-    speed, angle, spin = state[..., 1], state[..., 2], state[..., 3]
-    sin, cos = xp.sin(angle), xp.cos(angle)
-    length, total_mass = task["pole_length"], task["cart_mass"] + task["pole_mass"]
+    speed = state[..., 1]
+    angle = state[..., 2]
+    spin = state[..., 3]
+    sin = xp.sin(angle)
+    cos = xp.cos(angle)
+    length = task["pole_length"]
+    total_mass = task["cart_mass"] + task["pole_mass"]
     pole_share = task["pole_mass"] / total_mass
     drive = xp.where(push_right, _FORCE, -_FORCE) / total_mass + pole_share * length * spin**2 * sin
     spin_rate = (_GRAVITY * sin - cos * drive) / (length * (4 / 3 - pole_share * cos**2))
@@ -32,7 +39,8 @@ def advance(xp: Any, state: Any, push_right: Any, task: Mapping[str, Any]) -> An
 
 def outcome(xp: Any, state: Any, task: Mapping[str, Any], reward: str) -> tuple[Any, Any]:
     """The reward for reaching a state, and whether the episode ends there."""
-    position, angle = state[..., 0], state[..., 2]
+    position = state[..., 0]
+    angle = state[..., 2]
     ended = (xp.abs(position) > _TRACK_LIMIT) | (xp.abs(angle) > _ANGLE_LIMIT)
     if reward == "distance":
         return xp.exp(-xp.abs(position - task["goal"])), ended
@@ -44,11 +52,14 @@ class CartPoleTask(CartPoleEnv):
 
     def __init__(self, reward: str = "alive", render_mode: str | None = None, **task: float) -> None:
         super().__init__(render_mode=render_mode)
-        if reward not in ("alive", "distance"):
-            raise unknown("reward", reward, ["alive", "distance"])
+        if reward not in CARTPOLE_REWARDS:
+            raise unknown("reward", reward, CARTPOLE_REWARDS)
+        self._reward = reward
         task = complete(CARTPOLE, task)
-        self.masscart, self.masspole = task["cart_mass"], task["pole_mass"]
-        self.length, self.goal, self._reward = task["pole_length"], task["goal"], reward
+        self.masscart = task["cart_mass"]
+        self.masspole = task["pole_mass"]
+        self.length = task["pole_length"]
+        self.goal = task["goal"]
         self.total_mass = self.masscart + self.masspole
         self.polemass_length = self.masspole * self.length
 
@@ -59,7 +70,8 @@ class CartPoleTask(CartPoleEnv):
             "pole_length": self.length,
             "goal": self.goal,
         }
-        self.state = state = advance(np, np.asarray(self.state), action == 1, task)
+        state = advance(np, np.asarray(self.state), action == 1, task)
+        self.state = state
         reward, ended = outcome(np, state, task, self._reward)
         if self.render_mode == "human":
             self.render()

@@ -1,4 +1,4 @@
-"""What the other columns of a file of returns reveal: rows that belong together, and rows that are absent."""
+"""What the label columns of a file reveal: rows that belong together, and rows that are absent."""
 
 import re
 from collections import defaultdict

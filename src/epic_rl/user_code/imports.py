@@ -3,18 +3,47 @@
 import ast
 import importlib
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
 from importlib.machinery import PathFinder
 from importlib.util import cache_from_source
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from epic_rl.user_code import recording
-from epic_rl.user_code.hashes import file_hash, hash_of  # noqa: F401
+from epic_rl.user_code.hashes import file_hash
 from epic_rl.user_code.literals import files_named_in
 
 _hash_at_import: dict[Path, str | None] = {}  # of every file that `import_afresh` has seen loaded
+
+
+@dataclass(frozen=True)
+class Imports:
+    """A process that unpickles this imports the modules, since one may register or patch an environment."""
+
+    modules: list[str]
+    folder: str | None
+    recorded: list[str]  # the modules whose files are recorded there, even if they are installed
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _import_all, (self.modules, self.folder, self.recorded)
+
+
+def _import_all(modules: list[str], folder: str | None, recorded: list[str]) -> Imports:
+    for name in recorded:
+        recording.record_module(name)
+    if folder:
+        _search_first(folder)
+    for name in modules:
+        importlib.import_module(name)
+    return Imports(modules, folder, recorded)
+
+
+def _search_first(folder: str) -> None:
+    sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
 
 
 def file_of(module_name: str) -> Path | None:
@@ -28,7 +57,12 @@ def root_of(module_name: str) -> Path | None:
     file = file_of(module_name)
     if not file or file.suffix != ".py" or {"site-packages", "dist-packages"} & set(file.parts):
         return None
-    return file.parents[module_name.count(".") + (file.name == "__init__.py")]
+    return _root(module_name, file)
+
+
+def _root(module_name: str, file: Path) -> Path:
+    depth = module_name.count(".") + (file.name == "__init__.py")
+    return file.parents[min(depth, len(file.parents) - 1)]
 
 
 def holds(folder: str | Path, module_name: str) -> bool:
@@ -79,18 +113,25 @@ def _imported_from(root: Path, module_name: str) -> dict[str, Path]:
     return found
 
 
-def _imports(module_name: str, file: Path) -> Iterator[str]:
+def _imports(module_name: str, file: Path) -> list[str]:
     """The names that may be modules."""
-    package = module_name.split(".") if file.name == "__init__.py" else module_name.split(".")[:-1]
+    parts = tuple(module_name.split("."))
+    return _imports_in(file.read_bytes(), package=parts if file.name == "__init__.py" else parts[:-1])
+
+
+@lru_cache(maxsize=1024)
+def _imports_in(source: bytes, package: tuple[str, ...]) -> list[str]:
+    names: list[str] = []
     with suppress(SyntaxError, ValueError):  # the import itself reports it
-        for node in ast.walk(ast.parse(file.read_bytes())):
+        for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
+                names += [alias.name for alias in node.names]
             elif isinstance(node, ast.ImportFrom):
-                above = package[: len(package) + 1 - node.level] if node.level else []
-                base = [*above, node.module] if node.module else above
-                yield ".".join(base)
-                yield from (".".join([*base, alias.name]) for alias in node.names)
+                above = package[: len(package) + 1 - node.level] if node.level else ()
+                base = (*above, node.module) if node.module else above
+                names.append(".".join(base))
+                names += [".".join((*base, alias.name)) for alias in node.names]
+    return names
 
 
 def import_afresh(module_name: str, folder: str | None) -> ModuleType:
@@ -101,14 +142,14 @@ def import_afresh(module_name: str, folder: str | None) -> ModuleType:
     recording.start_recording()
     files = {}
     if folder:
-        sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
+        _search_first(folder)
         files = _imported_from(Path(folder), module_name)
     files = files or source_files(module_name)
     if file_of(module_name) == files.get(module_name):
         files = imported_files(module_name) | files
     files.pop("__main__", None)
     importlib.invalidate_caches()
-    _unload_if_stale(files)
+    _unload_if_stale(module_name, files)
 
     loaded_before = set(sys.modules)
     module = importlib.import_module(module_name)
@@ -125,24 +166,26 @@ def record_earlier_reads(file: Path) -> None:
         recording.add_cached(str(file), files_named_in(file, at_import=True))
 
 
-def _unload_if_stale(files: dict[str, Path]) -> None:
-    changed = _changed_since_read(files.values())
-    # Every file is looked at, since looking also drops outdated bytecode.
-    are_stale = [_is_stale(name, file) for name, file in files.items()]
-    is_stale = bool(changed) or any(are_stale)
-    if is_stale:
-        read = {path for file in files.values() for path in recording.opened_by(str(file))}
-        imported_by_name = {name: file for name in list(sys.modules) if (file := file_of(name)) in read}
-        for name, file in (imported_by_name | files).items():
-            _drop_outdated_bytecode(file)
+def _unload_if_stale(module_name: str, files: dict[str, Path]) -> None:
+    """Modules of other folders stay unless one of theirs has changed, since other code may be using them."""
+    read = {path for file in files.values() for path in recording.opened_by(str(file))}
+    imported_by_name = {name: file for name, file in _loaded_modules() if file in read}
+    files = imported_by_name | files
+    stale_roots = {_root(name, file) for name, file in files.items() if _is_stale(name, file)}
+    if stale_roots and module_name in files:
+        stale_roots.add(_root(module_name, files[module_name]))
+    for name, file in files.items():
+        is_unloaded = _root(name, file) in stale_roots
+        if is_unloaded:
             sys.modules.pop(name, None)
-    for file in files.values():
-        recording.forget(str(file), keep_cached=not is_stale)
+        recording.forget(str(file), keep_cached=not is_unloaded)
 
 
-def _changed_since_read(modules: Iterable[Path]) -> list[Path]:
-    cached = {entry for file in modules for entry in recording.cached_by(str(file)).items()}
-    return [path for path, content in cached if content != file_hash(path)]
+def _loaded_modules() -> Iterator[tuple[str, Path]]:
+    for name, module in sys.modules.copy().items():
+        file = getattr(module, "__dict__", {}).get("__file__")  # to ask a lazy module would load it
+        if name != "__main__" and isinstance(file, str) and "-packages" not in file:
+            yield name, Path(file)
 
 
 def _drop_outdated_bytecode(file: Path) -> bool:
@@ -159,7 +202,10 @@ def _is_stale(name: str, file: Path) -> bool:
     was_edited = _drop_outdated_bytecode(file)
     loaded = getattr(sys.modules.get(name), "__file__", None)
     if loaded is None:
+        recording.forget(str(file))
         return False
     if Path(loaded).resolve() != file.resolve():
+        return True
+    if any(content != file_hash(path) for path, content in recording.cached_by(str(file)).items()):
         return True
     return _hash_at_import[file] != file_hash(file) if file in _hash_at_import else was_edited

@@ -1,0 +1,82 @@
+"""Which source the settings of a family name."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from epic_rl.envs import builtin
+from epic_rl.envs.family_settings import FamilySettings
+from epic_rl.envs.robots.robot import Robot
+from epic_rl.envs.sources import EnvSource
+from epic_rl.envs.sources.builtin import BuiltInSource
+from epic_rl.envs.sources.gymnasium_env import FactorySource, RegisteredSource, find_spec
+from epic_rl.envs.sources.robot import OwnRobotSource
+from epic_rl.envs.sources.vector import VectorSource
+from epic_rl.errors import InputError, require_extra
+from epic_rl.user_code.hashes import hash_of
+from epic_rl.user_code.names import find_factory
+
+
+def source_for(settings: FamilySettings) -> EnvSource:
+    """It imports the user's code."""
+    _require_consistent(settings)
+    folder = settings.search_path
+    if settings.base:
+        return _built_in(settings.base, settings)
+    if settings.env:
+        return RegisteredSource(find_spec(settings.env, folder))
+    if settings.factory:
+        return FactorySource(find_factory(settings.factory, folder, "family.factory"))
+    if settings.vector:
+        return VectorSource(find_factory(settings.vector, folder, "family.vector"))
+    return _own_robot(settings)
+
+
+def _require_consistent(settings: FamilySettings) -> None:
+    sources = (settings.base, settings.env, settings.factory, settings.vector, settings.task)
+    if sum(map(bool, sources)) != 1:
+        raise InputError(
+            "A family needs exactly one of family.base, family.env, family.factory and family.vector, "
+            "or else family.task with family.model."
+        )
+    environment = builtin.family_named(settings.base).environment if settings.base else None
+    is_built_in_robot = environment is not None and environment.is_robot
+    if settings.reward and not (environment and settings.reward in environment.rewards):
+        raise InputError("family.reward applies only to the built-in CartPole families. Remove it.")
+    if settings.speed_limit and not is_built_in_robot:
+        raise InputError("family.speed_limit applies only to the built-in robots. Remove it.")
+    if bool(settings.model) != bool(settings.task) and not is_built_in_robot:
+        raise InputError("family.model goes with family.task or a built-in robot, and family.task needs it.")
+    if settings.vector and settings.physics:
+        raise InputError("family.physics cannot reach into family.vector. Vary one of its arguments.")
+
+
+def _built_in(name: str, settings: FamilySettings) -> BuiltInSource:
+    environment = builtin.family_named(name).environment
+    if environment.extra:
+        require_extra(*environment.extra)
+    files = _model_files(settings)
+    options = settings.model_dump(include={"reward"}, exclude_none=True)
+    if environment.is_robot:
+        from epic_rl.envs.robots.env import built_in
+
+        robot = built_in(environment.name, settings.speed_limit)
+        options["robot"] = replace(robot, path=settings.model or robot.path, version=hash_of(files))
+    return BuiltInSource(environment, find_spec(builtin.gymnasium_id(name), folder=None), options, files)
+
+
+def _own_robot(settings: FamilySettings) -> OwnRobotSource:
+    from epic_rl.envs.robots.rules import RobotSource
+
+    files = _model_files(settings)
+    task = find_factory(str(settings.task), settings.search_path, "family.task")
+    if not (isinstance(task, type) and issubclass(task, Robot)):
+        raise InputError(f"family.task {settings.task!r} must be a subclass of epic_rl.Robot.")
+    return OwnRobotSource(RobotSource(task, str(settings.model), version=hash_of(files)), files)
+
+
+def _model_files(settings: FamilySettings) -> list[Path]:
+    if not settings.model:
+        return []
+    from epic_rl.envs.robots.mjcf import model_files
+
+    return model_files(settings.model)

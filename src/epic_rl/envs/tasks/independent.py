@@ -1,0 +1,51 @@
+"""Tasks whose parameters are drawn apart from each other, each from its own distribution or schedule."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from epic_rl.envs.tasks import Task, TaskDistribution, place_in_stream
+from epic_rl.envs.tasks.distributions import Distribution, parse_distribution
+from epic_rl.seeding import Seeds
+
+
+@dataclass(frozen=True)
+class IndependentParameters(TaskDistribution):
+    distributions: Mapping[str, Distribution]
+    known_angles: frozenset[str] = frozenset()
+
+    @property
+    def names(self) -> list[str]:
+        return sorted(self.distributions)
+
+    @property
+    def angles(self) -> frozenset[str]:
+        return self.known_angles
+
+    @property
+    def description(self) -> str:
+        parts = [f"{name} {self.distributions[name].description}" for name in self.names]
+        return ", ".join(parts) or "one task, with no parameter that varies"
+
+    @property
+    def schedules(self) -> list[str]:
+        return [f"{name} is {each.description}" for name, each in self.distributions.items() if not each.iid]
+
+    def task(self, seeds: Seeds, index: int, lifespan: int = 1) -> Task:
+        position, rng = place_in_stream(self, seeds, index, lifespan)
+        return Task(index, self.draw(rng, position))
+
+    def draw(self, rng: np.random.Generator, position: int) -> dict[str, Any]:
+        return {name: self.distributions[name].draw(rng, position) for name in self.names}
+
+    def values(self, name: str) -> list[Any]:
+        return self.distributions[name].examples
+
+    def example_with(self, name: str, value: Any) -> dict[str, Any]:
+        return {name: value}
+
+    def with_fixed(self, values: Mapping[str, Any]) -> "IndependentParameters":
+        constants = {name: parse_distribution(name, {"constant": value}) for name, value in values.items()}
+        return IndependentParameters({**self.distributions, **constants}, self.known_angles)
