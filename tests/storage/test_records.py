@@ -1,5 +1,6 @@
 """A saved certificate: its files, its page, playing an episode again, and monitoring."""
 
+import errno
 import json
 import re
 import shlex
@@ -9,9 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import FIXTURES, IN_PROCESS, rows
+from helpers import FIXTURES, IN_PROCESS, contents, rows
 
 import epic_rl
+from epic_rl.config.resolution import resolve
+from epic_rl.envs.loading import load_family
+from epic_rl.files import drafts
+from epic_rl.storage.records import Record
 
 FAMILY = """[family.parameters]
 gain = { uniform = [0.5, 1.5] }
@@ -55,9 +60,78 @@ def test_the_record_holds_the_result_its_episodes_and_a_page_in_order(record):
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)"', page))
 
 
-def test_a_record_is_never_overwritten(record, family):
-    with pytest.raises(epic_rl.InputError, match="never overwritten"):
-        epic_rl.certify("pid:slow", family=family, out="record")
+def certify_returns(out="record"):
+    return epic_rl.certify_returns([row / 10 for row in range(30)], (0, 5), fail_below=1, out=out)
+
+
+def test_neither_a_record_nor_a_users_file_is_overwritten(family):
+    certify_returns()
+    Path("mine").mkdir()
+    Path("mine/episodes.csv").write_text("my own work")
+    for folder in ("record", "mine"):
+        before = contents(folder)
+        with pytest.raises(epic_rl.InputError, match="never overwritten"):
+            epic_rl.certify("pid:slow", family=family, out=folder)
+        assert contents(folder) == before
+
+
+@pytest.mark.parametrize("failing", ["report.html", "episodes.csv", "certificate.json"])
+def test_a_full_disk_names_the_file_and_leaves_no_record(monkeypatch, failing):
+    def write(path, content):
+        if path.name == failing:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        path.write_bytes(content)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(drafts, "write_atomically", write)
+        with pytest.raises(OSError, match=f"record/{failing}"):
+            certify_returns()
+    assert not Path("record").exists()
+    certify_returns()
+    assert contents("record").keys() == {"certificate.json", "episodes.csv", "report.html", "versions.json"}
+
+
+def test_a_folder_that_a_kill_left_half_written_takes_the_same_command(monkeypatch):
+    def move(source, target):
+        if target == Path("record/certificate.json"):
+            shutil.copytree("record", "killed")
+        source.replace(target)
+
+    monkeypatch.setattr(drafts, "rename_durably", move)
+    certify_returns()
+    assert Path("killed/episodes.csv").exists()
+    certify_returns("killed")
+    assert contents("killed").keys() == contents("record").keys()
+
+
+def test_a_second_certify_is_refused_while_the_first_plays_and_may_follow_its_interruption(family):
+    def second_then_ctrl_c(progress):
+        with pytest.raises(epic_rl.InputError, match="Another process"):
+            certify_returns()
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        epic_rl.certify("pid:slow", family=family, tasks=4, out="record", on_progress=second_then_ctrl_c)
+    assert certify_returns()["record"] == "record"
+
+
+@pytest.mark.parametrize("group", ["", 'group = "unit"'])
+def test_a_record_holds_only_the_columns_that_were_used_and_gives_the_same_tasks(toy_family, group):
+    labels = ["-steel", 'a ""big"", old one', "007", "鋼"]
+    lines = [f'Client {row};unit {row // 2};1,{row:02}5;"{labels[row % 4]}"' for row in range(24)]
+    sheet = ["Our fleet", "", "customer;unit;pays;label", *lines[:9], "", *lines[9:]]
+    Path("fleet.csv").write_text("\n".join(sheet), encoding="utf-8")
+    ignored = ["customer"] if group else ["customer", "unit"]
+    settings = f'table = "fleet.csv"\nholdout = 0.5\nignore_columns = {ignored}\n{group}'
+    family = toy_family("Constant", f"{settings}\n[train]\nworkers = 0", return_range="[0, 2]")
+    epic_rl.certify(lambda observation: 0, family=family, episodes=1, out="record")
+
+    assert not [name for name, content in contents("record").items() if b"Client" in content]
+    assert (b"unit 1" in Path("record/family-table.csv").read_bytes()) == bool(group)
+    original = load_family(resolve(family, {})[0].family)
+    copied = load_family(Record(Path("record")).folder.read_config().family)
+    assert (copied.table.columns, copied.table.rows) == (original.table.columns, original.table.rows)
+    assert copied.held_out.machines == original.held_out.machines
 
 
 @pytest.mark.parametrize("kind", ["run", "onnx", "code"])
@@ -110,7 +184,8 @@ def test_the_monitor_is_silent_on_the_certified_episodes(epic, record):
         (lambda text: text.replace('"format": 1', '"format": 99'), "Upgrade"),
     ],
 )
-def test_a_damaged_record_is_named(epic, record, edit, message):
+def test_a_damaged_record_is_named(epic, edit, message):
+    certify_returns()
     Path("record/certificate.json").write_text(edit(Path("record/certificate.json").read_text()))
     done = monitored(epic, "return", ["-1"])
     assert (done.returncode, message in done.stderr) == (2, True)

@@ -45,12 +45,12 @@ FILES = {
 USED = {"boiler.py", "boiler_parts/__init__.py", "boiler_parts/valves.py", "data/curve.txt"}
 
 
-def write_study(patterns):
+def write_study(patterns, workers=0):
     for name, text in FILES.items():
         Path("project", name).parent.mkdir(parents=True, exist_ok=True)
         Path("project", name).write_text(text)
     study = Path("project/study.toml")
-    study.write_text(f'[study]\nfamilies = ["family.toml"]\nfiles = {patterns}\n[train]\nworkers = 0')
+    study.write_text(f'[study]\nfamilies = ["family.toml"]\nfiles = {patterns}\n[train]\nworkers = {workers}')
     return study
 
 
@@ -65,6 +65,12 @@ def test_only_what_is_used_or_named_travels_and_it_is_listed(caplog, patterns, n
     *_, sent, kept = caplog.messages
     assert all(name in sent for name in first)
     assert "outside.txt" in kept
+
+
+@pytest.mark.slow
+def test_a_file_that_only_a_worker_opens_travels_too():
+    first, *_ = bundles.pack_code(plan(write_study([], workers=1))).values()
+    assert first.keys() == USED
 
 
 def test_a_pattern_that_matches_nothing_is_refused():

@@ -214,6 +214,8 @@ def certify(
     if until_decided and request.tasks is None:
         request = request.model_copy(update={"tasks": max(config.certificate.tasks, _MOST_TASKS_TO_DECIDE)})
     with ExitStack() as stack:
+        if record:
+            stack.enter_context(record.reserved())
         controller = stack.enter_context(source.resolved(chosen, config, request))
         old = stack.enter_context(old_source.resolved(chosen, config, request)) if old_source else None
         history = ""
@@ -221,8 +223,6 @@ def certify(
             history = verified_history(run, RunFolder(run).read_config(), whole, family is None)
         eval_set = _eval_set(chosen, config, request, Purpose.CERTIFY, controller, episodes)
         require_reported(chosen, config.requirement, controller.evaluator)
-        if record:
-            record.reserve()
         identity = replace(controller.identity, history=history)
         certified = certify_heldout(
             controller.evaluator,
@@ -232,24 +232,40 @@ def certify(
             identity,
             (old.evaluator, old.identity) if old else None,
         )
-    result = certified.result | {"code_file": next(map(str, chosen.files.paths()), None)}
-    result |= {"family": chosen.heldout_description, "controller": controller.described}
-    result |= {"old_controller": old.described} if old else {}
-    if not record:
-        return result
-    from epic_rl.reports.record import recorded  # Matplotlib is slow to import
+        result = certified.result | {
+            "code_file": next(map(str, chosen.files.paths()), None),
+            "family": chosen.heldout_description,
+            "controller": controller.described,
+        }
+        if old:
+            result["old_controller"] = old.described
+        if not record:
+            return result
+        from epic_rl.reports.record import recorded  # Matplotlib is slow to import
 
-    record.keep_inputs(config, controller.files())
-    where = {"seed": eval_set.seeds.seed, "generation": controller.generation, "task": dict(task or {})}
-    where |= {
+        return recorded(
+            record,
+            result,
+            certified.evidence,
+            claims,
+            _episodes(certified, claims, eval_set),
+            replay=_replay(controller, eval_set, task or {}),
+            inputs=record.family_files(config, whole.table) | controller.files(),
+        )
+
+
+def _replay(controller: ResolvedController, eval_set: EvalSet, task: Mapping[str, Any]) -> Replay | None:
+    if not controller.replay:
+        return None
+    episodes = {
+        "seed": eval_set.seeds.seed,
+        "generation": controller.generation,
+        "task": dict(task),
         "tasks": eval_set.most_tasks,
         "lifespan": eval_set.lifespan,
         "machine_episodes": eval_set.repeats,
     }
-    replay = parse(Replay, controller.replay | where) if controller.replay else None
-    return recorded(
-        record, result, certified.evidence, claims, _episodes(certified, claims, eval_set), replay
-    )
+    return parse(Replay, controller.replay | episodes)
 
 
 def _request(**values: Any) -> Request:

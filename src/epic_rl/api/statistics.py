@@ -134,9 +134,9 @@ def certify_returns(
     from epic_rl.storage.records import Episodes, Record
 
     record = Record(Path(out))
-    record.reserve()
     episodes = Episodes.of(evidence, claims, {"machine": given.groups})
-    return recorded(record, result, evidence, claims, episodes, replay=None)
+    with record.reserved():
+        return recorded(record, result, evidence, claims, episodes, replay=None, inputs={})
 
 
 def _with_marked_failures(claims: Claims, given: Returns) -> Claims:

@@ -5,10 +5,12 @@ the set as whole. The caller holds the folder's lock.
 """
 
 import json
+import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from epic_rl.errors import InputError
 from epic_rl.files.archive import named_in_errors, rename_durably, write_atomically
 
 DRAFT = ".epic-draft"
@@ -16,9 +18,12 @@ _MOVES = ".moves.json"
 
 
 def write_together(folder: Path, files: Mapping[str, bytes]) -> None:
-    """`files` are by their paths in the folder, and none may exist yet. The last is the mark."""
+    """`files` are by their paths in the folder. The last is the mark."""
     draft = folder / DRAFT
     names = list(dict.fromkeys(Path(name).parts[0] for name in files))
+    for name in names:
+        if os.path.lexists(folder / name):
+            raise InputError(f"{folder / name} already exists, and would be overwritten. Move it.")
     try:
         for name, content in files.items():
             with named_in_errors(folder / name):

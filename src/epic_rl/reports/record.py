@@ -1,17 +1,17 @@
 """The page of a saved certificate, for a reviewer to read and sign."""
 
 import shlex
+from collections.abc import Mapping
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from epic_rl.certificates.claims import Claims, Evidence
-from epic_rl.files.archive import write_atomically
 from epic_rl.reports import figures
 from epic_rl.reports.page import MOST_PARAMETERS, rendered
 from epic_rl.storage.folder import REPORT, library_versions
-from epic_rl.storage.records import Episodes, Record, Replay
+from epic_rl.storage.records import Episodes, Record, Replay, stored_certificate
 
 _WORST_EPISODES = 8
 _MAPPED_PARAMETERS = 3
@@ -24,13 +24,12 @@ def recorded(
     claims: Claims,
     episodes: Episodes,
     replay: Replay | None,
+    inputs: Mapping[str, bytes],
 ) -> dict[str, Any]:
     """Writes the record with its page, and returns the result with its place."""
-    stored, returns, failed = (
-        record.write(result, evidence, claims, episodes, replay),
-        evidence.returns,
-        evidence.failed(claims),
-    )
+    stored = stored_certificate(result, evidence, claims, replay)
+    returns = evidence.returns
+    failed = evidence.failed(claims)
     varying = {name: values for name, values in episodes.parameters.items() if len(set(map(str, values))) > 1}
     shown = dict(list(varying.items())[:MOST_PARAMETERS])
     mapped = _most_telling(varying, returns, failed)
@@ -55,7 +54,7 @@ def recorded(
         ],
         folder=shlex.quote(str(record.path)),
     )
-    write_atomically(record.path / REPORT, page)
+    record.write(stored, episodes, files={**inputs, REPORT: page})
     return result | {"record": str(record.path)}
 
 

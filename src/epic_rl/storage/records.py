@@ -1,7 +1,10 @@
 """A saved certificate: its result, its episodes, and all that playing one of them again needs."""
 
 import csv
-from collections.abc import Mapping, Sequence
+import io
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import islice
@@ -12,18 +15,24 @@ import numpy as np
 
 from epic_rl.certificates.claims import Claims, Evidence
 from epic_rl.config.settings import Config
+from epic_rl.csv_reader import key_of
 from epic_rl.envs.family import Family
+from epic_rl.envs.tasks.table import STORED_TABLE, Table
 from epic_rl.errors import InputError
 from epic_rl.evaluation.held_out import EvalSet
-from epic_rl.files.archive import FORMAT, damage_reported, require_known_format, write_atomically
+from epic_rl.files.archive import FORMAT, damage_reported, require_known_format
+from epic_rl.files.drafts import DRAFT, discard_draft, half_written, write_together
 from epic_rl.schema import Section, parse
 from epic_rl.seeding import Purpose, Seeds
-from epic_rl.storage.folder import VERSIONS, RunFolder, library_versions
+from epic_rl.storage.folder import LOCK, VERSIONS, RunFolder, json_bytes, library_versions
 from epic_rl.storage.logs import csv_bytes, parameter_columns
 from epic_rl.storage.result_file import RecordedResult
 from epic_rl.storage.returns_file import BROKEN
 
-CERTIFICATE, EPISODES, FAMILY, ONNX = "certificate.json", "episodes.csv", "family.toml", "controller.onnx"
+CERTIFICATE = "certificate.json"
+EPISODES = "episodes.csv"
+FAMILY = "family.toml"
+ONNX = "controller.onnx"
 
 
 class Replay(Section):
@@ -54,8 +63,10 @@ class Episodes(NamedTuple):
     ) -> "Episodes":
         count = len(evidence.returns)
         costs = np.full(count, np.nan) if evidence.costs is None else evidence.costs
-        figures: dict[str, Any] = {"episode": np.arange(count), "return": evidence.returns, "cost": costs}
-        figures |= {
+        figures = {
+            "episode": np.arange(count),
+            "return": evidence.returns,
+            "cost": costs,
             "failed": evidence.failed(claims).astype(int),
             "old_return": evidence.old_returns,
             **further,
@@ -68,9 +79,10 @@ class Episodes(NamedTuple):
     def to_csv(self) -> bytes:
         def cells(name: str, values: Sequence[Any]) -> list[Any]:
             missing = BROKEN if name.endswith("return") else None
-            return [missing if value != value else value for value in values]
+            return [missing if isinstance(value, float) and math.isnan(value) else value for value in values]
 
-        columns = [*(cells(*each) for each in self.figures.items()), *self.parameters.values()]
+        columns: list[Sequence[Any]] = [cells(name, values) for name, values in self.figures.items()]
+        columns += self.parameters.values()
         names = [*self.figures, *parameter_columns(self.parameters, {*self.figures, BROKEN})]
         return csv_bytes([names]) + csv_bytes(zip(*columns, strict=True))
 
@@ -83,43 +95,51 @@ class Record:
     def folder(self) -> RunFolder:
         return RunFolder(self.path, FAMILY)
 
-    def reserve(self) -> None:
-        """Before any episode is played, so that none is played for nothing."""
-        is_folder = self.path.is_dir()
-        if self.path.exists() and not (is_folder and not any(self.path.iterdir())):
-            problem = "is not empty, and a record is never overwritten" if is_folder else "is a file"
-            raise InputError(f"{self.path} {problem}. Choose a new folder for --out.")
+    @contextmanager
+    def reserved(self) -> Iterator[None]:
+        """Hold this from before the first episode until after `write`, so that none is played for nothing."""
+        self._require_empty()
+        is_new = not self.path.exists()
         self.path.mkdir(parents=True, exist_ok=True)
+        with self.folder.locked():
+            try:
+                discard_draft(self.path)
+                self._require_empty()
+                yield
+            finally:
+                with suppress(OSError):  # Windows cannot remove a file that is open
+                    (self.path / LOCK).unlink()
+                    if is_new:
+                        self.path.rmdir()  # only if no record was written
 
-    def keep_inputs(self, config: Config, files: Mapping[str, bytes]) -> None:
+    def _require_empty(self) -> None:
+        """What a killed attempt left behind does not count."""
+        remedy = "Choose a new folder for --out."
+        if not self.path.exists():
+            return
+        if not self.path.is_dir():
+            raise InputError(f"{self.path} is a file. {remedy}")
+        if {path.name for path in self.path.iterdir()} - {LOCK, DRAFT, *half_written(self.path)}:
+            raise InputError(f"{self.path} is not empty, and a record is never overwritten. {remedy}")
+
+    def family_files(self, config: Config, table: Table | None) -> dict[str, bytes]:
+        """What playing an episode again needs of the family, by name."""
         config = replace(config, train=config.train.model_copy(update={"init": None}))
-        with self.folder.created(config, None):
-            for name, content in files.items():
-                write_atomically(self.path / name, content)
+        files = self.folder.input_files(config, inherited=None)
+        if table:
+            files[STORED_TABLE] = _used_columns(table)
+        return files
 
-    def write(
-        self,
-        result: dict[str, Any],
-        evidence: Evidence,
-        claims: Claims,
-        episodes: Episodes,
-        replay: Replay | None,
-    ) -> dict[str, Any]:
-        stored = {"format": FORMAT, "date": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"} | result
-        stored |= {
-            "claims": claims.model_dump(),
-            "return_range": evidence.return_range,
-            "unit": evidence.unit,
-        }
-        stored["replay"] = replay and replay.model_dump(mode="json")
-        write_atomically(self.path / EPISODES, episodes.to_csv())
-        if not (self.path / VERSIONS).exists():
-            self.folder.write_json(VERSIONS, library_versions())
-        self.folder.write_json(CERTIFICATE, stored)
-        return stored
+    def write(self, certificate: dict[str, Any], episodes: Episodes, files: Mapping[str, bytes]) -> None:
+        """The whole record, or nothing. `files` are its page and its inputs."""
+        contents = {VERSIONS: json_bytes(library_versions()), **files}
+        contents[EPISODES] = episodes.to_csv()
+        contents[CERTIFICATE] = json_bytes(certificate)
+        write_together(self.path, contents)
 
     def read(self) -> dict[str, Any]:
-        if (stored := self.folder.read_json(CERTIFICATE) if self.path.is_dir() else None) is None:
+        stored = self.folder.read_json(CERTIFICATE) if self.path.is_dir() else None
+        if stored is None:
             raise InputError(
                 f"{self.path} holds no {CERTIFICATE}. Give the folder that epic certify --out wrote."
             )
@@ -146,3 +166,32 @@ class Record:
         ):
             (row,) = islice(csv.DictReader(file), episode, episode + 1)
             return None if row["return"] == BROKEN else float(row["return"])
+
+
+def stored_certificate(
+    result: dict[str, Any], evidence: Evidence, claims: Claims, replay: Replay | None
+) -> dict[str, Any]:
+    """What certificate.json holds."""
+    return {
+        "format": FORMAT,
+        "date": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+        **result,
+        "claims": claims.model_dump(),
+        "return_range": evidence.return_range,
+        "unit": evidence.unit,
+        "replay": replay.model_dump(mode="json") if replay else None,
+    }
+
+
+def _used_columns(table: Table) -> bytes:
+    """A record is passed around, and a table's other columns may name customers."""
+    columns: dict[str, Sequence[Any]] = dict(table.columns)
+    if table.group and key_of(table.group.name) not in map(key_of, columns):
+        columns[table.group.name] = table.group.cells
+    # Each row keeps its number, by which episodes.csv names a machine.
+    rows = dict(zip(table.rows, zip(*columns.values(), strict=True), strict=True))
+    rows[table.rows[0] - 1] = tuple(columns)
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows(rows.get(number, ()) for number in range(1, table.rows[-1] + 1))
+    return text.getvalue().encode()

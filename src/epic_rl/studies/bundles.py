@@ -9,7 +9,6 @@ from epic_rl import limits
 from epic_rl.api.inspection import check
 from epic_rl.config.settings import Config
 from epic_rl.envs.loading import load_family
-from epic_rl.envs.user_files import UserFiles
 from epic_rl.errors import EpicError, InputError
 from epic_rl.files.archive import write_atomically
 from epic_rl.storage.folder import CONFIG, REPORT, RESULT, RUN_FILES
@@ -78,12 +77,13 @@ def _code_of(cell: Cell) -> Bundle:
 
 def _files_used(config: Config) -> list[Path]:
     """A few episodes show which files the code opens. If they break, the cell will report that itself."""
-    files = None
+    family = load_family(config.family)
     with suppress(EpicError):
-        files = load_family(config.family).files
-        check({"family": config.written()["family"]}, settings={"train.workers": 0})
-    paths = (files or UserFiles(config.family.modules)).paths()
-    return [path for path in paths if recording.is_users(path)]
+        check({"family": config.written()["family"]}, settings={"train.workers": config.train.workers})
+    # The model travels in the run's folder.
+    return [
+        path for path in family.files.paths() if recording.is_users(path) and path not in family.model_files
+    ]
 
 
 def _is_hidden(path: Path) -> bool:
