@@ -118,11 +118,10 @@ def test_training_in_groups_gives_the_same_run(toy_family, caplog):
     assert "one at a time" not in caplog.text
 
 
-def test_each_row_of_a_vector_gets_its_own_task_and_stops_counting_at_its_own_end(vector_family):
-    varied = (
-        PAYS
-        + "length = { choice = [1, 3, 9] }\nfault = ''\n[family.attributes]\nbonus = { uniform = [0, 1] }"
-    )
+@pytest.mark.parametrize("fault", ["", "nan after the end"])
+def test_each_row_of_a_vector_gets_its_own_task_and_stops_counting_at_its_own_end(vector_family, fault):
+    varied = f"{PAYS}length = {{ choice = [1, 3, 9] }}\nfault = '{fault}'\n"
+    varied += "[family.attributes]\nbonus = { uniform = [0, 1] }"
     family, specs, policies = block_of(vector_family("Countdown", varied, horizon=4))
     pays, lengths, bonus = (
         np.array([s.task.parameters[n] for s in specs]) for n in ("pays", "length", "bonus")
@@ -150,6 +149,19 @@ def test_a_vectors_masks_are_obeyed(vector_family, name, parameters):
         played = play_unbroken(simulator, policies, specs)
         assert not played.masks.all()
         assert np.take_along_axis(played.masks, played.actions.astype(int), axis=-1).all()
+
+
+def test_restarted_rows_obey_their_masks_and_absent_rows_are_not_read(vector_family):
+    family, specs, policies = block_of(
+        vector_family("synced", "[family.parameters]\nname = 'Gates'", horizon=4)
+    )
+    alone = local_simulator(family)
+    for simulator in (training_simulator(family, alone, 0), alone):
+        played = play_unbroken(simulator, policies, specs)
+        assert len(set(played.lengths)) > 2
+        assert (played.returns == played.lengths).all()
+        assert (played.successes == 1).all()
+        assert (played.total_costs == 1).all()
 
 
 @pytest.mark.learns
@@ -184,7 +196,13 @@ def test_gymnasiums_vector_cartpole_passes_the_checks():
 
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [("raises", "RuntimeError: overheated"), ("nan", "NaN or infinity"), ("one reward", r"shape \(12,\)")],
+    [
+        ("raises", "RuntimeError: overheated"),
+        ("nan", "NaN or infinity"),
+        ("one reward", r"shape \(12,\)"),
+        ("nan cost", "a cost of nan"),
+        ("half ended", "terminated must be True or False"),
+    ],
 )
 def test_a_vectors_fault_is_named_with_its_batch(vector_family, fault, message):
     family, specs, policies = block_of(vector_family("Countdown", f"{PAYS}fault = '{fault}'"))

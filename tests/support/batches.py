@@ -89,6 +89,13 @@ class Countdown(gymnasium.vector.VectorEnv):
                 raise RuntimeError("overheated")
             case "nan":
                 seen[-1] = np.nan
+            case "nan after the end":
+                seen[self.steps > self.length] = np.nan
+                rewards = np.where(self.steps > self.length, np.nan, rewards)
+            case "nan cost":
+                return seen, rewards, self.steps < 0, self.steps < 0, {"cost": seen[:, 0] * np.nan}
+            case "half ended":
+                return seen, rewards, self.steps / 2, self.steps < 0, {}
             case "one reward":
                 rewards = rewards[:1]
         info = {"cost": np.ones(self.num_envs), "_cost": self.steps == 1}
@@ -103,6 +110,27 @@ class MaskedBatch(Countdown):
 class MaskedByMethod(toys.Toy):
     def action_masks(self):
         return [self.bit, not self.bit]
+
+
+class Gates(toys.Toy):
+    """One gate of three is open, and none at the end. Only the last step reports a success and a cost."""
+
+    action_space = gymnasium.spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        observation, _ = super().reset(seed=seed)
+        self.left = self.np_random.integers(1, 5)
+        return observation, self._opened()
+
+    def step(self, action):
+        assert action == self.gate, "that gate is shut"
+        self.left -= 1
+        ending = {"is_success": np.True_, "cost": np.True_, "action_mask": np.zeros(3, np.int8)}
+        return np.zeros(1, np.float32), 1.0, not self.left, False, self._opened() if self.left else ending
+
+    def _opened(self):
+        self.gate = self.np_random.integers(3)
+        return {"action_mask": np.eye(3, dtype=np.int8)[self.gate]}
 
 
 def synced(num_envs, name="Echo", mode="NextStep", extra=0):

@@ -44,11 +44,13 @@ def _like(old: Any, value: Any) -> Any:
 
 
 def _set_mujoco_field(owner: Any, field: str, value: Any, key: str) -> None:
-    mujoco, old, new = sys.modules["mujoco"], np.asarray(getattr(owner, field)), np.asarray(value)
+    mujoco = sys.modules["mujoco"]
+    old = np.asarray(getattr(owner, field))
+    new = np.asarray(value)
     if field in _COMPILED:
         raise InputError(
             f"{key} cannot be set on a built model, whose masses and collision bounds would not follow. "
-            "Edit the XML in a factory, and vary that factory's argument."
+            "Use family.physics, or edit the XML in a factory and vary that factory's argument."
         )
     if new.shape != old.shape and max(new.size, old.size) > 1:
         raise InputError(f"{key} holds an array of shape {old.shape}, so give all of it, not {value!r}.")

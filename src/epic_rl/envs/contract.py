@@ -170,9 +170,6 @@ def _parts(returned: Any, method: str) -> Any:
     return returned
 
 
-returned_parts = _parts
-
-
 def _number(value: Any, what: str) -> float:
     try:
         number = float(value.item() if isinstance(value, np.ndarray) else value)

@@ -24,6 +24,7 @@ class FamilySettings(Section):
     vector: str | None = None
     task: str | None = None
     model: str | None = None
+    default_ctrlrange: Literal["implied"] | tuple[Real, Real] = "implied"
     wrappers: tuple[str | dict[str, Any], ...] = ()
     search_path: str | None = None
     horizon: Annotated[Whole, Field(ge=1, le=limits.HORIZON)] | None = None

@@ -12,6 +12,7 @@ import numpy as np
 
 _UNSTABLE = "the environment became numerically unstable"
 _TIME = " Time = "  # it follows each warning that a simulation counts
+_HARMLESS = ("OpenGL", "deprecated")  # these say nothing of the physics
 
 
 def fault_of(warning: str) -> str:
@@ -34,7 +35,7 @@ class Listener:
     """
 
     def __init__(self, counted_only: bool = False) -> None:
-        self._counted_only = counted_only
+        self.counted_only = counted_only
         self._mujoco: Any = None
         self._users_handler: Callable[[str], None] | None = None
         self.fault = ""  # from the first warning since it was last entered
@@ -53,8 +54,7 @@ class Listener:
             self._mujoco.set_mju_user_warning(self._users_handler)
 
     def _hear(self, warning: str) -> None:
-        # One about drawing says nothing of the physics.
-        matters = _TIME in warning if self._counted_only else "OpenGL" not in warning
+        matters = _TIME in warning if self.counted_only else not any(word in warning for word in _HARMLESS)
         if matters and not self.fault:
             self.fault = fault_of(warning)
         if self._users_handler:
@@ -79,12 +79,13 @@ def counters_of(env: Any) -> list[Any]:
 _in_subprocess = Listener()
 
 
-def fault_in_subprocess() -> str | None:
+def fault_in_subprocess(counted_only: bool = False) -> str | None:
     """For a process that does nothing but run an environment: what MuJoCo warned of since the last call.
 
-    It is None if that process has no MuJoCo.
+    It is None if that process has no MuJoCo. `counted_only` holds until the next call.
     """
     fault = _in_subprocess.fault
     _in_subprocess.__exit__()
+    _in_subprocess.counted_only = counted_only
     _in_subprocess.__enter__()
     return fault if "mujoco" in sys.modules else None

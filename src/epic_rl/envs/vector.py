@@ -1,4 +1,4 @@
-"""A batched simulator, by Gymnasium's vector interface: with its masks, or seen as a single environment."""
+"""A batched simulator, by Gymnasium's vector interface: all that it reports, and one of it as an Env."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -9,10 +9,17 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import iterate
 
+from epic_rl.envs.contract import BrokenEpisodeError
+from epic_rl.envs.mujoco_warnings import fault_in_subprocess
 
-def with_masks_in_info(env: VectorEnv) -> VectorEnv:
-    masks = _mask_method(env)
-    return _MasksInInfo(env, masks) if masks else env
+_PROBE = "mujoco_fault_for_epic_rl"
+
+
+def fully_reporting(env: VectorEnv) -> VectorEnv:
+    """Its masks are in `info`, and what MuJoCo warns of in its subprocesses breaks the episode."""
+    if masks := _mask_method(env):
+        env = _MasksInInfo(env, masks)
+    return _RelayedWarnings(env) if isinstance(env.unwrapped, AsyncVectorEnv) else env
 
 
 def _mask_method(env: VectorEnv) -> Callable[[], Any] | None:
@@ -36,20 +43,53 @@ class _MasksInInfo(VectorWrapper):
         return self._masked(*self.env.step(actions))
 
     def _masked(self, *returned: Any) -> Any:
-        return *returned[:-1], {"action_mask": np.array(self._masks())} | returned[-1]
+        *outcome, info = returned
+        return *outcome, {"action_mask": np.array(self._masks())} | info
+
+
+class _RelayedWarnings(VectorWrapper):
+    def __init__(self, env: VectorEnv) -> None:
+        super().__init__(env)
+        self._subprocesses: Any = env.unwrapped
+        self._subprocesses.set_attr(_PROBE, fault_in_subprocess)
+        self._has_mujoco = True
+
+    def reset(self, **options: Any) -> Any:
+        self._subprocesses.call(_PROBE, counted_only=True)
+        returned = self.env.reset(**options)
+        self._require_quiet()
+        return returned
+
+    def step(self, actions: Any) -> Any:
+        returned = self.env.step(actions)
+        if self._has_mujoco:
+            self._require_quiet()
+        return returned
+
+    def _require_quiet(self) -> None:
+        faults = self._subprocesses.call(_PROBE)
+        self._has_mujoco = any(fault is not None for fault in faults)
+        if fault := next(filter(None, faults), None):
+            raise BrokenEpisodeError(fault)
 
 
 class BatchOfOne(gymnasium.Env):
     def __init__(self, batch: VectorEnv) -> None:
-        self.batch, self.metadata, self.render_mode = batch, batch.metadata, batch.render_mode
-        self.observation_space, self.action_space = batch.single_observation_space, batch.single_action_space
+        self.batch = batch
+        self.metadata = batch.metadata
+        self.render_mode = batch.render_mode
+        self.observation_space = batch.single_observation_space
+        self.action_space = batch.single_action_space
 
     @property
     def unwrapped(self) -> Any:
         return self.batch.unwrapped
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        observations, info = self.batch.reset(seed=seed, **({"options": options} if options else {}))
+        if options:
+            observations, info = self.batch.reset(seed=seed, options=options)
+        else:  # a simulator need not take them
+            observations, info = self.batch.reset(seed=seed)
         return self._only(observations), _only_info(info)
 
     def step(self, action: Any) -> Any:
@@ -61,7 +101,8 @@ class BatchOfOne(gymnasium.Env):
         return observation
 
     def render(self) -> Any:
-        return (self.batch.render() or [None])[0]
+        frames = self.batch.render()
+        return None if frames is None or not len(frames) else frames[0]
 
     def close(self) -> None:
         self.batch.close()

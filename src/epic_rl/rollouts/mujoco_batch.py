@@ -22,7 +22,7 @@ def play_robots(family: Family, threads: int, policies: PolicyBatch, specs: Sequ
     for rows in slices(len(specs), _LANES):
         tasks = [family.env_factory.sections(spec.task.parameters) for spec in specs[rows]]
         try:
-            batch = called("environment", RobotBatch, family.robot, tasks, threads)
+            batch = called("environment", RobotBatch, family.robot, tasks, threads, family.settings.cost_key)
         except BrokenEpisodeError as error:
             fault = batch_fault(specs[rows], str(error))
             yield Trajectory.broken(len(tasks), family.horizon, policies.model, fault)
@@ -35,18 +35,20 @@ class _Lanes:
     """A `VecEnv`."""
 
     def __init__(self, batch: RobotBatch, decode: Callable[..., Any], cost_key: str) -> None:
-        self._batch, self._decode, self._cost_key = batch, decode, cost_key
+        self._batch = batch
+        self._decode = decode
+        self._cost_key = cost_key
         self._successes = np.full(len(batch.alive), np.nan)
 
     def reset(self, seeds: Sequence[int]) -> EnvStep:
-        return EnvStep(called("environment", self._batch.reset, seeds), np.zeros(len(seeds)), True)
+        observations = called("environment", self._batch.reset, seeds)
+        return EnvStep(observations, np.zeros(len(seeds)), running=True)
 
     def step(self, raw_actions: np.ndarray) -> EnvStep:
         stepping = self._batch.alive.copy()
         observations, rewards, info = called("environment", self._batch.step, self._decode(raw_actions))
-        if SUCCESS in info:
-            self._successes[stepping] = info[SUCCESS][stepping] != 0
+        self._successes[stepping] = info[SUCCESS][stepping] == 1 if SUCCESS in info else np.nan
         return EnvStep(observations, rewards, bool(self._batch.alive.any()), info.get(self._cost_key, np.nan))
 
     def endings(self) -> tuple[np.ndarray, ...]:
-        return self._batch.lengths, ~self._batch.alive, self._batch.faults, self._successes
+        return self._batch.lengths, self._batch.terminated, self._batch.faults, self._successes

@@ -13,7 +13,15 @@ from gymnasium.vector.utils import iterate
 
 from epic_rl.controllers.protocol import EnvStep
 from epic_rl.controllers.weights import PolicyBatch
-from epic_rl.envs.contract import SUCCESS, BrokenEpisodeError, called, read, returned_parts
+from epic_rl.envs.contract import (
+    SUCCESS,
+    BrokenEpisodeError,
+    CheckedCalls,
+    bad_number,
+    called,
+    read,
+    success_of,
+)
 from epic_rl.envs.factory import EnvFactory
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.policies.actions import DiscreteActions
@@ -22,76 +30,123 @@ from epic_rl.policies.spaces import flattened
 from epic_rl.rollouts.rollout import Parts, Simulator, batch_fault, rollout
 from epic_rl.rollouts.trajectory import Trajectory
 
+_MASK = "action_mask"
+
 
 class _CheckedBatch:
-    """A `VecEnv`. The simulator restarts an episode that has ended, and what follows is ignored."""
+    """A `VecEnv`. The simulator restarts a row whose episode has ended, which then counts for nothing."""
 
     def __init__(
         self, env: VectorEnv, model: PolicyModel, player: "VectorPlayer", on_step: Callable[[], None]
-    ):
-        self._env, self._model, self._on_step = env, model, on_step
-        self._cost_key, self._horizon = player.cost_key, player.horizon
-        self._running, self._terminated = np.ones(env.num_envs, bool), np.zeros(env.num_envs, bool)
+    ) -> None:
+        self._env = env
+        self._calls = CheckedCalls(env)
+        self._model = model
+        self._on_step = on_step
+        self._cost_key = player.cost_key
+        self._horizon = player.horizon
+        self._running = np.ones(env.num_envs, bool)
+        self._terminated = np.zeros(env.num_envs, bool)
         self._lengths = np.zeros(env.num_envs, np.int32)
         self._successes = np.full(env.num_envs, np.nan)
-        self._is_discrete = isinstance(model.codec, DiscreteActions)
 
     def reset(self, seeds: Sequence[int]) -> EnvStep:
         env = self._env
         read(self._model.require_spaces, env.single_observation_space, env.single_action_space, "this batch")
-        observations, info = returned_parts(called("environment", env.reset, seed=seeds[0]), "reset")
+        observations, info = self._calls.reset(seeds[0])
         self._on_step()
         rows = read(self._rows, observations)
-        return EnvStep(rows, np.zeros(len(rows)), True, mask=self._masks(observations, info))
+        return EnvStep(rows, np.zeros(len(rows)), running=True, mask=self._masks(observations, info))
 
     def step(self, raw_actions: np.ndarray) -> EnvStep:
-        stepped = called("environment", self._env.step, self._model.codec.decode_rows(raw_actions))
-        observations, rewards, terminated, truncated, info = returned_parts(stepped, "step")
+        actions = self._model.codec.decode_rows(raw_actions)
+        observations, rewards, terminated, truncated, info = self._calls.step(actions)
         self._on_step()
-        rows, rewards = read(self._rows, observations), self._numbers(rewards, "reward")
-        costs = np.full(len(rows), np.nan)
-        if self._cost_key in info:
-            given = info.get(f"_{self._cost_key}", True)
-            costs = np.where(given, self._numbers(info[self._cost_key], "cost"), np.nan)
-        ended, cut = self._numbers(terminated, "terminated") != 0, self._numbers(truncated, "truncated") != 0
-        successes = self._numbers(info[SUCCESS], "success") == 1 if SUCCESS in info else np.nan
-        reported = np.where(info.get(f"_{SUCCESS}", True), successes, np.nan)
-        self._successes = np.where(self._running, reported, self._successes)
+        rows = read(self._rows, observations)
+        rewards = self._numbers(rewards, "reward", self._running)
+        costs = self._costs(info)
+        terminated = self._flags(terminated, "terminated")
+        truncated = self._flags(truncated, "truncated")
+        self._note_successes(info)
         self._lengths += self._running
-        self._terminated |= self._running & ended
-        self._running &= ~(ended | cut) & (self._lengths < self._horizon)
+        self._terminated |= terminated
+        self._running &= ~(terminated | truncated) & (self._lengths < self._horizon)
         return EnvStep(rows, rewards, bool(self._running.any()), costs, self._masks(observations, info))
-
-    def _numbers(self, values: Any, what: str) -> np.ndarray:
-        array = called("environment", np.asarray, values, float)
-        if array.shape != self._running.shape:
-            raise BrokenEpisodeError(
-                f"the environment's {what} must have the shape {self._running.shape}, but had {array.shape}"
-            )
-        if not np.isfinite(array).all():
-            raise BrokenEpisodeError(f"the environment returned a {what} that is not finite")
-        return np.asarray(array)
-
-    def _rows(self, observations: Any) -> np.ndarray:
-        space, count = self._model.observation_space, len(self._running)
-        if isinstance(space, spaces.Box) and np.shape(observations) == (count, *space.shape):
-            return np.array(observations, np.float32).reshape(count, -1)  # the simulator may reuse its array
-        each = called("environment", lambda: list(iterate(self._env.observation_space, observations)))
-        if len(each) != count:
-            raise BrokenEpisodeError(f"the environment returned {len(each)} observations, not {count}")
-        return np.array([flattened(space, observation) for observation in each])
-
-    def _masks(self, observations: Any, info: Mapping[str, Any]) -> np.ndarray | None:
-        holder = observations if isinstance(observations, Mapping) and "action_mask" not in info else info
-        if not (self._is_discrete and "action_mask" in holder):
-            return None
-        allowed = np.ones((len(self._running), self._model.distribution.outputs), bool)
-        for row in np.flatnonzero(self._running & holder.get("_action_mask", True)):
-            allowed[row] = read(self._model.codec.allowed, holder["action_mask"][row])
-        return allowed
 
     def endings(self) -> tuple[Any, ...]:
         return self._lengths, self._terminated, "", self._successes
+
+    def _given(self, holder: Mapping[str, Any], key: str) -> np.ndarray:
+        """Beside each entry, one that begins with an underscore may say which rows have it."""
+        given: np.ndarray = called(
+            "environment", np.full, len(self._running), holder.get(f"_{key}", True), bool
+        )
+        return given
+
+    def _column(self, values: Any, what: str) -> np.ndarray:
+        column: np.ndarray = called("environment", np.asarray, values)
+        if column.shape != self._running.shape:
+            raise BrokenEpisodeError(
+                f"the environment's {what} must have the shape {self._running.shape}, but had {column.shape}"
+            )
+        return column
+
+    def _numbers(self, values: Any, what: str, counted: np.ndarray) -> np.ndarray:
+        """Zero in the rows that are not counted, whatever they hold."""
+        column = np.where(counted, self._column(values, what), 0)
+        numbers: np.ndarray = called("environment", column.astype, float)
+        if not np.isfinite(numbers).all():
+            raise BrokenEpisodeError(bad_number(what, numbers[~np.isfinite(numbers)][0]))
+        return numbers
+
+    def _flags(self, values: Any, what: str) -> np.ndarray:
+        column = self._column(values, what)
+        if column.dtype != bool and not np.isin(column[self._running], (0, 1)).all():
+            raise BrokenEpisodeError(f"the environment's {what} must be True or False, but was {column}")
+        return np.logical_and(self._running, column == 1)
+
+    def _costs(self, info: Mapping[str, Any]) -> np.ndarray | float:
+        if self._cost_key not in info:
+            return np.nan
+        counted = self._running & self._given(info, self._cost_key)
+        return np.where(counted, self._numbers(info[self._cost_key], "cost", counted), np.nan)
+
+    def _note_successes(self, info: Mapping[str, Any]) -> None:
+        """Only an episode's last step decides its success."""
+        self._successes[self._running] = np.nan
+        if SUCCESS in info:
+            counted = self._running & self._given(info, SUCCESS)
+            flags = self._column(info[SUCCESS], "success")[counted]
+            self._successes[counted] = list(map(success_of, flags)) if flags.dtype == object else flags == 1
+
+    def _rows(self, observations: Any) -> np.ndarray:
+        space = self._model.observation_space
+        count = len(self._running)
+        if isinstance(space, spaces.Box) and np.shape(observations) == (count, *space.shape):
+            rows = np.array(observations, np.float32).reshape(count, -1)  # the simulator may reuse its array
+        else:
+            each = called("environment", lambda: list(iterate(self._env.observation_space, observations)))
+            if len(each) != count:
+                raise BrokenEpisodeError(f"the environment returned {len(each)} observations, not {count}")
+            rows = np.array([flattened(space, observation) for observation in each])
+        if not np.isfinite(rows).all():
+            rows[~self._running] = 0
+        return rows
+
+    def _masks(self, observations: Any, info: Mapping[str, Any]) -> np.ndarray | None:
+        """A restarted row is still stepped, so it must still obey its mask."""
+        holder = observations if isinstance(observations, Mapping) and _MASK not in info else info
+        codec = self._model.codec
+        if not (isinstance(codec, DiscreteActions) and _MASK in holder):
+            return None
+        allowed = np.ones((len(self._running), codec.distribution.outputs), bool)
+        for row in np.flatnonzero(self._given(holder, _MASK)):
+            try:
+                allowed[row] = read(codec.allowed, holder[_MASK][row])
+            except BrokenEpisodeError:
+                if self._running[row]:  # an episode's last mask may allow nothing
+                    raise
+        return allowed
 
 
 @dataclass(frozen=True)
@@ -112,7 +167,8 @@ class VectorPlayer:
     ) -> Trajectory | str:
         try:
             with ExitStack() as stack:
-                env = called("environment", self.env_factory.build_batch, [s.task.parameters for s in specs])
+                tasks = [spec.task.parameters for spec in specs]
+                env = called("environment", self.env_factory.build_batch, tasks)
                 stack.callback(called, "environment", env.close)
                 on_step()
                 batch = _CheckedBatch(env, policies.model, self, on_step)

@@ -7,6 +7,8 @@ import mujoco
 import numpy as np
 import pytest
 from generated_robots import GeneratedRobot
+from gymnasium.spaces import Box
+from helpers import built
 
 import epic_rl
 from epic_rl.envs.robots.batch import RobotBatch
@@ -200,6 +202,11 @@ def test_actions_reach_the_limits_that_the_file_gives(joint, actuator, reach):
     for space in (RobotTask(source).action_space, RobotBatch(source, [weaker], threads=1).action_space):
         assert (*space.low, *space.high) == (reach or (-1, 1))
     assert source.unbounded_actuators() == ([] if reach else ["it"])
+
+
+def test_a_stated_range_serves_every_actuator_that_has_none():
+    family = carts.arm(default_ctrlrange=[-0.5, 7])
+    assert built(family).action_space == Box(np.float32([-1, -0.5]), np.float32([1, 7]))
 
 
 def test_a_class_that_maps_its_actions_keeps_them_within_one():

@@ -94,6 +94,7 @@ def test_a_run_keeps_its_model_and_assets_and_notices_an_edit():
         ({"task": carts.Flat}, "Flat.observe must give a row"),
         ({"task": carts.Mixed}, "alone and in a batch"),
         ({"task": carts.Misspelt}, "Did you mean 'xpos'"),
+        ({"default_ctrlrange": [1, -1]}, "low below high"),
         ({"task": carts.Lost}, "Lost.keyframe is 'home'"),
         ({"task": carts.Unpaid}, "needs a reward"),
         ({"task": "toys:Toy"}, "subclass of epic_rl.Robot"),

@@ -17,11 +17,18 @@ from epic_rl.envs.robots.robot import Robot
 from epic_rl.errors import InputError
 
 
+class _UnlimitedControl(NamedTuple):
+    position: int  # in ctrl
+    actuator: str
+    reach: tuple[float, float] | None
+
+
 @dataclass(frozen=True)
 class RobotSource:
     make: Callable[[], Robot]
     path: str
     version: str | None = None  # the hash of the model's files
+    default_ctrlrange: tuple[float, float] | None = None  # without it, the file's other limits imply one
 
     def model(
         self, robot: Robot, task: Mapping[str, float], changes: Sequence[Change] = (), textured: bool = False
@@ -38,9 +45,9 @@ class RobotSource:
         if robot.actions is not None:
             return spaces.Box(-1, 1, (robot.actions,), np.float32)
         ranges = np.where(model.actuator_ctrllimited[:, None], model.actuator_ctrlrange, (-1.0, 1.0))
-        for control, _, implied in self._unlimited_controls(robot, model):
-            if implied is not None:
-                ranges[control] = min(-1, *implied), max(1, *implied)
+        for control in self._unlimited_controls(robot, model):
+            if control.reach:
+                ranges[control.position] = control.reach
         low, high = ranges.astype(np.float32).T
         return spaces.Box(low, high, dtype=np.float32)
 
@@ -48,20 +55,29 @@ class RobotSource:
         """Those whose controls are the actions, and for which the file neither gives nor implies a range."""
         robot = self.make()
         controls = self._unlimited_controls(robot, self.model(robot, robot.parameters))
-        return list(dict.fromkeys(name for _, name, implied in controls if implied is None))
+        return list(dict.fromkeys(control.actuator for control in controls if not control.reach))
 
-    def _unlimited_controls(self, robot: Robot, model: Any) -> list[tuple[int, str, np.ndarray | None]]:
-        """Each one's index, its actuator's name, and the range that the file implies."""
+    def _unlimited_controls(self, robot: Robot, model: Any) -> list[_UnlimitedControl]:
         acts_directly = robot.actions is None and type(robot).control is Robot.control
         if not acts_directly or model.actuator_ctrllimited.all():
             return []
         nominal = _nominal_task_model(self.path, self.version, type(robot))  # every task needs the same range
         owners = np.repeat(np.arange(model.nactuator), model.actuator_ctrlnum).tolist()
         return [
-            (control, nominal.actuator(owner).name or f"number {owner}", implied_range(nominal, owner))
-            for control, owner in enumerate(owners)
-            if not model.actuator_ctrllimited[control]
+            _UnlimitedControl(
+                position=position,
+                actuator=nominal.actuator(owner).name or f"number {owner}",
+                reach=self.default_ctrlrange or _implied_reach(nominal, owner),
+            )
+            for position, owner in enumerate(owners)
+            if not model.actuator_ctrllimited[position]
         ]
+
+
+def _implied_reach(model: Any, actuator: int) -> tuple[float, float] | None:
+    """At least from -1 to 1, since a servo pushes harder when it is told to go past its joint's limit."""
+    ends = implied_range(model, actuator)
+    return None if ends is None else (min(-1.0, *ends), max(1.0, *ends))
 
 
 @lru_cache(maxsize=8)

@@ -46,6 +46,12 @@ def _require_consistent(settings: FamilySettings) -> None:
         raise InputError("family.speed_limit applies only to the built-in robots. Remove it.")
     if bool(settings.model) != bool(settings.task) and not is_built_in_robot:
         raise InputError("family.model goes with family.task or a built-in robot, and family.task needs it.")
+    if settings.default_ctrlrange != "implied":
+        low, high = settings.default_ctrlrange
+        if not settings.task:
+            raise InputError("family.default_ctrlrange applies only to family.task. Remove it.")
+        if low >= high:
+            raise InputError("family.default_ctrlrange must be [low, high], with low below high.")
     if settings.vector and settings.physics:
         raise InputError("family.physics cannot reach into family.vector. Vary one of its arguments.")
 
@@ -71,7 +77,9 @@ def _own_robot(settings: FamilySettings) -> OwnRobotSource:
     task = find_factory(str(settings.task), settings.search_path, "family.task")
     if not (isinstance(task, type) and issubclass(task, Robot)):
         raise InputError(f"family.task {settings.task!r} must be a subclass of epic_rl.Robot.")
-    return OwnRobotSource(RobotSource(task, str(settings.model), version=hash_of(files)), files)
+    stated_range = None if settings.default_ctrlrange == "implied" else settings.default_ctrlrange
+    robot = RobotSource(task, str(settings.model), version=hash_of(files), default_ctrlrange=stated_range)
+    return OwnRobotSource(robot, files)
 
 
 def _model_files(settings: FamilySettings) -> list[Path]:

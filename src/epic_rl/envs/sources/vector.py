@@ -8,7 +8,7 @@ import gymnasium
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from epic_rl.envs.sources import EnvSource, Signature
-from epic_rl.envs.vector import BatchOfOne, with_masks_in_info
+from epic_rl.envs.vector import BatchOfOne, fully_reporting
 from epic_rl.errors import InputError
 
 
@@ -40,7 +40,7 @@ class VectorSource(EnvSource):
         elif mode is not AutoresetMode.NEXT_STEP:
             refusal = f"has the autoreset mode {mode.name}. Use Gymnasium's default, NEXT_STEP"
         else:
-            return with_masks_in_info(env)
+            return fully_reporting(env)
         env.close()
         raise InputError(f"family.vector's simulator {refusal}.")
 
