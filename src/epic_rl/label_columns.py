@@ -35,20 +35,22 @@ def holds_labels(column: Column) -> bool:
     return all(_WHOLE_NUMBER.fullmatch(label_key(number)) for number in labels - texts)
 
 
-def shared_labels(columns: Sequence[Column], groups: Column | None) -> dict[str, str]:
-    """The columns in which different rows, or different groups, have one label. Each with an example."""
+def shared_labels(columns: Sequence[Column], groups: Column | None) -> dict[str, tuple[int, int]]:
+    """The columns in which different rows, or different groups, have one label. Each with two such rows.
+
+    The label itself is not given, since it may be a customer's name, and a doubt goes into the record.
+    """
     machines = None if groups is None else label_numbers(groups.cells)
     shared = {}
     for column in filter(holds_labels, columns):
         if machines is not None and _numbers_episodes(column):
             continue  # each machine may count its own
         samples = range(len(column.cells)) if machines is None else machines.tolist()
-        first_sample: dict[int, int] = {}
-        for cell, label, sample in zip(
-            column.cells, label_numbers(column.cells).tolist(), samples, strict=True
-        ):
-            if cell and first_sample.setdefault(label, sample) != sample:
-                shared[column.name or "unnamed"] = cell
+        first_position: dict[int, int] = {}
+        for position, label in enumerate(label_numbers(column.cells).tolist()):
+            first = first_position.setdefault(label, position)
+            if column.cells[position] and samples[first] != samples[position]:
+                shared[column.name or "unnamed"] = (column.rows[first], column.rows[position])
                 break
     return shared
 

@@ -118,7 +118,7 @@ def test_a_second_certify_is_refused_while_the_first_plays_and_may_follow_its_in
 @pytest.mark.parametrize("group", ["", 'group = "unit"'])
 def test_a_record_holds_only_the_columns_that_were_used_and_gives_the_same_tasks(toy_family, group):
     labels = ["-steel", 'a ""big"", old one', "007", "鋼"]
-    lines = [f'Client {row};unit {row // 2};1,{row:02}5;"{labels[row % 4]}"' for row in range(24)]
+    lines = [f'Client {row // 3};unit {row // 2};1,{row:02}5;"{labels[row % 4]}"' for row in range(24)]
     sheet = ["Our fleet", "", "customer;unit;pays;label", *lines[:9], "", *lines[9:]]
     Path("fleet.csv").write_text("\n".join(sheet), encoding="utf-8")
     ignored = ["customer"] if group else ["customer", "unit"]
@@ -197,3 +197,12 @@ def test_a_record_of_format_1_still_monitors_and_plays():
     assert epic_rl.monitor(stored, returns=[0] * 50)["alarm_at"] == 8
     played = epic_rl.play(stored, episode=2, video="x.gif")
     assert played["return"] == played["recorded_return"]
+
+
+def test_a_doubt_about_a_logs_column_keeps_its_labels_out_of_the_record():
+    Path("log.csv").write_text(
+        "customer,return\n" + "".join(f"Client {row % 9},{row}\n" for row in range(30))
+    )
+    epic_rl.certify_returns("log.csv", (0, 30), out="record")
+    assert "'customer', as in rows 2 and 11" in Path("record/certificate.json").read_text()
+    assert not [name for name, content in contents("record").items() if b"Client" in content]

@@ -125,11 +125,12 @@ def label_doubts(given: Returns, assumed: Collection[str]) -> list[Doubt]:
     samples = "rows" if given.groups is None else "groups"
     return [
         Doubt(
-            f"Several {samples} have {label[:40]!r} in the column {column!r}, so they may belong together.",
+            f"Several {samples} have one label in the column {column!r}, as in rows {first} and {second}, "
+            "so they may belong together.",
             f"If it names a machine, a site or a batch, give --group {column!r}.",
             assumption=assumption_about("independent", column, assumed),
         )
-        for column, label in given.shared_labels.items()
+        for column, (first, second) in given.shared_labels.items()
     ]
 
 

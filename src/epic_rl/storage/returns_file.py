@@ -49,7 +49,7 @@ class Returns:
     old: np.ndarray | None = None  # another controller's, on the same tasks
     groups: Sequence[str] | None = None  # each episode's machine, as it was spelt
     outcomes: Mapping[str, np.ndarray] = field(default_factory=dict)  # costs and flags, by their usual names
-    shared_labels: Mapping[str, str] = field(default_factory=dict)  # by column: one that several samples have
+    shared_labels: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # by column: two such rows
     read: dict[str, Any] | None = None  # enough for a person to see that the file was read as they meant
 
 

@@ -99,12 +99,13 @@ class Split:
             return []
         doubts = [
             Doubt(
-                f"The table's column {name!r} has {label!r} in several rows that count as different "
-                "machines, so they may not be independent, and a held-out one may have been trained on.",
+                f"The table's column {name!r} has one label in rows {first} and {second}, which count as "
+                "different machines, so they may not be independent, and a held-out one may have been "
+                "trained on.",
                 f"If that column names the machines, set family.group = {name!r} and train again.",
                 f"independent:{name}",
             )
-            for name, label in shared_labels(self.table.labels, self.table.group).items()
+            for name, (first, second) in shared_labels(self.table.labels, self.table.group).items()
         ]
         return doubts if self.table.group else [*doubts, *self._identical_rows()]
 
@@ -147,11 +148,11 @@ class Split:
     def _labels_met(self, other: TrainedOn, held_out: list[int]) -> Iterator[Doubt]:
         trained = set(other.labels)
         for column in self.table.labels:
-            labels = dict.fromkeys(column.cells[position] for position in held_out)
-            met = next((label for label in labels if label and _label_hash(label) in trained), None)
+            rows = {column.cells[position]: column.rows[position] for position in held_out}
+            met = next((row for label, row in rows.items() if label and _label_hash(label) in trained), None)
             if met:
                 yield Doubt(
-                    f"The policy was trained on a table that also has {met!r}, from the column "
+                    f"The policy was trained on a table that also has the label of row {met}, in the column "
                     f"{column.name!r}, so it may have met the same machine.",
                     "Hold out only machines that training never met, and give each a name of its own.",
                     None if column == self.table.group else f"independent:{column.name}",
