@@ -1,10 +1,12 @@
 """Loading a family: the files that it names, the modules that workers need, and code that exits."""
 
+import platform
 import sys
 from pathlib import Path
 
 import gymnasium
 import pytest
+import toys
 from helpers import IN_PROCESS, interrupted
 
 import epic_rl
@@ -23,8 +25,8 @@ def _own_modules(monkeypatch):
     sys.modules.pop("bench", None)
 
 
-def family(code, lines="factory = 'bench:Bench'", workers=0):
-    Path("rig/bench.py").write_text(HEAD + code)
+def family(code, lines="factory = 'bench:Bench'", workers=0, head=HEAD):
+    Path("rig/bench.py").write_text(head + code)
     text = f"[train]\nworkers = {workers}\n[family]\nhorizon = 1\nreturn_range = [0, 1]\n{lines}"
     Path("rig/family.toml").write_text(text)
     return "rig/family.toml"
@@ -123,7 +125,7 @@ Bench.pay = lambda self, action: 0.75
 @pytest.mark.parametrize("line", ["env = 'bench:Patched-v0'", "factory = 'bench:Bench'"])
 @pytest.mark.slow
 def test_workers_import_a_module_that_only_patches_the_environment(monkeypatch, line):
-    constant = pytest.importorskip("toys").Constant
+    constant = toys.Constant
     monkeypatch.setattr(constant, "pay", constant.pay)
     monkeypatch.setitem(
         gymnasium.registry, "Patched-v0", gymnasium.envs.registration.EnvSpec("Patched-v0", constant)
@@ -155,3 +157,12 @@ def test_an_environment_that_exits_is_an_error(code, lines):
     Path("rig/sizes.csv").write_text("size\n1\n")
     with pytest.raises(epic_rl.InputError, match="SystemExit"):
         certified(family(code, lines))
+
+
+@pytest.mark.parametrize("call", ["os._exit(0)", "ctypes.CDLL(None).exit(0)"])
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="an exit in C is caught only with glibc")
+@pytest.mark.slow
+def test_an_exit_that_raises_nothing_is_not_the_status_of_a_pass(epic_process, call):
+    process = epic_process("check", family(f"import ctypes, os\ndef Bench(): {call}", head=""))
+    assert "called exit" in process.communicate()[1]
+    assert process.returncode == 2

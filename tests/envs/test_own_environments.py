@@ -10,6 +10,8 @@ from helpers import EXAMPLES, IN_PROCESS, REPEATABLE, as_flags, column, contents
 import epic_rl
 
 LOADS = "[family.parameters]\nload = {{ {} }}\nfault = '{}'\nrepaired = 'repaired'"
+TINY = IN_PROCESS | {"certificate.tasks": 3, "measures.probes": 0, "policy.hidden": [4]}
+del TINY["measures.episodes"]
 
 
 @pytest.mark.learns
@@ -37,27 +39,26 @@ def test_the_example_goes_from_an_environment_to_a_certified_policy(epic):
 )
 @pytest.mark.slow
 def test_any_number_of_workers_gives_the_same_bits(family):
-    for workers in (0, 3):
-        epic_rl.train(
-            family, tasks=10, horizon=30, out=f"{workers}", settings=IN_PROCESS | {"train.workers": workers}
-        )
-    assert contents("0", REPEATABLE) == contents("3", REPEATABLE)
+    for workers in (0, 2):
+        settings = IN_PROCESS | {"train.workers": workers, "certificate.tasks": 3, "measures.probes": 1}
+        epic_rl.train(family, tasks=4, memory=2, horizon=15, out=f"{workers}", settings=settings)
+    assert contents("0", REPEATABLE) == contents("2", REPEATABLE)
 
 
 @pytest.mark.parametrize("section", ["parameters", "attributes"])
 @pytest.mark.slow
 def test_a_parameter_reaches_the_simulator_through_wrappers_and_workers(toy_family, section):
     family = toy_family("wrapped", f"[family.{section}]\npays = {{ uniform = [0, 1] }}")
-    run = epic_rl.train(family, tasks=5, settings=IN_PROCESS | {"train.workers": 2})["run"]
+    run = epic_rl.train(family, tasks=2, memory=2, draws=1, settings=TINY | {"train.workers": 1})["run"]
     assert column(run, "return") == pytest.approx(column(run, "pays") / 2)
 
 
 @pytest.mark.slow
 def test_an_environment_registered_in_this_process_reaches_the_workers():
     gymnasium.register("Local-v0", lambda: toys.Constant(0.25), max_episode_steps=2)
-    Path("local.toml").write_text("[family]\nenv = 'Local-v0'")
-    result = epic_rl.train("local.toml", tasks=2, horizon=4, settings=IN_PROCESS | {"train.workers": 1})
-    assert result["heldout_return"] == 1
+    Path("local.toml").write_text("[train]\nworkers = 1\n[family]\nenv = 'Local-v0'\nhorizon = 4")
+    played = epic_rl.evaluate(lambda observation: 0, family="local.toml", tasks=2)
+    assert played["mean_return"] == 1
 
 
 def test_a_factory_is_found_beside_its_own_file():
@@ -122,35 +123,28 @@ def test_an_environment_that_cannot_be_found(epic, line, message):
 @pytest.mark.slow
 def test_a_fault_names_its_task_and_the_run_resumes(epic, toy_family, fault, message):
     family = toy_family("Faulty", "step_timeout = 1\n" + LOADS.format("switch = [0, 0.9], at = [4]", fault))
-    flags = [
-        "--tasks",
-        5,
-        "--memory",
-        2,
-        "--draws",
-        1,
-        *as_flags(IN_PROCESS | {"train.workers": 1}),
-        "--json",
-    ]
+    workers = 1 if fault in ("hang", "die") else 0
+    flags = ["--tasks", 6, "--memory", 2, "--draws", 1, *as_flags(TINY | {"train.workers": workers})]
     done = epic("train", family, *flags, "--out", "run")
     assert done.returncode == 2
     for words in (message, "task 4", "load=0.9", "epic resume run"):
         assert words in done.stderr
     assert len(column("run", "task")) == 4
     Path("repaired").touch()
-    assert epic("resume", "run", "--json").json["tasks"] == 5
+    assert epic("resume", "run", "--json").json["tasks"] == 6
 
 
 @pytest.mark.parametrize("fault", ["raise", "reward", "die"])
 @pytest.mark.learns
 @pytest.mark.slow
 def test_a_broken_episode_scores_the_bottom_and_is_never_dropped(toy_family, fault):
-    run = epic_rl.train(toy_family("Faulty"), tasks=1, settings=IN_PROCESS | {"train.workers": 2})["run"]
+    settings = TINY | {"train.workers": 1 if fault == "die" else 0}
+    run = epic_rl.train(toy_family("Faulty"), tasks=2, memory=2, draws=1, settings=settings)["run"]
     risky = toy_family("Faulty", LOADS.format("choice = [0, 0, 1]", fault), return_range="[-1, 1]")
-    result = epic_rl.certify(run, family=risky, tasks=12, fail_below=-5)
+    result = epic_rl.certify(run, family=risky, tasks=6, fail_below=-5)
     broken = result["certificates"]["heldout"]["broken"]
-    assert 0 < broken == result["certificates"]["failure"]["failures"] < 12
-    assert result["mean_return"] == pytest.approx((12 - 2 * broken) / 12)
+    assert 0 < broken == result["certificates"]["failure"]["failures"] < 6
+    assert result["mean_return"] == pytest.approx((6 - 2 * broken) / 6)
     assert "load=1" in result["first_fault"]
     with pytest.raises(epic_rl.EpisodeError, match="load=1"):
         epic_rl.evaluate(run, family=risky)

@@ -82,6 +82,36 @@ def test_nonsense_is_refused_by_its_key(written):
         parse_distribution("family.parameters.g", written)
 
 
+NUMBERS = st.floats(-1e6, 1e6)
+
+
+def spanning(low, high):
+    """Valid distributions, nested to some depth, whose values all lie between these ends."""
+    values = st.floats(low, high)
+    simple = values | st.tuples(values, values).map(lambda ends: {"uniform": sorted(ends)})
+    simple |= st.lists(values, min_size=1, max_size=3).map(lambda listed: {"choice": listed})
+
+    def combined(inner):
+        pairs = st.lists(inner, min_size=2, max_size=2)
+        options = [{"mixture": None}, {"cycle": None, "every": 2}, {"switch": None, "at": [3]}]
+        return st.builds(
+            lambda parts, form: {key: value or parts for key, value in form.items()},
+            pairs,
+            st.sampled_from(options),
+        )
+
+    return st.recursive(simple, combined, max_leaves=6)
+
+
+@given(st.data(), NUMBERS, st.floats(1, 100))
+def test_a_nested_distribution_stays_within_its_parts_and_repeats_with_its_seed(data, low, width):
+    written = data.draw(spanning(low, low + width))
+    values = draws(written, 6)
+    examples = parse_distribution("x", written).examples
+    assert low <= min(examples) <= min(values) <= max(values) <= max(examples) <= low + width
+    assert values == draws(written, 6)
+
+
 WORDS = "uniform normal log_uniform choice mixture drift switch cycle weights at over every min"
 KEYS = st.sampled_from(WORDS.split())
 VALUES = st.recursive(
@@ -91,13 +121,10 @@ VALUES = st.recursive(
 )
 
 
-@given(st.dictionaries(KEYS, VALUES | st.lists(st.floats(), min_size=2, max_size=2), min_size=1, max_size=2))
-def test_anything_written_is_refused_or_repeats_with_its_seed(written):
-    try:
-        first = draws(written, 5)
-    except epic_rl.InputError:
-        return
-    assert repr(first) == repr(draws(written, 5))
+@given(st.dictionaries(KEYS, VALUES, max_size=2))
+def test_a_mixture_with_a_broken_part_is_refused_by_its_key_whatever_else_it_holds(other):
+    with pytest.raises(epic_rl.InputError, match=r"^g\.mixture\[[01]\]"):
+        parse_distribution("g", {"mixture": [other, {"uniform": [2, 1]}]})
 
 
 @pytest.mark.slow

@@ -18,6 +18,7 @@ from rich.console import Console
 
 from epic_rl.certificates.wording import at_least
 from epic_rl.errors import EpicError, describe, located
+from epic_rl.processes.exits import hard_exits_reported
 from epic_rl.processes.signals import Stopped, stops_raised
 from epic_rl.progress import OnProgress, Progress
 
@@ -28,13 +29,20 @@ _NO_RESULT = 2
 _LOG_SECONDS = 5.0
 # JAX has one class for all its errors, and only the text tells them apart.
 _OUT_OF_MEMORY = re.compile("RESOURCE_EXHAUSTED|out of memory|bad_alloc", re.IGNORECASE)
+_HARD_EXIT = "Error: Your code called exit, and so ended the program before there was a result."
 _LESS_MEMORY = "Free some, or lower train.memory, train.draws, train.workers or policy.hidden."
 
 
 def run(work: Callable[[OnProgress], Result], summarise: Callable[[Result], None], as_json: bool) -> None:
     """Scripts read the statuses 0 and 1 as verdicts, so only a result that was printed may give either."""
     try:
-        with stops_raised(), _output_diverted(), _logged(), _progress_display() as on_progress:
+        with (
+            hard_exits_reported(_HARD_EXIT, status=_NO_RESULT),
+            stops_raised(),
+            _output_diverted(),
+            _logged(),
+            _progress_display() as on_progress,
+        ):
             result = work(on_progress)
         if as_json:
             print(json.dumps(result, allow_nan=False))
