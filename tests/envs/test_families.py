@@ -31,6 +31,10 @@ STOCK = {
     "humanoid": ("Humanoid-v5", {}),
 }
 
+# Families that differ only in their distributions play the same environment.
+ENVIRONMENTS = list({(each.environment.name, each.reward): name for name, each in FAMILIES.items()}.values())
+VARIED = list({(each.environment.name, *each.parameters): name for name, each in FAMILIES.items()}.values())
+
 
 def ours(name, **task):
     return gymnasium.make(f"epic_rl:epic/{name}-v0", **task)
@@ -75,16 +79,16 @@ def assert_simulator_matches(name, task, reference, settings=None):
 
 def test_there_are_18():
     assert len(epic_rl.families()["families"]) == 18
+    for name, family in FAMILIES.items():
+        assert ours(name).spec.max_episode_steps == family.horizon
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", ENVIRONMENTS)
 def test_passes_gymnasiums_checks(name):
-    env = ours(name)
-    check_env(env.unwrapped, skip_render_check=True)
-    assert env.spec.max_episode_steps == FAMILIES[name].horizon
+    check_env(ours(name).unwrapped, skip_render_check=True)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", ENVIRONMENTS)
 def test_nominal_task_is_the_stock_environment(name):
     env, reference = ours(name), stock(name)
     assert (env.observation_space, env.action_space) == (reference.observation_space, reference.action_space)
@@ -95,7 +99,7 @@ def test_nominal_task_is_the_stock_environment(name):
         assert_same(trajectory(env, seed), (observations, rewards, ended))
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", VARIED)
 @pytest.mark.slow
 def test_batched_simulator_agrees_with_the_environment(name):
     task = trainer_of(name).family.stream.task(SEEDS, 1).parameters
@@ -127,7 +131,7 @@ def test_robot_simulator_is_stock_gymnasium_set_by_hand(robot, scale):
 
 @pytest.mark.parametrize(
     ("name", "parameter"),
-    [(name, parameter) for name, family in FAMILIES.items() for parameter in family.parameters],
+    [(name, parameter) for name in VARIED for parameter in FAMILIES[name].parameters],
 )
 def test_each_parameter_alone_changes_the_outcome(name, parameter):
     nominal = FAMILIES[name].environment.parameters[parameter].nominal

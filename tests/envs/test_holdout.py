@@ -168,3 +168,12 @@ def test_a_run_and_its_policy_file_remember_their_machines():
         other = fleet(named(numbers, "M {}", REMEASURED), holdout=1) | {"train": {"workers": 0}}
         found = epic_rl.certify("run/policy.safetensors", family=other, require=0.5, episodes=1)
         assert found["verdict"] == verdict
+
+
+def test_a_record_keeps_the_split_of_its_machines():
+    lines = [f"m{n % 50},customer {n % 50},{PAYS[n]}" for n in range(100)]
+    family = fleet(lines, "Serial,customer,pays", group="Serial", ignore_columns=["customer"], holdout=0.5)
+    family["train"] = {"workers": 0}
+    first = epic_rl.certify(lambda observation: 0, family=family, episodes=2, out="record")
+    again = epic_rl.certify(lambda observation: 0, family="record/family.toml", episodes=2)
+    assert (again["tasks"], again["mean_return"]) == (first["tasks"], first["mean_return"])
