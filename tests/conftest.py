@@ -18,6 +18,8 @@ if version("jaxlib").startswith("0.10."):
     quick = "cpu_use_fusion_emitters=false backend_optimization_level=1 llvm_disable_expensive_passes=true"
     os.environ.setdefault("XLA_FLAGS", " ".join(f"--xla_{flag}" for flag in quick.split()))
 
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # some tests import ONNX Runtime themselves
+
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 

@@ -155,7 +155,7 @@ def test_require_gates_by_exit_status_and_says_what_would_do(epic, toy_family):
     assert epic("certify", run, "--tasks", 100, "--require", 0.75).returncode == 0
     done = epic("certify", run, "--tasks", 20, "--require", 0.975, "--json")
     assert (done.returncode, done.json["passed"]) == (1, False)
-    assert "--until-decided" in done.stderr
+    assert "Divide --delta" in done.stderr
     assert epic("certify", run, "--until-decided", "--require", 0.975).returncode == 0
     assert "spends δ each time" in done.json["caution"]
 

@@ -11,6 +11,8 @@ from helpers import EXAMPLES, IN_PROCESS, trainer_of
 
 import epic_rl
 
+HERE = "[train]\nworkers = 0\n"
+
 
 def idle(observation):
     return 0
@@ -18,7 +20,7 @@ def idle(observation):
 
 def stock(env, extra="", horizon=30):
     head = f"[family]\nenv = '{env}'\nhorizon = {horizon}\nreturn_range = [-100, 100]\n"
-    Path("stock.toml").write_text(head + extra)
+    Path("stock.toml").write_text(head + HERE + extra)
     return "stock.toml"
 
 
@@ -54,7 +56,7 @@ def test_each_episode_gets_its_own_copy_of_a_parameter(toy_family, extra, worker
 )
 @pytest.mark.learns
 def test_noise_that_repeats_or_state_that_is_shared_withholds(toy_family, source, cause):
-    family = toy_family("accidents:Gusty", f"[family.parameters]\nsource = '{source}'")
+    family = toy_family("accidents:Gusty", f"{HERE}[family.parameters]\nsource = '{source}'")
     result = epic_rl.certify(idle, family=family, tasks=5, fail_below=0.5, require=0)
     assert (result["passed"], result["certificates"]["failure"]["upper"]) == (False, None)
     assert cause in result["certificates"]["heldout"]["reason"]
@@ -63,14 +65,17 @@ def test_noise_that_repeats_or_state_that_is_shared_withholds(toy_family, source
 @pytest.mark.parametrize("source", ["own", "entropy"])
 @pytest.mark.learns
 @pytest.mark.slow
-def test_true_chance_is_certified(toy_family, source):
-    family = toy_family("accidents:Gusty", f"[family.parameters]\nsource = '{source}'")
-    certificate = epic_rl.certify(idle, family=family, tasks=50)["certificates"]["heldout"]
-    assert ("ignores its seed" in certificate["statement"]) == (source == "entropy")
+def test_true_chance_is_bounded_but_passes_only_on_the_users_word(toy_family, source):
+    family = toy_family("accidents:Gusty", f"{HERE}[family.parameters]\nsource = '{source}'")
+    result = epic_rl.certify(idle, family=family, tasks=50, require=0.2)
+    assert ("ignores its seed" in result["certificates"]["heldout"]["statement"]) == (source == "entropy")
+    assert result["verdict"] == ("undecided" if source == "entropy" else "pass")
+    if source == "entropy":
+        assert epic_rl.certify(idle, family=family, tasks=50, require=0.2, assume=["true-noise"])["passed"]
 
 
 def test_a_wrapper_that_learns_across_episodes_withholds(toy_family):
-    family = toy_family("accidents:normalised", horizon=5, return_range="[-100, 0]")
+    family = toy_family("accidents:normalised", HERE, horizon=5, return_range="[-100, 0]")
     result = epic_rl.certify(lambda observation: [0.0], family=family, tasks=2)
     assert "later episodes differ" in result["certificates"]["heldout"]["reason"]
 
@@ -88,24 +93,49 @@ def test_a_doubt_warns_early_keeps_the_run_and_withholds_all_three(epic, toy_fam
 
 @pytest.mark.parametrize("written", ["{ uniform = [1.0, 50.0] }", "50.0"])
 @pytest.mark.slow
-def test_a_statement_names_each_parameter_that_changed_nothing(written):
+def test_a_parameter_that_changed_nothing_withholds_every_certificate(written):
     family = stock("CartPole-v1", f"[family.attributes]\nmasscart = {written}\ngravity = {written}")
-    result = epic_rl.train(family, tasks=50, settings=IN_PROCESS)
+    result = epic_rl.train(family, tasks=2, settings=IN_PROCESS | {"measures.probes": 0})
     assert result["inert_parameters"] == ["masscart"]
     for certificate in result["certificates"].values():
-        assert "'masscart' changed nothing" in certificate["statement"]
-        assert "'gravity' changed" not in certificate["statement"]
+        assert "'masscart' changed nothing" in certificate["reason"]
+        assert "'gravity' changed" not in certificate["reason"]
+
+
+def test_the_user_may_vouch_for_one_parameter_by_name(epic):
+    family = stock("CartPole-v1", "[family.attributes]\nmasscart = 2.0")
+    Path("push.py").write_text("def left(observation):\n    return 0\n")
+    command = ("certify", "push:left", "--family", family, "--tasks", 30, "--require", -90, "--json")
+    assert epic(*command, "--assume", "applies:masspole").json["verdict"] == "undecided"
+    done = epic(*command, "--assume", "applies:masscart")
+    assert (done.returncode, list(done.json["assumed"])) == (0, ["applies:masscart"])
+    assert "user's word that the parameter 'masscart'" in done.json["certificates"]["heldout"]["statement"]
+
+
+def test_a_parameter_that_only_this_controller_never_feels_raises_no_doubt(toy_family):
+    family = toy_family("valves:Valve", HERE + "[family.parameters]\nprice = { uniform = [0.5, 1] }")
+    assert epic_rl.certify(lambda observation: [0.0], family=family, tasks=2)["doubts"] == []
+
+
+@pytest.mark.parametrize(
+    ("horizon", "assume", "verdict"),
+    [(201, [], "undecided"), (201, ["time-limit"], "pass"), (200, [], "pass")],
+)
+def test_a_time_limit_before_the_horizon_stops_the_pass(toy_family, horizon, assume, verdict):
+    family = toy_family("accidents:pendulum", HERE, horizon, return_range="[-7000, 0]")
+    result = epic_rl.certify(lambda observation: [0.0], family=family, tasks=4, require=-6900, assume=assume)
+    assert result["verdict"] == verdict
 
 
 def test_a_swallowed_argument_and_an_unpaid_goal_are_named(toy_family):
-    family = toy_family("accidents:Gains", "[family.parameters]\ngian = 2")
+    family = toy_family("accidents:Gains", HERE + "[family.parameters]\ngian = 2")
     assert epic_rl.certify(idle, family=family, tasks=2)["inert_parameters"] == ["gian"]
     alive = {"family.reward": "alive"}
     assert epic_rl.check("cartpole-goal-0.5", settings=alive)["inert_parameters"] == ["goal"]
 
 
 def test_a_list_replaces_an_array_as_an_array(toy_family):
-    family = toy_family("accidents:Gains", "[family.attributes]\ngains = [1, 2]")
+    family = toy_family("accidents:Gains", HERE + "[family.attributes]\ngains = [1, 2]")
     assert epic_rl.evaluate(idle, family=family, tasks=1)["mean_return"] == 0.75
 
 
@@ -161,7 +191,9 @@ def test_a_statement_gives_the_time_limit_that_applied(toy_family):
 
 @pytest.mark.learns
 def test_an_episode_that_reports_no_cost_is_not_taken_for_safe(toy_family):
-    family = toy_family("accidents:Silent", "[family.parameters]\nreports = { choice = [true, false] }")
+    family = toy_family(
+        "accidents:Silent", HERE + "[family.parameters]\nreports = { choice = [true, false] }"
+    )
     failure = epic_rl.certify(idle, family=family, tasks=40, fail_cost_above=1)["certificates"]["failure"]
     assert 0 < failure["failures"] < 40
     assert f"{failure['failures']} reported no cost" in failure["statement"]

@@ -22,6 +22,7 @@ from epic_rl.envs.family import Family
 from epic_rl.errors import InputError, require_extra
 from epic_rl.evaluation.evaluators import ControllerEvaluator, Draw, Evaluator, PolicyEvaluator
 from epic_rl.evaluation.held_out import Identity
+from epic_rl.evaluation.results import EvalResults
 from epic_rl.files.archive import damage_reported, encode, read_archive
 from epic_rl.files.migrations.policies import splits_of
 from epic_rl.files.policy_file import POLICY, pack_posterior, read_posterior, weights_hash
@@ -70,11 +71,19 @@ class Request(Section):
 class ResolvedController:
     evaluator: Evaluator
     identity: Identity
-    described: dict[str, Any]  # for the result
+    provenance: dict[str, Any]  # its name, and what else is known of it beforehand
     generation: int = 0
     # To play an episode again: a file to keep, or a module's name and folder.
     files: Callable[[], dict[str, bytes]] = field(default=dict)
     replay: dict[str, Any] | None = None
+
+    def described(self, played: EvalResults) -> dict[str, Any]:
+        """For the result. Only the episodes show which files it opens, and whether it is given a mask."""
+        inputs = [name for name in self.evaluator.inputs if name != "mask" or played.masked.any()]
+        described = self.provenance | {"inputs": ["observation", *inputs]}
+        if isinstance(self.evaluator, ControllerEvaluator) and (files := self.evaluator.controller.files):
+            described |= {"code": files.hash, "files": files.hashes()}
+        return described
 
 
 class ControllerSource:
@@ -135,7 +144,7 @@ class _Weights(ControllerSource):
             yield ResolvedController(
                 evaluator,
                 Identity(weights_hash(posterior), splits=splits),
-                described={"name": str(self._path) if self._path else type(self._given).__name__},
+                provenance={"name": str(self._path) if self._path else type(self._given).__name__},
                 generation=len(posterior.lineage) - 1,
                 files=lambda: {POLICY: encode(*pack_posterior(posterior))},
                 replay={"controller": POLICY, "acting": acting} if evaluator is frozen else None,
@@ -214,7 +223,7 @@ class _Onnx(ControllerSource):
     def resolved(self, family: Family, config: Config, request: Request) -> Iterator[ResolvedController]:
         file = self._file
         origin = file.origin
-        described = {
+        provenance = {
             "name": str(self._path),
             "sha256": file.sha256,
             "runtime": f"onnxruntime {version('onnxruntime')}",
@@ -224,7 +233,7 @@ class _Onnx(ControllerSource):
             yield ResolvedController(
                 evaluator,
                 Identity(splits=tuple(origin.splits) if origin else ()),
-                described,
+                provenance,
                 # So that it meets the tasks that its run would.
                 generation=max(len(origin.lineage) - 1, 0) if origin else 0,
                 files=lambda: {ONNX: file.content},
@@ -243,10 +252,10 @@ class _Module(ControllerSource):
         if name == str(self._path) and family.settings.search_path:
             places.append(family.settings.search_path)
         folder = next((place for place in places if holds(place, module_of(name))), places[0])
-        controller, code = named_controller(name, folder, family.any_spaces()[1])
+        controller = named_controller(name, folder, family.any_spaces()[1])
         with _hosted(controller, family, config) as evaluator:
             replay = {"controller": name, "folder": folder, "acting": {}}
-            yield ResolvedController(evaluator, Identity(), {"name": name, "code": code}, replay=replay)
+            yield ResolvedController(evaluator, Identity(), {"name": name}, replay=replay)
 
 
 class _Object(ControllerSource):

@@ -49,7 +49,7 @@ def check(family: FamilySource, *, settings: Mapping[str, Any] | None = None) ->
     chosen = load_family(config.family)
     model = policy_model_for(chosen, config)
     with closing(simulator_for(chosen, config.train.workers)) as simulator:
-        found = check_family(chosen, model, simulator, config.requirement)
+        found = check_family(chosen, model, simulator, config.requirement, config.certificate.assume)
     return found | {"warnings": ignored_settings(config, model, chosen) + found["warnings"]}
 
 

@@ -25,7 +25,7 @@ from epic_rl.policies.policy import WorldPolicy
 from epic_rl.progress import OnProgress
 from epic_rl.schema import Section, parse
 from epic_rl.seeding import Purpose, Seeds
-from epic_rl.storage.checkpoints import verified_history
+from epic_rl.storage.checkpoints import training_doubts
 from epic_rl.storage.folder import RunFolder
 from epic_rl.storage.records import Episodes, Record, Replay
 
@@ -218,12 +218,12 @@ def certify(
             stack.enter_context(record.reserved())
         controller = stack.enter_context(source.resolved(chosen, config, request))
         old = stack.enter_context(old_source.resolved(chosen, config, request)) if old_source else None
-        history = ""
+        identity = controller.identity
         if run := source.run:
-            history = verified_history(run, RunFolder(run).read_config(), whole, family is None)
+            doubts = training_doubts(run, RunFolder(run).read_config(), whole, is_own_family=family is None)
+            identity = replace(identity, doubts=tuple(doubts))
         eval_set = _eval_set(chosen, config, request, Purpose.CERTIFY, controller, episodes)
         require_reported(chosen, config.requirement, controller.evaluator)
-        identity = replace(controller.identity, history=history)
         certified = certify_heldout(
             controller.evaluator,
             eval_set,
@@ -235,10 +235,10 @@ def certify(
         result = certified.result | {
             "code_file": next(map(str, chosen.files.paths()), None),
             "family": chosen.heldout_description,
-            "controller": controller.described,
+            "controller": controller.described(certified.episodes),
         }
         if old:
-            result["old_controller"] = old.described
+            result["old_controller"] = old.described(certified.episodes)
         if not record:
             return result
         from epic_rl.reports.record import recorded  # Matplotlib is slow to import

@@ -117,13 +117,14 @@ def certify_returns(
         machines=machines,
         sees_breaks=sees_breaks,
         doubts=tuple(doubts),
-        old_words=f"{old}, provided that each pair is on one task and that chance decided which went first",
+        old_description=f"{old}, provided that each pair is on one task and chance decided which went first",
     )
     result = certify(evidence, claims) | {
         "mean_return": measured_mean(evidence, evidence.returns),
         "tasks": evidence.units,
         "episodes": len(given.values),
         "order_free": True,
+        "played_in": "recording",
         "read": given.read,
         "source": source,
         "warnings": warnings_of(given),

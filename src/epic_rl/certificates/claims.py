@@ -83,7 +83,7 @@ class Evidence:
     sees_breaks: bool = True  # whether a broken episode can be told from a whole one
     machines: np.ndarray | None = None  # each episode's, numbered from 0, where one may have several
     old_returns: np.ndarray | None = None  # another controller's, on the same tasks and seeds
-    old_words: str = ""
+    old_description: str = ""
     successes: np.ndarray | None = None
     marked: np.ndarray | None = None  # as failed, by a log
     # What each episode had earned when it ended or broke, where that is known.

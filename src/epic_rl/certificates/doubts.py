@@ -16,6 +16,7 @@ ASSUMPTIONS = {
     "random-controller": "the controller keeps nothing between episodes, and varies by chance alone",
     "time-limit": "the environment is meant to cut episodes before the horizon",
     "unfinished-run": "the run is meant to be certified before its training is finished",
+    "no-checkpoint": "the run's policy and settings are those that its training left",
     "changed-code": "the environment is meant to differ from the one that the run trained on",
 }
 

@@ -243,7 +243,7 @@ def _improvement(evidence: Evidence, claims: Claims) -> Certificate:
     statement = (
         f"{confidence(claims.delta)}, on a new {evidence.unit} the new controller's expected return minus "
         f"the old one's is at least {at_least(lower)}, with returns clipped to {span}. {evidence.scope} "
-        f"It is compared with {evidence.old_words}."
+        f"It is compared with {evidence.old_description}."
     )
     if broken := int(np.isnan(old).sum()):
         statement += f" {broken} of the old controller's episodes broke, and score the top of the range."

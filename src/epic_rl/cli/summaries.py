@@ -27,7 +27,8 @@ def _certificates(result: Result) -> None:
     print()
     _paragraph(result["caution"])
     if "verdict" in result:
-        print(f"\nVerdict: {result['verdict'].upper()}")
+        place = "on the recorded episodes" if "source" in result else "in simulation"
+        print(f"\nVerdict: {result['verdict'].upper()}, {place}")
     for name, certificate in result["certificates"].items():
         if "verdict" in certificate:
             kind = KINDS[name]
@@ -102,6 +103,8 @@ def certification(result: Result) -> None:
         print(f"Measured mean return on {result['tasks']:,} tasks: {result['mean_return']:.5g}")
     if result.get("code_file"):
         print(f"The environment's code is in {result['code_file']}.")
+    if len(inputs := result.get("controller", {}).get("inputs", [])) > 1:
+        print(f"At every step, the controller reads: {', '.join(inputs)}.")
     _certificates(result)
     if "record" in result:
         print(f"\nRecord: {Path(result['record']) / 'report.html'}")

@@ -16,6 +16,7 @@ from epic_rl.controllers.actions import within
 from epic_rl.controllers.protocol import CLIPPED, UNREPEATABLE, Decisions, EnvStep, Heartbeat
 from epic_rl.envs.contract import BrokenEpisodeError, called
 from epic_rl.envs.tasks import Task
+from epic_rl.envs.user_files import UserFiles
 
 _STEPS_OF_A_QUICK_CHECK = 5
 
@@ -56,15 +57,23 @@ class ForeignController:
         load: Callable[[], Program],
         action_space: spaces.Space,
         inputs: tuple[str, ...],
-        description: str,
+        name: str,
+        files: UserFiles | None = None,
     ) -> None:
         self.inputs = inputs
-        self.description = description  # for a certificate's statement
+        self.files = files  # those that its code is in, or opens
+        self._name = name
         self._load = load
         self._action_space = action_space
         self._key = uuid4()
         self._first: _Episode | None = None
         self._episodes = 0
+
+    @property
+    def description(self) -> str:
+        """For a certificate's statement. Ask after the episodes, when all of its files have been opened."""
+        code = self.files.hash if self.files else None
+        return f"{self._name} (code {code})" if code else self._name
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _received, (self._key, self._pickled)
@@ -73,7 +82,7 @@ class ForeignController:
     def _pickled(self) -> bytes:
         """The program is unpickled only as it loads, where a failure can be explained."""
         load = partial(_unpickled_program, cloudpickle.dumps(self._load))
-        return cloudpickle.dumps((load, self._action_space, self.inputs, self.description))
+        return cloudpickle.dumps((load, self._action_space, self.inputs, self._name))
 
     @cached_property
     def _program(self) -> Program:

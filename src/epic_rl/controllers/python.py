@@ -14,12 +14,17 @@ from epic_rl.controllers.foreign import Act, ForeignController, Signals
 from epic_rl.envs.contract import called
 from epic_rl.envs.generators import Generator, global_generators, held_generators
 from epic_rl.envs.tasks import Task
+from epic_rl.envs.user_files import UserFiles, modules_of
 from epic_rl.errors import InputError, located, unknown
-from epic_rl.user_code.hashes import hash_of
-from epic_rl.user_code.imports import source_files
 from epic_rl.user_code.names import imported, module_of
 
 _INPUTS = ("reward", "task", "mask")
+# To swap NumPy's global bit generator is 200 times quicker than to copy its state.
+_NUMPYS_BITS = Generator(
+    get_state=np.random.get_bit_generator,
+    set_state=np.random.set_bit_generator,
+    seed=lambda seed: np.random.set_bit_generator(np.random.MT19937(seed)),
+)
 
 
 class PythonProgram:
@@ -56,7 +61,7 @@ class _OwnRandomness:
     """
 
     def __init__(self, seed: int, held: list[Generator]) -> None:
-        self._shared = list(global_generators().values())
+        self._shared = list((global_generators() | {"numpy.random": _NUMPYS_BITS}).values())
         outside = self._states()
         generators = [*self._shared, *held]
         seeds = np.random.SeedSequence(seed).generate_state(len(generators)).tolist()
@@ -98,18 +103,19 @@ def _lasting_generators(given: Any) -> list[Generator]:
 
 
 def given_controller(given: Any, name: str, action_space: spaces.Space) -> ForeignController:
+    files = UserFiles(modules_of(given))
     inputs = _inputs_asked_by(given, name)
-    return ForeignController(partial(PythonProgram, given, inputs), action_space, inputs, "the given policy")
+    load = partial(PythonProgram, given, inputs)
+    return ForeignController(load, action_space, inputs, "the given policy", files)
 
 
-def named_controller(
-    name: str, folder: str, action_space: spaces.Space
-) -> tuple[ForeignController, str | None]:
-    """The controller that module:name stands for, and the hash of its code."""
-    inputs = _inputs_asked_by(_named_in_module(name, folder), name)
-    code = hash_of(source_files(module_of(name)).values())
+def named_controller(name: str, folder: str, action_space: spaces.Space) -> ForeignController:
+    """The one that module:name stands for."""
+    given = _named_in_module(name, folder)
+    files = UserFiles([module_of(name), *modules_of(given)])
+    inputs = _inputs_asked_by(given, name)
     load = partial(_named_program, name, folder, inputs)
-    return ForeignController(load, action_space, inputs, f"the controller {name} (code {code})"), code
+    return ForeignController(load, action_space, inputs, f"the controller {name}", files)
 
 
 def _named_program(name: str, folder: str, inputs: tuple[str, ...]) -> PythonProgram:

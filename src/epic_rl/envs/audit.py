@@ -1,10 +1,11 @@
 """Replaying recorded episodes, to see whether an environment's episodes are what a certificate assumes."""
 
-import random
+import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -12,13 +13,15 @@ import numpy as np
 
 from epic_rl.envs.contract import CheckedEnv
 from epic_rl.envs.factory import EnvFactory
+from epic_rl.envs.generators import global_generators, held_generators
 
 Trace = np.ndarray  # every observation, reward, cost and ending of an episode, in one row
 OnStep = Callable[..., None]
 
-_REUSE_STEPS, _MOST_REUSES = 1000, 40
+_REUSE_STEPS = 1000
+_MOST_REUSES = 40
+_EXPLORATION_STEPS = 3000
 _CONFIRMATIONS = 3  # instances that must differ in the same way, so that chance cannot explain it
-_SEARCH_DEPTH = 3
 
 
 class Recording(NamedTuple):
@@ -39,6 +42,7 @@ class Audit:
     env_factory: EnvFactory
     cost_key: str
     recordings: Sequence[Recording]
+    horizon: int
 
     def findings(self, on_step: OnStep) -> Findings:
         first = self.recordings[0]
@@ -56,13 +60,31 @@ class Audit:
         return [self._traces(self.recordings[0], on_step)[0].tobytes() for _ in range(_MOST_REUSES // 2)]
 
     def is_inert(self, name: str, values: Sequence[Any], on_step: OnStep) -> bool:
-        for recording in self.recordings:
+        for recording in chain(self.recordings, self._explorations(on_step)):
             original = self._traces(recording, on_step)[0]
             for value in values:
                 changed = recording._replace(parameters=recording.parameters | {name: value})
                 if not np.array_equal(self._traces(changed, on_step)[0], original, equal_nan=True):
                     return False
         return True
+
+    def _explorations(self, on_step: OnStep) -> Iterator[Recording]:
+        """Other seeds and actions, since a controller may never go where a parameter matters."""
+        first = self.recordings[0]
+        action_space = None
+        with self._instance(deepcopy(first.parameters), on_step) as env:
+            action_space = deepcopy(env.build().action_space)
+        if action_space is None:
+            return
+        action_space.seed(0)
+        steps = min(self.horizon, _EXPLORATION_STEPS)
+        held = [action_space.sample(), action_space.sample()]
+        if isinstance(action_space, gymnasium.spaces.Box) and action_space.is_bounded():
+            held = [action_space.low, action_space.high]
+        for action in held:
+            yield first._replace(actions=[action] * steps)
+        for seed in range(min(_EXPLORATION_STEPS // steps, _MOST_REUSES)):
+            yield first._replace(seed=seed, actions=[action_space.sample() for _ in range(steps)])
 
     @contextmanager
     def _instance(self, parameters: dict[str, Any], on_step: OnStep) -> Iterator[CheckedEnv]:
@@ -78,7 +100,8 @@ class Audit:
 
     def _traces(self, recording: Recording, on_step: OnStep, episodes: int = 1) -> list[Trace]:
         """Of one instance. An episode that breaks is the last, and has an empty trace."""
-        parameters, traces = deepcopy(recording.parameters), list[Trace]()
+        parameters = deepcopy(recording.parameters)
+        traces: list[Trace] = []
         with self._instance(parameters, on_step) as env:
             env.build()
             # One that uses up a parameter cannot be reused, but real episodes each get a copy.
@@ -119,7 +142,9 @@ def _replayed(env: CheckedEnv, recording: Recording, reset: bool = True) -> Trac
     for action in recording.actions:
         env.step(deepcopy(action))
         rows += [_numbers(env.observation), np.array([env.reward, env.cost, env.terminated, env.truncated])]
-        rows += [_numbers(env.info["action_mask"])] if "action_mask" in env.info else []
+        rows.append(np.array([env.success]))
+        if "action_mask" in env.info:
+            rows.append(_numbers(env.info["action_mask"]))
         if env.terminated or env.truncated:
             break
     return np.concatenate(rows)
@@ -133,26 +158,8 @@ def _numbers(value: Any) -> np.ndarray:
     return array.astype(float) if array.dtype.kind in "biuf" else np.empty(0)
 
 
-def _generator_states(env: gymnasium.Env) -> Iterator[tuple[str, str]]:
+def _generator_states(env: gymnasium.Env) -> Iterator[tuple[str, bytes]]:
     """Of the global generators, and of those that the environment, its parts or its wrappers hold."""
-    yield "numpy.random", str(_state(np.random.mtrand._rand))
-    yield "random", str(hash(random.getstate()[1]))
-    waiting, seen = [("self", env, 0)], set()
-    while waiting:
-        name, owner, depth = waiting.pop()
-        if state := _state(owner):
-            yield name, state
-        elif depth < _SEARCH_DEPTH and id(owner) not in seen and not callable(owner):
-            seen.add(id(owner))
-            for key, part in getattr(owner, "__dict__", {}).items():
-                is_wrapped = isinstance(part, gymnasium.Env)
-                waiting.append((name if is_wrapped else f"{name}.{key}", part, depth + (not is_wrapped)))
-
-
-def _state(generator: Any) -> str | None:
-    if isinstance(generator, np.random.Generator):
-        return str(generator.bit_generator.state)
-    if isinstance(generator, np.random.RandomState):
-        _, words, *position = generator.get_state()
-        return f"{hash(np.asarray(words).tobytes())}{position}"
-    return str(hash(generator.getstate()[1])) if type(generator) is random.Random else None
+    for name, generator in [*global_generators().items(), *held_generators(env, "self")]:
+        state = generator.get_state()
+        yield name, pickle.dumps(state.numpy() if name == "torch" else state)

@@ -18,6 +18,7 @@ _RETURNED = {
     "reset": ("observation", "info"),
     "step": ("observation", "reward", "terminated", "truncated", "info"),
 }
+_LARGEST_LOSS = float(np.finfo(np.float32).min)
 
 
 class BrokenEpisodeError(Exception):
@@ -92,6 +93,7 @@ class CheckedEnv:
         self._on_step = on_step
         self.fault = ""
         self.info: Any = {}
+        self.loss_at_break = 0.0  # of a step that returned, but broke a rule
         self._forget_episode()
 
     def _forget_episode(self) -> None:
@@ -127,10 +129,12 @@ class CheckedEnv:
 
     def step(self, action: Any) -> None:
         self.observation, reward, terminated, truncated, self.info = self._calls.step(action)
+        self.loss_at_break = _loss_in(reward)
         self.reward = _number(reward, "reward")
         self.cost = _number(self.info[self._cost_key], "cost") if self._cost_key in self.info else math.nan
         self.terminated = _flag(terminated, "terminated")
         self.truncated = _flag(truncated, "truncated")
+        self.loss_at_break = 0.0
         self.steps += 1
         self._on_step()
 
@@ -168,6 +172,13 @@ def _parts(returned: Any, method: str) -> Any:
             f"but returned {reprlib.repr(returned)}"
         )
     return returned
+
+
+def _loss_in(reward: Any) -> float:
+    """The reward if it is a number below zero. An infinite loss becomes one that can still be added up."""
+    if isinstance(reward, float | int | np.floating | np.integer) and reward < 0:
+        return max(float(reward), _LARGEST_LOSS)
+    return 0.0
 
 
 def _number(value: Any, what: str) -> float:

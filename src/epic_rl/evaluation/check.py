@@ -1,15 +1,18 @@
 """A quick trial of a family, to find its faults before a long run does."""
 
 import time
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from epic_rl.certificates.doubts import review
 from epic_rl.certificates.requirement import Requirement
 from epic_rl.envs.family import Family
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.errors import InputError
-from epic_rl.evaluation.conditions import Conditions, check_conditions
+from epic_rl.evaluation.conditions import check_conditions, time_limit_doubts
 from epic_rl.evaluation.evaluators import Evaluator, PolicyEvaluator, play_all, play_all_unbroken
 from epic_rl.evaluation.results import EvalResults
 from epic_rl.policies.model import PolicyModel
@@ -53,39 +56,48 @@ def require_reported(family: Family, requirement: Requirement, evaluator: Evalua
 
 
 def check_family(
-    family: Family, model: PolicyModel, simulator: Simulator, requirement: Requirement
+    family: Family,
+    model: PolicyModel,
+    simulator: Simulator,
+    requirement: Requirement,
+    assumptions: Collection[str] = (),
 ) -> dict[str, Any]:
     evaluator = PolicyEvaluator(initial_posterior(model, 0), simulator, "mean")
     requirement.require_decidable(family.return_range)
     require_reported(family, requirement, evaluator)
-    conditions = check_conditions(family, simulator, list(sample_episodes(family, evaluator).recordings))
-    parts, started = list[EvalResults](), time.perf_counter()
-    while len(parts) < _TASKS // 2 and (not parts or time.perf_counter() - started < _SECONDS):
-        parts.append(sample_episodes(family, evaluator, 2 * len(parts), 2))
-    seconds, returns = time.perf_counter() - started, np.concatenate([part.returns for part in parts])
+    recordings = list(sample_episodes(family, evaluator).recordings)
+    conditions = check_conditions(family, simulator, recordings, assumptions)
+    played, seconds = _timed_episodes(family, evaluator)
+    conditions = replace(conditions, doubts=(*conditions.doubts, *time_limit_doubts(played.cut_at)))
     return {
         "family": family.name,
         "observation_space": str(model.observation_space),
         "action_space": str(model.action_space),
         "horizon": family.horizon,
-        "returns": returns.tolist(),
+        "returns": played.returns.tolist(),
         "return_range": list(family.return_range) if family.return_range else None,
-        "steps_per_second": sum(part.steps for part in parts) / seconds,
-        "respects_seed": conditions.repeatable and not conditions.obstacle,
+        "steps_per_second": played.steps / seconds,
+        "respects_seed": conditions.respects_seed,
         "inert_parameters": list(conditions.inert),
         "untested_parameters": [name for name in family.stream.names if name not in conditions.tried],
         "iid": family.stream.not_iid is None,
-        "warnings": _warnings(family, returns, conditions, max(part.cut_at.max() for part in parts)),
+        "warnings": conditions.warnings + _warnings(family, played.returns, assumptions),
     }
 
 
-def _warnings(family: Family, returns: np.ndarray, conditions: Conditions, cut_at: int) -> list[str]:
-    warnings = conditions.warnings
-    if cut_at:
-        warnings.append(
-            f"The environment's own time limit cut episodes after {cut_at} steps, before the horizon of "
-            f"{family.horizon}. In a factory, give gymnasium.make max_episode_steps=-1."
-        )
+def _timed_episodes(family: Family, evaluator: Evaluator) -> tuple[EvalResults, float]:
+    started = time.perf_counter()
+    parts = []
+    for first in range(0, _TASKS, 2):
+        parts.append(sample_episodes(family, evaluator, first, count=2))
+        if time.perf_counter() - started > _SECONDS:
+            break
+    seconds = time.perf_counter() - started
+    return EvalResults.join(parts), seconds
+
+
+def _warnings(family: Family, returns: np.ndarray, assumptions: Collection[str]) -> list[str]:
+    warnings = []
     if family.return_range is None:
         warnings.append("There is no family.return_range, so the mean return will not be certified.")
     elif outside := sum(family.return_range.clipped(returns)):
@@ -93,10 +105,9 @@ def _warnings(family: Family, returns: np.ndarray, conditions: Conditions, cut_a
             f"{outside} of {len(returns)} returns lie outside the declared range {family.return_range}."
         )
     if family.stream.not_iid:
-        given = (
-            "In a batched simulator of your own, no"
-            if family.trains_in_users_batches
-            else "Only the lifetime"
-        )
+        is_batched = family.trains_in_users_batches
+        given = "In a batched simulator of your own, no" if is_batched else "Only the lifetime"
         warnings.append(f"{family.stream.not_iid} {given} certificate will be given.")
+    elif obstacle := review(family.task_doubts(), assumptions).obstacle:
+        warnings.append(f"No held-out certificate will be given. {obstacle}")
     return warnings

@@ -1,13 +1,14 @@
-"""The conditions that every certificate puts on an environment, and what to say when one fails."""
+"""The conditions that every certificate puts on an environment, and the doubt when one fails."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pickle import PicklingError
 
 import numpy as np
 
+from epic_rl.certificates.doubts import Doubt, review
 from epic_rl.envs.audit import Audit, Findings, Recording
 from epic_rl.envs.family import Family
 from epic_rl.errors import EpisodeError
@@ -15,78 +16,102 @@ from epic_rl.rollouts.rollout import Simulator
 from epic_rl.rollouts.simulators import gymnasium_simulator
 
 _SEED_REMEDY = "Call super().reset(seed=seed) in reset, and draw only from self.np_random."
+_IGNORES_SEED = Doubt(
+    "The environment ignores its seed, so runs do not repeat, and its parameters could not be checked.",
+    _SEED_REMEDY,
+    assumption="true-noise",
+    voids_bounds=False,
+)
+_CARRIES_STATE = Doubt(
+    "An instance's later episodes differ from its first, with the same seed and actions. Each certified "
+    "episode is a new instance's first, so they would not stand for the rest.",
+    f"Make reset restore all of the environment's state. {_SEED_REMEDY}",
+)
+_SHARES_STATE = Doubt(
+    "Instances of the environment share state, such as a counter or a seeded generator in its class or "
+    "module, so episodes are not independent.",
+    f"Keep all state on the instance. {_SEED_REMEDY}",
+)
 
 
 @dataclass(frozen=True)
 class Conditions:
-    obstacle: str | None = None  # why no certificate holds, and how to mend that
-    repeatable: bool = True
-    tried: tuple[str, ...] = ()
-    inert: tuple[str, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
+    assumptions: Collection[str] = ()
+    respects_seed: bool = True
+    tried: tuple[str, ...] = ()  # the parameters that were replayed at other values
+    inert: tuple[str, ...] = ()  # those of them that changed nothing
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why no certificate holds, and how to mend that."""
+        return review(self.doubts, self.assumptions).obstacle
 
     @property
     def notes(self) -> str:
         """Sentences for a certificate's statement, each after a space."""
-        if not self.repeatable:
-            return " The environment ignores its seed, so whether its parameters apply was not checked."
-        return "".join(
-            f" The parameter {name!r} changed nothing when episodes were replayed with other values, "
-            "so do not read this as covering them."
-            for name in self.inert
-        )
+        return review(self.doubts, self.assumptions).notes
 
     @property
     def warnings(self) -> list[str]:
-        warnings = [
-            f"The parameter {name!r} changes nothing: episodes at two of its values were identical. "
-            "The environment may read it only when it is built, or overwrite it in reset."
-            for name in self.inert
+        return [
+            f"No {'certificate' if doubt.voids_bounds else 'verdict'} will be given. {doubt.message}"
+            for doubt in self.doubts
+            if doubt.assumption not in self.assumptions
         ]
-        if self.obstacle:
-            warnings.append(f"No certificate will be given. {self.obstacle}")
-        elif not self.repeatable:
-            warnings.append(
-                "The environment ignores its seed: the same seed and actions gave different episodes, "
-                f"so runs will not repeat. {_SEED_REMEDY}"
-            )
-        return warnings
 
 
-def check_conditions(family: Family, simulator: Simulator, recordings: Sequence[Recording]) -> Conditions:
+def check_conditions(
+    family: Family, simulator: Simulator, recordings: Sequence[Recording], assumptions: Collection[str] = ()
+) -> Conditions:
     """`recordings` are real episodes, whose actions reach the states that the certificate is about."""
-    values = {name: family.alternatives(name) for name in family.stream.names}
-    alternatives = {name: found for name, found in values.items() if found}
-    if not recordings or family.is_stock:
-        return Conditions(tried=tuple(alternatives) if recordings else ())
-    audit = Audit(family.env_factory, family.settings.cost_key, recordings)
+    found = _audited(family, simulator, recordings) if recordings else Conditions()
+    return replace(found, doubts=(*found.doubts, *family.code_doubts()), assumptions=assumptions)
+
+
+def _audited(family: Family, simulator: Simulator, recordings: Sequence[Recording]) -> Conditions:
+    alternatives = {name: values for name in family.stream.names if (values := family.alternatives(name))}
+    if family.is_stock:
+        return Conditions(tried=tuple(alternatives))
+    audit = Audit(family.env_factory, family.settings.cost_key, recordings, family.horizon)
     found = simulator.call(audit.findings)
     if isinstance(found, str):
-        return Conditions(f"When an episode was replayed to check it, {found}. Mend that and try again.")
+        doubt = Doubt(f"When an episode was replayed to check it, {found}.", "Mend that and try again.")
+        return Conditions((doubt,), respects_seed=False)
+    doubts = _dependence(found)
     if not found.repeatable:  # where episodes differ anyway, a difference says nothing about a parameter
-        return Conditions(_obstacle(found) or _shared_state(family, audit), repeatable=False)
+        doubts = doubts or (_SHARES_STATE if _shares_state(family, audit) else _IGNORES_SEED,)
+        return Conditions(doubts, respects_seed=False)
     # A value that hangs or kills the worker has changed something, and its own episodes count as broken.
-    inert = (
-        name for name, v in alternatives.items() if simulator.call(partial(audit.is_inert, name, v)) is True
+    inert = tuple(
+        name
+        for name, values in alternatives.items()
+        if simulator.call(partial(audit.is_inert, name, values)) is True
     )
-    return Conditions(_obstacle(found), True, tuple(alternatives), tuple(inert))
+    return Conditions(
+        (*doubts, *map(_inertness, inert)), respects_seed=not doubts, tried=tuple(alternatives), inert=inert
+    )
 
 
-def _obstacle(found: Findings) -> str | None:
+def _dependence(found: Findings) -> tuple[Doubt, ...]:
     if found.fixed_generator:
-        return (
+        cause = (
             f"Every episode meets the same noise: the generator {found.fixed_generator} starts alike in each "
-            f"new instance of the environment, whatever the reset's seed. {_SEED_REMEDY}"
+            "new instance of the environment, whatever the reset's seed."
         )
-    if found.carries_state:
-        return (
-            "An instance's later episodes differ from its first, with the same seed and actions. Each "
-            "certified episode is a new instance's first, so they would not stand for the rest. "
-            f"Make reset restore all of the environment's state. {_SEED_REMEDY}"
-        )
-    return None
+        return (Doubt(cause, _SEED_REMEDY),)
+    return (_CARRIES_STATE,) if found.carries_state else ()
 
 
-def _shared_state(family: Family, audit: Audit) -> str | None:
+def _inertness(name: str) -> Doubt:
+    return Doubt(
+        f"The parameter {name!r} changed nothing when episodes were replayed with other values of it.",
+        "The environment may read it only when it is built, or overwrite it in reset. Apply or remove it.",
+        assumption=f"applies:{name}",
+    )
+
+
+def _shares_state(family: Family, audit: Audit) -> bool:
     """Episodes that do not repeat are sound if chance sets them apart, and then two processes differ too."""
     played = []
     for _ in range(2):
@@ -94,13 +119,23 @@ def _shared_state(family: Family, audit: Audit) -> str | None:
             with closing(gymnasium_simulator(family, workers=1)) as simulator:
                 played.append(simulator.call(audit.new_instances))
         except (EpisodeError, PicklingError, TypeError):  # it exists only in this process
-            return None
-    if isinstance(played[0], str) or played[0] != played[1] or len(set(played[0])) == 1:
-        return None
-    return (
-        "Instances of the environment share state, such as a counter or a seeded generator in its class or "
-        f"module, so episodes are not independent. Keep all state on the instance. {_SEED_REMEDY}"
+            return False
+    first, second = played
+    return not isinstance(first, str) and first == second and len(set(first)) > 1
+
+
+def time_limit_doubts(cut_at: np.ndarray) -> tuple[Doubt, ...]:
+    """A shorter episode has less time to fail in. `cut_at` is as for `episode_limit`."""
+    if not cut_at.any():
+        return ()
+    doubt = Doubt(
+        f"The environment's own time limit cut episodes before the horizon, the shortest after "
+        f"{cut_at[cut_at > 0].min()} steps.",
+        "Lower family.horizon to match, or remove that limit: give gymnasium.make max_episode_steps=-1.",
+        assumption="time-limit",
+        voids_bounds=False,
     )
+    return (doubt,)
 
 
 def episode_limit(horizon: int | None, cut_at: np.ndarray) -> str:

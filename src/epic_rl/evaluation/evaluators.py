@@ -8,6 +8,7 @@ from typing import Literal, Protocol
 
 import numpy as np
 
+from epic_rl.certificates.doubts import Doubt
 from epic_rl.controllers.foreign import ForeignController
 from epic_rl.controllers.protocol import Controller
 from epic_rl.controllers.weights import PolicyBatch, inputs_of
@@ -24,6 +25,13 @@ ResultParts = Generator[EvalResults, None, None]
 _BATCH_BYTES = 2**28
 _BATCH_EPISODES = 250
 _FOREIGN_BATCH_EPISODES = 50
+_UNREPEATABLE = Doubt(
+    "The controller gave other actions when it was shown an earlier episode again. It keeps state from one "
+    "episode to the next, or draws noise that no seed reaches, so its episodes may not be independent.",
+    "Give a class, of which each episode gets a new instance, or a reset() that clears all of its state. "
+    "Draw noise from numpy.random or random, which are seeded for it.",
+    assumption="random-controller",
+)
 
 
 class Evaluator(Protocol):
@@ -103,6 +111,16 @@ class ControllerEvaluator:
 
     def play(self, specs: Sequence[EpisodeSpec]) -> ResultParts:
         return _scored(self.simulator, self.controller, specs)
+
+
+def controller_doubts(evaluator: Evaluator, results: EvalResults) -> list[Doubt]:
+    """Why those episodes may not all be of one frozen controller."""
+    doubts = [_UNREPEATABLE] if results.unrepeatable.any() else []
+    files = evaluator.controller.files if isinstance(evaluator, ControllerEvaluator) else None
+    if files and (edited := files.edited()):
+        cause = f"The controller's file {edited[0]} was changed while its episodes were being played."
+        doubts.append(Doubt(cause, "Leave it as it is, and certify again."))
+    return doubts
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from epic_rl.certificates.wording import NO_RANGE
 from epic_rl.envs.family import Family
 from epic_rl.envs.tasks import EpisodeSpec, Task
 from epic_rl.errors import InputError
-from epic_rl.evaluation.conditions import Conditions, check_conditions, episode_limit
-from epic_rl.evaluation.evaluators import Evaluator, play_all, play_all_unbroken
+from epic_rl.evaluation.conditions import Conditions, check_conditions, episode_limit, time_limit_doubts
+from epic_rl.evaluation.evaluators import Evaluator, controller_doubts, play_all, play_all_unbroken
 from epic_rl.evaluation.results import EvalResults
 from epic_rl.progress import OnProgress, counter
 from epic_rl.seeding import Purpose, Seeds
@@ -78,23 +78,25 @@ class EvalSet:
         return Evidence(
             new.returns,
             self.family.return_range,
-            "",
-            new.terminated,
-            new.costs,
+            scope="",
+            terminated=new.terminated,
+            costs=new.costs,
             successes=new.successes,
             machines=np.arange(len(new.returns)) // self.repeats if self.family.held_out else None,
+            seen_returns=new.seen_returns,
             old_returns=old.returns if old else None,
+            old_seen_returns=old.seen_returns if old else None,
         )
 
     def mean_return(self, results: EvalResults) -> float | None:
-        """A broken episode counts as the bottom of the range, and with no range there is no mean."""
-        return_range = self.family.return_range
-        mean = float(
-            np.mean(np.nan_to_num(results.returns, nan=return_range.low) if return_range else results.returns)
-        )
+        """A broken episode counts as the bottom of the range at best, and with no range there is no mean."""
+        returns = self.evidence(results).known_returns
+        if return_range := self.family.return_range:
+            returns = np.nan_to_num(returns, nan=return_range.low)
+        mean = float(np.mean(returns))
         return None if np.isnan(mean) else mean
 
-    def words(self, episodes: int) -> str:
+    def description(self, episodes: int) -> str:
         if not (held := self.family.held_out):
             return (
                 f"It rests on {episodes} tasks drawn apart from training with seed {self.seeds.seed}, "
@@ -114,6 +116,7 @@ class Identity:
     weights: str | None = None  # their hash
     history: str = ""  # sentences about its training, each after a space
     splits: tuple[str, ...] = ()  # of the tables that it was trained on
+    doubts: tuple[Doubt, ...] = ()  # about its training
 
     def words(self, evaluator: Evaluator, family: Family, tasks: str, cut_at: np.ndarray) -> str:
         weights = f"The weights' hash is {self.weights}, and the" if self.weights else "The"
@@ -138,41 +141,31 @@ def certify_heldout(
     identity: Identity = Identity(),
     old: tuple[Evaluator, Identity] | None = None,
 ) -> Certified:
-    family, players = eval_set.family, [evaluator, old[0]] if old else [evaluator]
+    """`old` plays the same tasks and seeds."""
+    family = eval_set.family
+    evaluators = [evaluator, old[0]] if old else [evaluator]
     claims, pilot_steps = _with_cvar_threshold(claims, evaluator, eval_set, on_progress)
-    task_doubts = family.task_doubts(identity.splits)
-    obstacle = review(task_doubts, claims.assume).obstacle
-    if claims.until_decided and (obstacle or (family.return_range is None and claims.require is not None)):
-        raise InputError(f"No number of episodes could decide this. {obstacle or NO_RANGE}")
+    known_doubts = (*family.task_doubts(identity.splits), *identity.doubts)
     if claims.until_decided:
-        played, steps = _until_decided(players, eval_set, claims, on_progress)
+        _require_decidable(family, claims, known_doubts)
+        played, steps = _until_decided(evaluators, eval_set, claims, on_progress)
     else:
-        nothing_to_bound = family.return_range is None and not (claims.failures or claims.quantile)
-        play = eval_set.play_unbroken if nothing_to_bound else eval_set.play
-        stages = zip(players, ("New tasks", "The old controller"), strict=False)
-        played = [play(player, on_progress, stage) for player, stage in stages]
+        played = _all_tasks(evaluators, eval_set, claims, on_progress)
         steps = sum(each.steps for each in played)
     results = played[0]
-    conditions = check_conditions(family, evaluator.simulator, list(results.recordings))
-    scope = (
-        f"{identity.words(evaluator, family, family.heldout_description, results.cut_at)}{conditions.notes} "
-        f"{eval_set.words(len(results.returns))}"
-    )
-    if claims.until_decided:
-        scope += " Its bound allows for stopping as soon as there is a verdict."
-    doubts = (*task_doubts, *family.code_doubts())
-    if conditions.obstacle:
-        doubts += (Doubt(conditions.obstacle),)
-    evidence = replace(eval_set.evidence(*played), scope=scope, doubts=doubts)
+    conditions = check_conditions(family, evaluator.simulator, list(results.recordings), claims.assume)
+    doubts = [*known_doubts, *conditions.doubts]
+    doubts += time_limit_doubts(np.concatenate([each.cut_at for each in played]))
+    for each, its_results in zip(evaluators, played, strict=True):
+        doubts += controller_doubts(each, its_results)
+    scope = _scope(evaluator, identity, eval_set, claims, results)
+    evidence = replace(eval_set.evidence(*played), scope=scope, doubts=tuple(doubts))
     if old:
         weights = f" (weights {old[1].weights})" if old[1].weights else ""
-        evidence = replace(evidence, old_words=f"{old[0].description}{weights}, on the same tasks and seeds")
-    hashes = {
-        "weights": identity.weights,
-        "code": family.code_hash,
-        "table": family.table and family.table.hash,
-    }
+        description = f"{old[0].description}{weights}, on the same tasks and seeds"
+        evidence = replace(evidence, old_description=description)
     result = certify(evidence, claims) | {
+        "played_in": "simulation",
         "mean_return": eval_set.mean_return(results),
         "success_rate": results.success_rate,
         "tasks": evidence.units,
@@ -180,9 +173,43 @@ def certify_heldout(
         "evaluation_steps": steps + pilot_steps,
         "first_fault": next(filter(None, (each.first_fault for each in played)), None),
         "inert_parameters": list(conditions.inert),
-        "identity": hashes | {"seed": eval_set.seeds.seed},
+        "identity": {
+            "weights": identity.weights,
+            "code": family.code_hash,
+            "files": family.files.hashes(),
+            "table": family.table and family.table.hash,
+            "seed": eval_set.seeds.seed,
+        },
     }
     return Certified(result, results, conditions, evidence)
+
+
+def _scope(
+    evaluator: Evaluator, identity: Identity, eval_set: EvalSet, claims: Claims, results: EvalResults
+) -> str:
+    family = eval_set.family
+    sentences = [identity.words(evaluator, family, family.heldout_description, results.cut_at)]
+    if clipped := int(results.clipped.sum()):
+        sentences.append(f"Its actions were clipped to the action space in {clipped} episodes.")
+    sentences.append(eval_set.description(len(results.returns)))
+    if claims.until_decided:
+        sentences.append("Its bound allows for stopping as soon as there is a verdict.")
+    return " ".join(sentences)
+
+
+def _require_decidable(family: Family, claims: Claims, doubts: tuple[Doubt, ...]) -> None:
+    obstacle = review(doubts, claims.assume).obstacle
+    if obstacle or (family.return_range is None and claims.require is not None):
+        raise InputError(f"No number of episodes could decide this. {obstacle or NO_RANGE}")
+
+
+def _all_tasks(
+    evaluators: list[Evaluator], eval_set: EvalSet, claims: Claims, on_progress: OnProgress
+) -> list[EvalResults]:
+    nothing_to_bound = eval_set.family.return_range is None and not (claims.failures or claims.quantile)
+    play = eval_set.play_unbroken if nothing_to_bound else eval_set.play
+    stages = zip(evaluators, (_STAGE, "The old controller"), strict=False)
+    return [play(evaluator, on_progress, stage) for evaluator, stage in stages]
 
 
 def _with_cvar_threshold(
@@ -200,26 +227,29 @@ def _with_cvar_threshold(
 
 
 def _until_decided(
-    players: list[Evaluator], eval_set: EvalSet, claims: Claims, on_progress: OnProgress
+    evaluators: list[Evaluator], eval_set: EvalSet, claims: Claims, on_progress: OnProgress
 ) -> tuple[list[EvalResults], int]:
-    """Each player's episodes up to the verdict, and all the steps that were played."""
-    test, report, repeats = (
-        SequentialTest(claims),
-        counter(on_progress, "New tasks", eval_set.count),
-        eval_set.repeats,
-    )
-    size = repeats * max(1, min(_EPISODES_AT_A_TIME, players[0].batch_size) // repeats)
-    kept, steps = [list[EvalResults]() for _ in players], 0
+    """Each evaluator's episodes up to the verdict, and all the steps that were played."""
+    test = SequentialTest(claims)
+    report = counter(on_progress, _STAGE, eval_set.count)
+    repeats = eval_set.repeats
+    size = repeats * max(1, min(_EPISODES_AT_A_TIME, evaluators[0].batch_size) // repeats)
+    kept: list[list[EvalResults]] = [[] for _ in evaluators]
+    steps = 0
     for first in range(0, eval_set.count, size):
         report(first)
         specs = [eval_set.spec(index) for index in range(first, min(first + size, eval_set.count))]
-        batches = [play_all(player, specs) for player in players]
+        batches = [play_all(evaluator, specs) for evaluator in evaluators]
         steps += sum(batch.steps for batch in batches)
-        decided = test.decided_after(eval_set.evidence(*batches))
+        doubts = [
+            d for each, batch in zip(evaluators, batches, strict=True) for d in controller_doubts(each, batch)
+        ]
+        is_hopeless = bool(review(doubts, claims.assume).doubts)
+        decided = None if is_hopeless else test.decided_after(eval_set.evidence(*batches))
         for own, batch in zip(kept, batches, strict=True):
             own.append(batch.leading(repeats * decided) if decided else batch)
             if len(own) == _EPISODES_AT_A_TIME:  # joining drops the recordings that are not needed
                 own[:] = [EvalResults.join(own)]
-        if decided:
+        if decided or is_hopeless:
             break
     return [EvalResults.join(own) for own in kept], steps

@@ -27,6 +27,7 @@ class EvalResults:
     successes: np.ndarray
     cut_at: np.ndarray  # the length, if the environment truncated it before the horizon; otherwise 0
     faults: np.ndarray  # for a broken episode, a sentence that names its task; otherwise ""
+    masked: np.ndarray  # whether the controller was given a mask
     clipped: np.ndarray  # whether a foreign controller's action was clipped to the space
     unrepeatable: np.ndarray  # whether that controller had just failed to repeat itself
     recordings: Iterable[Recording] = ()  # of unbroken episodes, made only as they are read
@@ -39,6 +40,7 @@ class EvalResults:
 
         messages = [fault and spec.blame(fault) for spec, fault in zip(specs, played.faults, strict=True)]
         is_whole = played.faults == ""
+        is_told_masks = controller.model is None and "mask" in controller.inputs
         never = np.zeros(len(specs), bool)
         return cls(
             returns=np.where(is_whole, played.returns, np.nan),
@@ -49,6 +51,7 @@ class EvalResults:
             successes=np.where(is_whole, played.successes, np.nan),
             cut_at=np.where(is_whole, played.cut_at, 0),
             faults=np.array(messages, object),
+            masked=np.full(len(specs), bool(played.masks.size) or is_told_masks),
             clipped=played.extras.get(CLIPPED, never),
             unrepeatable=played.extras.get(UNREPEATABLE, never),
             recordings=map(recording, np.flatnonzero(is_whole).tolist()),
@@ -59,7 +62,7 @@ class EvalResults:
         """One episode that never began."""
         unknown = dict.fromkeys(("returns", "seen_returns", "costs", "successes"), np.full(1, np.nan))
         counts = dict.fromkeys(("lengths", "cut_at"), np.zeros(1, np.int32))
-        flags = dict.fromkeys(("terminated", "clipped", "unrepeatable"), np.zeros(1, bool))
+        flags = dict.fromkeys(("terminated", "masked", "clipped", "unrepeatable"), np.zeros(1, bool))
         columns: dict[str, Any] = {**unknown, **counts, **flags}
         return cls(**columns, faults=np.array([message], object))
 

@@ -86,7 +86,7 @@ def record_again(run: Path, video: Path, episode: int) -> dict[str, Any]:
 
         evaluator_on = partial(ControllerEvaluator, read_onnx(run / ONNX).controller(family))
     else:
-        controller, _ = named_controller(replay.controller, replay.folder, family.any_spaces()[1])
+        controller = named_controller(replay.controller, replay.folder, family.any_spaces()[1])
         evaluator_on = partial(ControllerEvaluator, controller)
     results = _filmed(family, spec, evaluator_on, video)
     return {

@@ -57,8 +57,11 @@ class _Instances:
                 env.step(decoded[row])
                 self._on_reward(env.reward)
             self._latest = self._shown()
-        except BrokenEpisodeError as error:  # a step that ended badly may still have paid
+        except BrokenEpisodeError as error:
             self._fault = f"{error} at step {env.steps}"
+            if env.loss_at_break:  # a break hides no loss, so that step counts
+                env.reward = env.loss_at_break
+                env.steps += 1
             return self._with_payments(self._latest.observation, running=False)
         return self._latest
 

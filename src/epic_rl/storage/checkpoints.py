@@ -9,9 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from epic_rl.certificates.doubts import Doubt
 from epic_rl.config.settings import Config
 from epic_rl.envs.family import Family
 from epic_rl.errors import InputError
+from epic_rl.evaluation.history import NO_CHECKPOINT, changed_code, unfinished_run
 from epic_rl.files.archive import (
     Archive,
     damage_reported,
@@ -42,6 +44,7 @@ FREE_SETTINGS = {
     "train.init",
     "family.search_path",
     "family.step_timeout",
+    "certificate.assume",
 }
 
 
@@ -206,14 +209,14 @@ def _require_same_settings(run: Path, stored: dict[str, Any], now: dict[str, Any
             )
 
 
-def verified_history(run: Path, config: Config, family: Family, is_own_family: bool) -> str:
-    """Refuses a folder that is not as training left it. Returns what a certificate must say of its past."""
+def training_doubts(run: Path, config: Config, family: Family, is_own_family: bool) -> list[Doubt]:
+    """A folder that is not as training left it is refused."""
     checkpoints = []
     for name in (CHECKPOINT, PREVIOUS_CHECKPOINT):
         with suppress(InputError):
             checkpoints.append(read_checkpoint(run / name))
     if not checkpoints:
-        return " The run has no sound checkpoint, so its files could not be checked against its training."
+        return [NO_CHECKPOINT]
     # A kill may fall between the newest checkpoint and its policy.
     own = next((each for each in checkpoints if _wrote_policy(run, *each)), None)
     if own is None:
@@ -229,13 +232,15 @@ def verified_history(run: Path, config: Config, family: Family, is_own_family: b
             if is_own_family or not k.startswith(("family.", "requirement."))
         }
         _require_same_settings(run, stored, _binding_settings(config, family))
-        history = ""
+        doubts = []
         trained_on = fingerprint_of(description, family)
         if family.files.differs_from(trained_on):
-            history += f" That is not the code that it was trained on, which was {trained_on.hash}."
+            doubts.append(
+                changed_code(f"That is not the code that it was trained on, which was {trained_on.hash}.")
+            )
         if (tasks := arrays["counts"][0]) < config.train.tasks and not (run / RESULT).exists():
-            history += f" Its training is unfinished, after {tasks} of {config.train.tasks} tasks."
-        return history
+            doubts.append(unfinished_run(tasks, config.train.tasks))
+        return doubts
 
 
 def _wrote_policy(run: Path, arrays: State, description: dict[str, Any]) -> bool:

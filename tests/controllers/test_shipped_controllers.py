@@ -2,6 +2,8 @@
 
 import json
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ from onnx import TensorProto, helper, numpy_helper
 import epic_rl
 
 GAINS = "[family.parameters]\ngain = { uniform = [0.5, 1.5] }"
+HERE = "\n[train]\nworkers = 0"
 TINY = IN_PROCESS | {
     "policy.hidden": [8],
     "train.tasks": 5,
@@ -42,7 +45,7 @@ def two(observation, gain): ...
 @pytest.fixture
 def slider(toy_family):
     Path("pid.py").write_text(PID)
-    return toy_family("Slider", GAINS, horizon=3, return_range="[-9, 0]")
+    return toy_family("Slider", GAINS + HERE, horizon=3, return_range="[-9, 0]")
 
 
 def plain(weights, name="plain.onnx", shape=("n", 1), nodes=None, inputs=(), outputs=(), **saving):
@@ -112,7 +115,7 @@ def test_a_plain_recurrent_model_and_a_class_both_start_each_episode_afresh(slid
 
 
 def test_a_model_that_scores_the_options_takes_the_best(toy_family):
-    family = toy_family("Echo", "parameters = { observations = 'discrete', actions = 'discrete' }")
+    family = toy_family("Echo", "parameters = { observations = 'discrete', actions = 'discrete' }" + HERE)
     found = epic_rl.certify(plain([[0, 0, 1], [1, 0, 0], [0, 0, 0]], shape=("n", 3)), family=family, tasks=20)
     assert found["mean_return"] == 1
     assert "highest output" in found["certificates"]["heldout"]["statement"]
@@ -129,6 +132,41 @@ def outside_file_in_a_branch():
     )
 
 
+def with_a_version_output(action):
+    version = helper.make_node("Constant", [], ["version"], value_floats=[3.0])
+    model = onnx.load(plain([[-0.5]], nodes=[version, helper.make_node("MatMul", ["obs", "w"], [action])]))
+    model.graph.output[0].name = "version"
+    model.graph.output.append(helper.make_tensor_value_info(action, TensorProto.FLOAT, None))
+    onnx.save(model, "plain.onnx")
+    return "plain.onnx"
+
+
+def test_among_several_outputs_the_one_named_action_is_played(slider):
+    found = epic_rl.evaluate(with_a_version_output("action"), family=slider, tasks=20)
+    assert found == epic_rl.evaluate("pid:halve", family=slider, tasks=20)
+
+
+@pytest.mark.parametrize("own_seed", [{}, {"seed": 1.0}])
+def test_a_model_that_samples_follows_the_seed_and_differs_between_episodes(toy_family, own_seed):
+    model = plain([[1]], nodes=[helper.make_node("RandomUniformLike", ["obs"], ["y"], **own_seed)])
+    valve = toy_family("valves:Valve", HERE)
+    first, again, other = (epic_rl.evaluate(model, family=valve, seed=seed) for seed in (1, 1, 2))
+    assert first == again != other
+    assert first["standard_error"] == pytest.approx(np.sqrt(1 / 12 / first["tasks"]), rel=0.15)
+
+
+@pytest.mark.parametrize(("preset", "expected"), [(None, "1"), ("0", "0")])
+def test_onnx_runtime_is_imported_with_its_telemetry_off_unless_the_user_chose(monkeypatch, preset, expected):
+    Path("onnxruntime.py").write_text(
+        "import os\nprint(os.environ['ORT_DISABLE_TELEMETRY'])\nraise SystemExit"
+    )
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
+    if preset:
+        monkeypatch.setenv("ORT_DISABLE_TELEMETRY", preset)
+    command = [sys.executable, "-c", "import epic_rl.controllers.onnx"]
+    assert subprocess.run(command, capture_output=True, text=True).stdout.strip() == expected
+
+
 def not_a_model():
     Path("text.onnx").write_text("return\n1\n")
     return "text.onnx"
@@ -139,7 +177,9 @@ def not_a_model():
     [
         (lambda: plain([[1], [1]], shape=("n", 2)), "input 'obs'"),
         (lambda: plain([[1, 1]]), "output 'y'"),
-        (lambda: plain([[1]], inputs=[("goal", (1, 1))]), "nothing feeds"),
+        (lambda: plain([[1]], inputs=[("goal", (1, 1))]), "nothing feeds its input 'goal'"),
+        (lambda: plain([[1]], inputs=[("hidden_state.1", (1, 8))]), "its input 'hidden_state.1'"),
+        (lambda: with_a_version_output("y"), "any of its outputs 'version', 'y' may be the action"),
         (
             lambda: plain([[1]], nodes=[helper.make_node("Gelu", ["obs"], ["y"], domain="com.microsoft")]),
             "custom",
