@@ -30,9 +30,9 @@ import epic_rl
 from epic_rl.config.resolution import resolve
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.envs.tasks.features import TaskFeatures
+from epic_rl.evaluation.evaluators import PolicyEvaluator
 from epic_rl.rollouts.simulators import simulator_for
 from epic_rl.seeding import Purpose
-from epic_rl.training.evaluators import PolicyEvaluator
 from epic_rl.training.live import LiveAdaptation
 
 pytestmark = pytest.mark.slow

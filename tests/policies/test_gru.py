@@ -8,6 +8,7 @@ from scipy.special import expit
 import epic_rl
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.nn.gru import GRUCell
+from epic_rl.rollouts.rollout import play_unbroken
 from epic_rl.rollouts.simulators import simulator_for
 
 SMALL = {"policy.history": "gru", "policy.gru_units": 4, "family.horizon": 20}
@@ -26,7 +27,9 @@ def test_a_replay_gives_the_states_that_were_played_even_across_the_episodes_end
     trainer = trainer_of("halfcheetah-gravity", SMALL)
     world = trainer.learner.posterior
     policies, spec = policies_of(world), EpisodeSpec(trainer.family.stream.task(SEEDS, 0), SEEDS)
-    inputs = world.normaliser.apply(np, simulator_for(trainer.family, 0).play([spec], policies).inputs)
+    inputs = world.normaliser.apply(
+        np, play_unbroken(simulator_for(trainer.family, 0), policies, [spec]).inputs
+    )
     steps = np.arange(13, 45) % 20
     observations, hidden = inputs[:, steps, :-4], inputs[:, 12, -4:]
     replayed = world.model.network.unroll(np, policies.weights, observations, hidden, steps[None])

@@ -21,6 +21,7 @@ from epic_rl.nn.distributions import Categorical, DiagGaussian
 from epic_rl.nn.normaliser import Moments
 from epic_rl.policies.actions import DiscreteActions
 from epic_rl.policies.encoder import ObservationEncoder, Timestep
+from epic_rl.rollouts.rollout import play_unbroken
 from epic_rl.rollouts.simulators import simulator_for
 
 QUICK = IN_PROCESS | {"policy.hidden": [16], "learner.learning_rate": 0.01, "certificate.snapshots": []}
@@ -148,7 +149,7 @@ def test_act_with_history_and_task_repeats_the_simulators_episode(name, seen, hi
     )
     spec = EpisodeSpec(trainer.family.stream.task(SEEDS, 0), SEEDS)
     world = trainer.learner.posterior
-    episodes = simulator_for(trainer.family, 0).play([spec], policies_of(world, deterministic=True))
+    episodes = play_unbroken(simulator_for(trainer.family, 0), policies_of(world, deterministic=True), [spec])
     env, policy = (
         gymnasium.make(f"epic/{name}-v0", **spec.task.parameters),
         epic_rl.WorldPolicy(world).sample(seed=0),

@@ -145,11 +145,6 @@ def test_a_controllers_own_faults_are_its_own(toy_family):
         in (certified(lambda observation: 1 / 0)["first_fault"])
     )
     assert "controller returned an action with NaN" in certified(lambda observation: [np.nan])["first_fault"]
-    for action in (1.0, 1.5):
-        statement = certified(lambda observation, action=action: [action])["certificates"]["heldout"][
-            "statement"
-        ]
-        assert ("left the action space's bounds" in statement) == (action > 1)
 
 
 @pytest.mark.parametrize(

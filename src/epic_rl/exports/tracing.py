@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, helper, numpy_helper
 
-_OPERATORS = {name: name.capitalize() for name in ("abs", "sqrt", "tanh", "exp", "equal")}
+_OPERATORS = {
+    name: name.capitalize() for name in ("abs", "sqrt", "tanh", "exp", "log", "sin", "cos", "equal")
+}
 _OPERATORS |= {"minimum": "Min", "maximum": "Max", "rint": "Round"}
+_OPERATORS |= {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow"}
 
 
 class Graph:

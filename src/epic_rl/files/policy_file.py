@@ -51,8 +51,11 @@ def unpack_posterior(arrays: Mapping[str, np.ndarray], description: Mapping[str,
 
 
 def weights_hash(posterior: WeightPosterior) -> str:
-    """Of the arrays, and not of the file, which a later release may write otherwise."""
-    return digest(array.tobytes() for array in pack_posterior(posterior)[0].values())
+    """Of the arrays and any recorded network. A later release may write the file otherwise."""
+    arrays, _ = pack_posterior(posterior)
+    parts = [array.tobytes() for array in arrays.values()]
+    parts += [line.encode() for line in posterior.model.settings.network or ()]
+    return digest(parts)
 
 
 def read_posterior(path: Path) -> WeightPosterior:

@@ -55,11 +55,6 @@ class Policy:
             raise InputError(f"The {error}.") from None
         if not (np.isfinite(flat).all() and np.isfinite(rewards).all()):
             raise InputError("The observation or the reward holds a value that is not finite.")
-        if reward is None and model.reads_reward and self._has_acted:
-            raise InputError(
-                "This policy reads the reward, and none was given. Pass the one that came with the "
-                "observation, as in act(observation, reward=reward), or call reset() if an episode begins."
-            )
         if mask is None and isinstance(observation, Mapping) and isinstance(model.codec, DiscreteActions):
             mask = observation.get("action_mask")
         timestep = Timestep(
@@ -68,6 +63,11 @@ class Policy:
             task=model.encoder.task_values(task or {})[None],
             mask=None if mask is None else model.codec.allowed(mask),
         )
+        if reward is None and model.reads_reward and self._has_acted:
+            raise InputError(
+                "This policy reads the reward, and none was given. Pass the one that came with the "
+                "observation, as in act(observation, reward=reward), or call reset() if an episode begins."
+            )
         if deterministic:
             noise = np.zeros((1, model.distribution.outputs), np.float32)
         else:
