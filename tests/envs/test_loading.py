@@ -4,9 +4,8 @@ import platform
 import sys
 from pathlib import Path
 
-import gymnasium
 import pytest
-import toys
+from gymnasium.envs.classic_control import CartPoleEnv
 from helpers import IN_PROCESS, interrupted
 
 import epic_rl
@@ -117,20 +116,16 @@ def test_an_edit_while_episodes_are_played_stops_the_pass(rate, verdict):
 
 
 PATCHES = """
-from toys import Constant as Bench
-Bench.pay = lambda self, action: 0.75
+from gymnasium.envs.classic_control import CartPoleEnv as Bench
+Bench.step = lambda self, action: (self.state.astype("float32"), 0.75, False, False, {})
 """
 
 
-@pytest.mark.parametrize("line", ["env = 'bench:Patched-v0'", "factory = 'bench:Bench'"])
+@pytest.mark.parametrize("line", ["env = 'bench:CartPole-v1'", "factory = 'bench:Bench'"])
 @pytest.mark.slow
 def test_workers_import_a_module_that_only_patches_the_environment(monkeypatch, line):
-    constant = toys.Constant
-    monkeypatch.setattr(constant, "pay", constant.pay)
-    monkeypatch.setitem(
-        gymnasium.registry, "Patched-v0", gymnasium.envs.registration.EnvSpec("Patched-v0", constant)
-    )
-    assert certified(family(PATCHES, line, workers=1))["mean_return"] == 0.75
+    monkeypatch.setattr(CartPoleEnv, "step", CartPoleEnv.step)  # so that it is put back
+    assert certified(family(PATCHES, line, workers=1, head=""))["mean_return"] == 0.75
 
 
 def test_a_patch_that_workers_cannot_import_stops_the_pass(monkeypatch):
