@@ -56,6 +56,7 @@ def names(files):
 READ = "json.loads((HERE / 'gain.json').read_text())"
 READERS = {
     "at import": (f"GAIN = {READ}\ndef gain(): return GAIN", "gain.json"),
+    "twice at import": (f"GAIN = max({READ}, {READ})\ndef gain(): return GAIN", "gain.json"),
     "in a call": (f"def gain(): return {READ}", "gain.json"),
     "once, then cached": (f"@cache\ndef gain(): return {READ}", "gain.json"),
     "in a thread": (
@@ -135,3 +136,14 @@ def test_a_file_that_has_not_been_opened_yet_is_compared_on_disk():
         Path("project/gain.json").write_text(text)
         import_afresh("rig", None)
         assert UserFiles(["rig"]).differs_from(trained) == differs
+
+
+def test_code_that_is_never_imported_again_gets_the_hash_of_what_it_reads_now():
+    write(READERS["in a call"][0])
+    module = import_afresh("rig", str(Path("project").resolve()))
+    for gain in (1, 2):
+        Path("project/gain.json").write_text(f"{gain}")
+        files = UserFiles(["rig"])
+        assert called("environment", module.gain) == gain
+        assert files.hashes()["gain.json"] == hashlib.sha256(b"%d" % gain).hexdigest()[:12]
+        assert files.edited() == []

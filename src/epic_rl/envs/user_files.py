@@ -34,8 +34,8 @@ class Fingerprint(NamedTuple):
 class UserFiles:
     """Some loaded modules, all that they import or open, and files that settings name.
 
-    It grows as the code runs, here or in a worker, so ask for its hashes after the episodes. A file that the
-    code itself writes is an output, and is left out.
+    It grows as the code runs, here or in a worker, so make it before the episodes and ask for its hashes
+    after them. A file that the code itself writes is an output, and is left out.
     """
 
     def __init__(
@@ -52,6 +52,8 @@ class UserFiles:
         for name in modules:
             recording.record_module(name)
         imported = [file for name in modules for file in imported_files(name).values()]
+        for module in [*self._modules, *map(str, imported)]:
+            recording.forget(module, keep_cached=True)
         for file in imported:
             record_earlier_reads(file)
         for file in [*self._declared, *sorted(imported), *named]:

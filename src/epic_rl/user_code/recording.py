@@ -10,7 +10,7 @@ import sysconfig
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from importlib.util import source_from_cache
 from pathlib import Path
@@ -37,6 +37,8 @@ class Access(NamedTuple):
 class _Entry:
     hash: str | None
     is_cached: bool  # the module may hold on to what it read, and never open the file again
+    is_read_at_import: bool = False
+    is_kept: bool = False  # from an earlier use of the module, so the file may have been edited since
 
 
 _entries: dict[str, dict[Path, _Entry]] = {}
@@ -77,7 +79,7 @@ def opened_by(module: str) -> dict[Path, str | None]:
 
 
 def cached_by(module: str) -> dict[Path, str | None]:
-    """Those that it opened only once in this process, so that an edit may never reach it."""
+    """Those that it opened only once, or as it was imported, so that an edit may never reach it."""
     return {path: entry.hash for path, entry in _entries.get(module, {}).copy().items() if entry.is_cached}
 
 
@@ -85,13 +87,14 @@ def add_cached(module: str, paths: Iterable[Path]) -> None:
     """Files that the module read before the recording began."""
     entries = _entries.setdefault(module, {})
     for path in set(paths) - entries.keys():
-        entries[path] = _Entry(file_hash(path), is_cached=True)
+        entries[path] = _Entry(file_hash(path), is_cached=True, is_read_at_import=True)
 
 
 def forget(module: str, keep_cached: bool = False) -> None:
     entries = _entries.pop(module, {})
     if keep_cached:
-        _entries[module] = {path: entry for path, entry in entries.items() if entry.is_cached}
+        cached = (path for path in entries if entries[path].is_cached)
+        _entries[module] = {path: replace(entries[path], is_kept=True) for path in cached}
 
 
 def start_reporting() -> None:
@@ -110,7 +113,7 @@ def add_accesses(accesses: Iterable[Access]) -> None:
     """Those of a worker."""
     for module, path, content in accesses:
         entries = _entries.setdefault(module, {})
-        if content is None or path not in entries:
+        if content is None or path not in entries or entries[path].is_kept:
             entries[path] = _Entry(content, is_cached=False)
 
 
@@ -153,12 +156,18 @@ def _record(name: str, is_written: bool) -> None:
     for module in _calling_modules():
         entries = _entries.setdefault(module, {})
         entry = entries.get(path)
-        if entry is None or (is_written and entry.hash):
-            entries[path] = _Entry(content(), is_cached=not is_written)
+        if entry is None or entry.is_kept or (is_written and entry.hash):
+            is_at_import = _is_importing() or bool(entry and entry.is_read_at_import)
+            entries[path] = _Entry(content(), is_cached=not is_written, is_read_at_import=is_at_import)
             if _is_reporting.is_set():
                 _unreported.append(Access(module, path, content()))
-        elif path.suffix != ".py":
-            entry.is_cached = False
+        elif path.suffix != ".py" and not entry.is_read_at_import:
+            entry.is_cached = False  # it is opened again and again, so the next use will show it too
+
+
+def _is_importing() -> bool:
+    frames = (frame for frame, _ in walk_stack(sys._getframe()))
+    return any(frame.f_code.co_name == "_find_and_load" for frame in frames)
 
 
 def _calling_modules() -> set[str]:
