@@ -114,13 +114,13 @@ def families(result: Result) -> None:
     print(f"{'Family':<23}{'Horizon':>7}  {'Return range':<15}Parameters")
     for family in result["families"]:
         return_range = "[{:g}, {:g}]".format(*family["return_range"])
-        print(
-            f"{family['name']:<23}{family['horizon']:>7}  {return_range:<15}{', '.join(family['parameters'])}"
-        )
+        parameters = ", ".join(family["parameters"])
+        print(f"{family['name']:<23}{family['horizon']:>7}  {return_range:<15}{parameters}")
 
 
 def check(result: Result) -> None:
-    returns, declared = result["returns"], result["return_range"] or "none"
+    returns = result["returns"]
+    declared = result["return_range"] or "none"
     rows = {
         "Family": f"{result['family']}, at most {result['horizon']} steps an episode",
         "Observations": result["observation_space"],
@@ -142,9 +142,10 @@ def check(result: Result) -> None:
 def theory(result: Result) -> None:
     print(result["label"], end="\n\n")
     for name, terms in result["formulas"].items():
-        shown = (
-            f"{term} = {'undefined' if value is None else f'{value:.9g}'}" for term, value in terms.items()
-        )
+        shown = [
+            f"{term} = undefined" if value is None else f"{term} = {value:.9g}"
+            for term, value in terms.items()
+        ]
         print(f"{name:<15}{', '.join(shown)}")
     for name, absent in result["missing"].items():
         print(f"{name:<15}needs {', '.join('--' + key.replace('_', '-') for key in absent)}")
@@ -154,7 +155,8 @@ def comparison(result: Result) -> None:
     family = None
     for row in result["standings"]:
         if row["family"] != family:
-            print(f"\n{(family := row['family'])}: interquartile mean of the held-out return")
+            family = row["family"]
+            print(f"\n{family}: interquartile mean of the held-out return")
         value, low, high = row["heldout_return"].values()
         interval = "" if low is None else f"[{low:.5g}, {high:.5g}]"
         print(f"  {value:>10.5g} {interval:<22}{row['method']}")

@@ -1,6 +1,7 @@
 """report.html: one page with everything inside it."""
 
 from base64 import b64encode
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -31,37 +32,48 @@ def rendered(template: str, **values: Any) -> bytes:
 
 def write_report(folder: RunFolder, result: dict[str, Any]) -> None:
     with damage_reported(folder.path):
-        names = (logs.TASKS, logs.BLOCKS, logs.VISITS, logs.HELDOUT)
-        tasks, blocks, visits, heldout = (logs.read_log(folder.path / name) for name in names)
-        if (folder.path / logs.UPDATES).exists():
-            updates = logs.read_log(folder.path / logs.UPDATES)
-        else:
-            updates = updates_from_blocks(blocks)
-        figure_columns = 4 if "failure" in result["certificates"] else 2
-        varying = [name for name in list(heldout)[figure_columns:] if len(set(heldout[name])) > 1]
-        returns = figures.numbers(heldout["return"])
-        failed = (
-            figures.numbers(heldout["failed"]) > 0 if figure_columns > 2 else np.zeros(len(returns), bool)
-        )
-        pictures = {
-            "learning": figures.learning_curve(tasks, blocks, result["certificates"]["heldout"]["lower"]),
-            "practice": figures.practice_curve(visits) if visits["return"] else None,
-            "diagnostics": figures.diagnostics(updates),
-            "parameters": {
-                name: figures.return_by_parameter(name, heldout[name], returns, failed)
-                for name in varying[:MOST_PARAMETERS]
-            },
-        }
+        values = _training_figures(folder.path, result) | _heldout_figures(folder.path, result)
         if inference := result.get("inference"):
-            shown = list(inference["parameters"].items())[:MOST_PARAMETERS]
-            pictures["by_episode"] = figures.return_by_episode(inference["returns"])
-            pictures["beliefs"] = {name: figures.belief_against_truth(name, **pair) for name, pair in shown}
-    page = rendered(
-        "run.html",
-        result=result,
-        heldout_tasks=len(heldout["task"]),
-        left_out=varying[MOST_PARAMETERS:],
-        config=(folder.path / CONFIG).read_text(encoding="utf-8"),
-        **pictures,
-    )
-    write_atomically(folder.path / REPORT, page)
+            values |= _inference_figures(inference)
+    config = (folder.path / CONFIG).read_text(encoding="utf-8")
+    write_atomically(folder.path / REPORT, rendered("run.html", result=result, config=config, **values))
+
+
+def _training_figures(run: Path, result: dict[str, Any]) -> dict[str, Any]:
+    tasks = logs.read_log(run / logs.TASKS)
+    blocks = logs.read_log(run / logs.BLOCKS)
+    visits = logs.read_log(run / logs.VISITS)
+    has_updates = (run / logs.UPDATES).exists()
+    updates = logs.read_log(run / logs.UPDATES) if has_updates else updates_from_blocks(blocks)
+    return {
+        "learning": figures.learning_curve(tasks, blocks, result["certificates"]["heldout"]["lower"]),
+        "practice": figures.practice_curve(visits) if visits["return"] else None,
+        "diagnostics": figures.diagnostics(updates),
+    }
+
+
+def _heldout_figures(run: Path, result: dict[str, Any]) -> dict[str, Any]:
+    columns = logs.read_log(run / logs.HELDOUT)
+    del columns["task"]
+    returns = figures.numbers(columns.pop("return"))
+    failed = np.zeros(len(returns), bool)
+    if "failure" in result["certificates"]:
+        del columns["cost"]
+        failed = figures.numbers(columns.pop("failed")) > 0
+    varying = [name for name, cells in columns.items() if len(set(cells)) > 1]
+    return {
+        "heldout_tasks": len(returns),
+        "parameters": {
+            name: figures.return_by_parameter(name, columns[name], returns, failed)
+            for name in varying[:MOST_PARAMETERS]
+        },
+        "left_out": varying[MOST_PARAMETERS:],
+    }
+
+
+def _inference_figures(inference: dict[str, Any]) -> dict[str, Any]:
+    shown = list(inference["parameters"].items())[:MOST_PARAMETERS]
+    return {
+        "by_episode": figures.return_by_episode(inference["returns"]),
+        "beliefs": {name: figures.belief_against_truth(name, **pair) for name, pair in shown},
+    }
