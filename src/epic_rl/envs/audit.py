@@ -59,6 +59,21 @@ class Audit:
         """One episode on each of many. Two new processes agree on these unless the noise is truly random."""
         return [self._traces(self.recordings[0], on_step)[0].tobytes() for _ in range(_MOST_REUSES // 2)]
 
+    def observations(self, on_step: OnStep) -> list[np.ndarray]:
+        """Those of every recording, in the environment's own precision."""
+        rows = []
+        for recording in self.recordings:
+            with self._instance(deepcopy(recording.parameters), on_step) as env:
+                env.build()
+                env.reset(recording.seed)
+                rows.append(_numbers(env.observation))
+                for action in recording.actions:
+                    env.step(deepcopy(action))
+                    rows.append(_numbers(env.observation))
+                    if env.terminated or env.truncated:
+                        break
+        return rows
+
     def is_inert(self, name: str, values: Sequence[Any], on_step: OnStep) -> bool:
         for recording in chain(self.recordings, self._explorations(on_step)):
             original = self._traces(recording, on_step)[0]

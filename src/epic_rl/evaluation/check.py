@@ -9,11 +9,13 @@ import numpy as np
 
 from epic_rl.certificates.doubts import review
 from epic_rl.certificates.requirement import Requirement
+from epic_rl.envs.audit import Recording
 from epic_rl.envs.family import Family
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.errors import InputError
 from epic_rl.evaluation.conditions import check_conditions, time_limit_doubts
 from epic_rl.evaluation.evaluators import Evaluator, PolicyEvaluator, play_all, play_all_unbroken
+from epic_rl.evaluation.precision import require_signal_kept
 from epic_rl.evaluation.results import EvalResults
 from epic_rl.policies.model import PolicyModel
 from epic_rl.policies.posterior import initial_posterior
@@ -55,6 +57,26 @@ def require_reported(family: Family, requirement: Requirement, evaluator: Evalua
         )
 
 
+def require_learnable(family: Family, requirement: Requirement, evaluator: PolicyEvaluator) -> None:
+    """Before training: the environment reports what the requirement needs, and the policy can see it all."""
+
+    def sample() -> list[Recording]:
+        return list(play_all(evaluator, _sample_specs(family, 0, 4)).recordings)
+
+    require_reported(family, requirement, evaluator)
+    require_signal_kept(family, evaluator.posterior.model.observation_space, evaluator.simulator, sample)
+
+
+def robot_warnings(family: Family) -> list[str]:
+    unbounded = family.robot.unbounded_actuators() if family.robot and family.settings.task else []
+    if not unbounded:
+        return []
+    return [
+        f"These actuators have no ctrlrange and no other limit, so their controls go only from -1 to 1: "
+        f"{', '.join(unbounded)}. Give each a ctrlrange, or set family.default_ctrlrange."
+    ]
+
+
 def check_family(
     family: Family,
     model: PolicyModel,
@@ -64,7 +86,7 @@ def check_family(
 ) -> dict[str, Any]:
     evaluator = PolicyEvaluator(initial_posterior(model, 0), simulator, "mean")
     requirement.require_decidable(family.return_range)
-    require_reported(family, requirement, evaluator)
+    require_learnable(family, requirement, evaluator)
     recordings = list(sample_episodes(family, evaluator).recordings)
     conditions = check_conditions(family, simulator, recordings, assumptions)
     played, seconds = _timed_episodes(family, evaluator)
@@ -97,7 +119,7 @@ def _timed_episodes(family: Family, evaluator: Evaluator) -> tuple[EvalResults, 
 
 
 def _warnings(family: Family, returns: np.ndarray, assumptions: Collection[str]) -> list[str]:
-    warnings = []
+    warnings = robot_warnings(family)
     if family.return_range is None:
         warnings.append("There is no family.return_range, so the mean return will not be certified.")
     elif outside := sum(family.return_range.clipped(returns)):

@@ -88,9 +88,8 @@ def _audited(family: Family, simulator: Simulator, recordings: Sequence[Recordin
         for name, values in alternatives.items()
         if simulator.call(partial(audit.is_inert, name, values)) is True
     )
-    return Conditions(
-        (*doubts, *map(_inertness, inert)), respects_seed=not doubts, tried=tuple(alternatives), inert=inert
-    )
+    inertness = [_inertness(family, name, recordings[0]) for name in inert]
+    return Conditions((*doubts, *inertness), respects_seed=not doubts, tried=tuple(alternatives), inert=inert)
 
 
 def _dependence(found: Findings) -> tuple[Doubt, ...]:
@@ -103,10 +102,17 @@ def _dependence(found: Findings) -> tuple[Doubt, ...]:
     return (_CARRIES_STATE,) if found.carries_state else ()
 
 
-def _inertness(name: str) -> Doubt:
+def _inertness(family: Family, name: str, recording: Recording) -> Doubt:
+    remedy = (
+        "The environment may read it only when it is built, or overwrite it in reset. Apply or remove it."
+    )
+    if (route := family.env_factory.routes.get(name)) and route[0] == "physics":
+        from epic_rl.envs.robots.env import why_idle
+
+        remedy = family.env_factory.inspect(family.name, recording.parameters, partial(why_idle, route[1]))
     return Doubt(
         f"The parameter {name!r} changed nothing when episodes were replayed with other values of it.",
-        "The environment may read it only when it is built, or overwrite it in reset. Apply or remove it.",
+        remedy,
         assumption=f"applies:{name}",
     )
 

@@ -17,6 +17,7 @@ from epic_rl.envs.builtin import PLANAR_ROBOT, STEERED_ROBOT, Parameter, complet
 from epic_rl.envs.robots.builtin import ROBOTS, Runner
 from epic_rl.envs.robots.changes import Change, changes_of
 from epic_rl.envs.robots.fields import Fields
+from epic_rl.envs.robots.friction import what_hides
 from epic_rl.envs.robots.mjcf import compiled, difference, physical_arrays
 from epic_rl.envs.robots.physics import compiled_with
 from epic_rl.envs.robots.pushes import Pushes, has_pushes
@@ -125,6 +126,17 @@ def with_physics(env: gymnasium.Env, physics: Mapping[str, Mapping[str, Any]]) -
     else:
         raise InputError(f"family.physics needs a MuJoCo robot, and {type(inner).__name__} is no MujocoEnv.")
     return _Pushed(env, changes) if has_pushes(changes) else env
+
+
+def why_idle(key: str, env: gymnasium.Env) -> str:
+    """Sentences on a key of [family.physics] that changed no episode, with the remedy."""
+    (change,) = changes_of({key: {"scale": 1}})
+    inner: Any = env.unwrapped
+    cause = what_hides(inner.model, change) if change.field == "friction" else None
+    return cause or (
+        "The part may never come into play, or the file's value may be zero, which no scale changes. "
+        "Apply it to another part, set it, or remove it."
+    )
 
 
 def _recompiled(env: MujocoEnv, changes: list[Change]) -> Any:
