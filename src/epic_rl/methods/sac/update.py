@@ -1,4 +1,4 @@
-"""The one compiled update of SAC: some steps of the critics, and then one of the actor."""
+"""The one compiled update of SAC: one step of the actor, for one or more of the critics."""
 
 from collections.abc import Sequence
 
@@ -30,37 +30,41 @@ def run_updates(
     def minibatch(transitions: Arrays) -> Arrays:
         return losses.with_network_inputs(objective.model, update_inputs.plan.normaliser, transitions)
 
-    def critic_step(state: Arrays, batch: Arrays) -> tuple[Arrays, Arrays]:
+    def critic_gradients(state: Arrays, batch: Arrays) -> tuple[Arrays, Arrays]:
         params = {name: state[name] for name in objective.critics}
         gradient_of = jax.grad(losses.critic_loss, has_aux=True)
         gradients, metrics = gradient_of(params, objective, update_inputs, state, batch)
-        state = adam_step(state, gradients, rates)
-        state = update_targets(state, objective.critics, update_inputs.target_rate)
-        log_temperature = jnp.minimum(state["log_temperature"], _MOST_LOG_TEMPERATURE)
-        return state | {"log_temperature": log_temperature}, metrics
+        return gradients, metrics
 
-    def actor_step(state: Arrays, seen_state: Arrays, batch: Arrays, sample: Arrays) -> tuple[Arrays, Arrays]:
+    def actor_gradients(state: Arrays, batch: Arrays, sample: Arrays) -> tuple[Arrays, Arrays]:
         params = {name: state[name] for name in rates if name not in objective.critics}
         gradient_of = jax.grad(_policy_objective, has_aux=True)
-        gradients, metrics = gradient_of(params, objective, update_inputs, seen_state, batch, sample)
-        metrics["grad_norm"] = global_norm(gradients, ["mean"])
-        state = adam_step(state, gradients, rates)
-        log_temperature = jnp.maximum(state["log_temperature"], _LEAST_LOG_TEMPERATURE)
-        return state | {"log_temperature": log_temperature}, metrics
+        gradients, metrics = gradient_of(params, objective, update_inputs, state, batch, sample)
+        return gradients, metrics | {"grad_norm": global_norm(gradients, ["mean"])}
+
+    def step_with_critics(state: Arrays, gradients: Arrays) -> Arrays:
+        state = update_targets(
+            adam_step(state, gradients, rates), objective.critics, update_inputs.target_rate
+        )
+        return state | {"log_temperature": jnp.minimum(state["log_temperature"], _MOST_LOG_TEMPERATURE)}
+
+    def critic_step(state: Arrays, transitions: Arrays) -> tuple[Arrays, Arrays]:
+        gradients, metrics = critic_gradients(state, minibatch(transitions))
+        return step_with_critics(state, gradients), metrics
 
     def update(state: Arrays, sample: Arrays) -> tuple[Arrays, Arrays]:
         transitions = sample["transitions"]
         batch = minibatch(jax.tree.map(lambda column: column[0], transitions))
         if len(transitions["rewards"]) == 1:
-            # The actor uses the critics from before their step, so their outputs are computed once.
-            seen_state = state
-            state, critic_metrics = critic_step(state, batch)
+            # All step together, so the critics' outputs on the minibatch are computed only once.
+            of_critics, critic_metrics = critic_gradients(state, batch)
+            of_actor, actor_metrics = actor_gradients(state, batch, sample)
+            state = step_with_critics(state, of_critics | of_actor)
         else:
-            state, critic_metrics = jax.lax.scan(
-                lambda state, each: critic_step(state, minibatch(each)), state, transitions
-            )
-            seen_state = state
-        state, actor_metrics = actor_step(state, seen_state, batch, sample)
+            state, critic_metrics = jax.lax.scan(critic_step, state, transitions)
+            of_actor, actor_metrics = actor_gradients(state, batch, sample)
+            state = adam_step(state, of_actor, rates)
+        state["log_temperature"] = jnp.maximum(state["log_temperature"], _LEAST_LOG_TEMPERATURE)
         return state, actor_metrics | jax.tree.map(jnp.mean, critic_metrics)
 
     metric_names = list(METRICS)
