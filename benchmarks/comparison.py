@@ -5,15 +5,13 @@ import json
 from statistics import mean
 
 from benchmarks.tables import record, task_column, trained
-from epic_rl.methods import ADAPT, METHODS
+from epic_rl.methods import METHODS
 from epic_rl.methods.base import method_named
 
 TASKS = 20
 TASK_STEPS = {"cartpole-uniform": 5000, "halfcheetah-gravity": 100_000}
 SAC_STEPS = {"cartpole-uniform": 2000, "halfcheetah-gravity": 10_000}
-CASES = {name: (name, {}) for name in METHODS if name != ADAPT} | {
-    "ewc-no-penalty": ("ewc", {"learner.penalty": 0})
-}
+CASES = {name: (name, {}) for name in METHODS} | {"ewc-no-penalty": ("ewc", {"learner.penalty": 0})}
 
 # The sequential methods run at their defaults. The others' defaults suit many short tasks.
 TUNED = {

@@ -26,7 +26,7 @@ from epic_rl.evaluation.evaluators import PolicyEvaluator
 from epic_rl.evaluation.held_out import certify_heldout
 from epic_rl.rollouts.simulators import simulator_for
 from epic_rl.training.certification import certify_window, final_eval_set
-from epic_rl.training.stream_trainer import StreamTrainer
+from epic_rl.training.stream import StreamLife
 
 
 def trainer_for(task, parameters, seed, settings):
@@ -38,7 +38,7 @@ def trainer_for(task, parameters, seed, settings):
     }
     shared = {"train.seed": seed, "train.draws": 1, "policy.kind": "linear", "policy.normalise": False}
     shared |= {"certificate.snapshots": [], "measures.probes": 0}
-    trainer = StreamTrainer(resolve_layers({"family": family}, dotted_layer(shared | settings))[0])
+    trainer = StreamLife(resolve_layers({"family": family}, dotted_layer(shared | settings))[0])
     return trainer, simulator_for(trainer.family, workers=0)
 
 
@@ -59,7 +59,7 @@ def drifting(seed):
     for block, expected in trained_blocks(trainer, simulator):
         truths += expected
         returns += block.first.tolist()
-        pairs.append((trainer.lifetime_lower, np.mean(truths)))
+        pairs.append((trainer.totals.lifetime_lower, np.mean(truths)))
     yield "Lifetime: drifting tasks", pairs
     yield (
         "Misuse: the lifetime bound's running maximum",
@@ -79,7 +79,7 @@ def shared_draws(seed):
     for block, expected in trained_blocks(trainer, simulator):
         truths += expected
         by_task = by_task.including(block.returns[0])
-        pairs.append((trainer.lifetime_lower, np.mean(truths)))
+        pairs.append((trainer.totals.lifetime_lower, np.mean(truths)))
         misused.append((by_task.lower(DELTA), np.mean(truths)))
     yield "Lifetime: draws shared by a block", pairs
     yield "Misuse: shared draws counted by task", misused

@@ -7,15 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.tables import machine
+from epic_rl.adaptation.adapt import adapt_to
+from epic_rl.api.lives import life_for
 from epic_rl.config.resolution import resolve
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.evaluation.evaluators import PolicyEvaluator, play_all_unbroken
 from epic_rl.policies.posterior import initial_posterior
 from epic_rl.rollouts.simulators import simulator_for
 from epic_rl.seeding import Purpose, Seeds
-from epic_rl.training.measures import from_scratch
-from epic_rl.training.stream_trainer import StreamTrainer
-from epic_rl.training.trainer import adapt_to
 
 CURVE_POINTS = 10
 # Nothing that SAC learns on a task reaches the world policy, so a sample of the tasks gives the same curve.
@@ -24,7 +23,7 @@ _NOTHING_EXTRA = {"measures.probes": 0, "certificate.snapshots": [], "train.work
 
 
 def _trainer(family, settings):
-    return StreamTrainer(*resolve(family, _NOTHING_EXTRA | settings))
+    return life_for(*resolve(family, _NOTHING_EXTRA | settings))
 
 
 def is_sampled(index, seed):
@@ -67,7 +66,7 @@ def _final_scores(trainer, adaptation, simulator, scored, episodes):
     scores = []
     for own in specs:
         spec = replace(own[0], seeds=replace(own[0].seeds, purpose=Purpose.ADAPT))
-        adapted, _ = adapt_to(spec, posterior, posterior.draw_for(spec), adaptation, simulator)
+        adapted, _ = adapt_to(spec, posterior, posterior.draw_for(spec), adaptation.settings, simulator)
         scores.append(_both_ways(simulator, adapted, own, "mean"))
     return scores
 
@@ -139,7 +138,7 @@ def _world_life(trainer, simulator, scored, episodes, grows):
     if adaptation:
         curve, started = _Curve(), time.process_time()
         for share, block, before in samples:
-            curve.add(share, trainer.adapted(block, before, adaptation, simulator).after[0])
+            curve.add(share, adaptation.added_to(block, before, trainer.seeds, simulator).after[0])
         seconds += time.process_time() - started
         scores = _final_scores(trainer, adaptation, simulator, scored, episodes)
         yield _row(trainer, curve, scores, seconds, steps_a_task=adaptation.steps)
@@ -151,7 +150,7 @@ def live(family, settings, scored, episodes):
     trainer = _trainer(family, settings | ({"train.memory": 5} if grows else {}))
     method = trainer.settings.method
     with closing(simulator_for(trainer.family, 0)) as simulator:
-        if trainer.config.method.sequential:
+        if trainer.config.is_sequential:
             return {method: _sequential_life(trainer, simulator, scored, episodes)}
         methods = ("epicg", method) if method == "epicg-sac" else (method,)
         return dict(zip(methods, _world_life(trainer, simulator, scored, episodes, grows), strict=True))
@@ -160,11 +159,9 @@ def live(family, settings, scored, episodes):
 def without_transfer(family, settings, scored):
     """The mean return while learning each of those tasks from new weights and an empty replay."""
     trainer = _trainer(family, settings)
-    config, seeds = trainer.config, Seeds(trainer.settings.seed, Purpose.MEASURE)
     tasks = [trainer.family.stream.task(trainer.seeds, index) for index in scored]
     with closing(simulator_for(trainer.family, 0)) as simulator:
-        steps = config.train.task_steps
-        blocks = [from_scratch(trainer.learner, task, steps, config, seeds, simulator) for task in tasks]
+        blocks = [trainer.from_scratch(task, trainer.settings.task_steps, simulator) for task in tasks]
     return float(np.mean([block.during[0] for block in blocks]))
 
 

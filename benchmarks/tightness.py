@@ -6,18 +6,17 @@ from dataclasses import replace
 
 import epic_rl
 from benchmarks.tables import RUNS, record
+from epic_rl.api.lives import attach_to_folder, life_for
 from epic_rl.rollouts.simulators import simulator_for
-from epic_rl.storage.checkpoints import Checkpointer
 from epic_rl.storage.folder import RunFolder
 from epic_rl.training.certification import certify_window
-from epic_rl.training.stream_trainer import StreamTrainer
 
 
 def frozen_snapshot_bound(run):
     """The PAC-Bayes bound as it would be had learning stopped at the snapshot."""
     folder = RunFolder(run)
-    trainer = StreamTrainer(folder.read_config())
-    Checkpointer(folder, trainer).restore()
+    trainer = life_for(folder.read_config())
+    attach_to_folder(trainer, folder)
     frozen = replace(trainer.learner.posterior, weights=trainer.snapshots[-1].prior)
     return certify_window(trainer, frozen, simulator_for(trainer.family))[0]["lower"]
 

@@ -9,7 +9,7 @@ from epic_rl.api import training
 from epic_rl.policies.policy import WorldPolicy
 from epic_rl.rollouts.rollout import play_unbroken
 from epic_rl.rollouts.simulators import training_simulator
-from epic_rl.training.trainer import Trainer
+from epic_rl.training.stream import StreamLife
 
 _REPLAY_EVERY = 5  # blocks
 
@@ -50,19 +50,20 @@ def _controller(drawn):
 
 def run(race, library, setup):
     race.count_compiling()
-    watch, end_block = _Watch(race), Trainer.end_block
+    watch = _Watch(race)
+    blocks = StreamLife.blocks
 
-    def watched_end(trainer, block):
-        block = end_block(trainer, block)
-        watch.block_ended(trainer)
-        return block
+    def watched_blocks(life, *arguments):
+        for block in blocks(life, *arguments):
+            watch.block_ended(life)
+            yield block
 
     # Measures and certificates are evaluation, which the peers do not do.
     settings = {"measures.probes": 0} | setup
     with (
         tempfile.TemporaryDirectory() as folder,
         patch.object(training, "training_simulator", watch.watching),
-        patch.object(Trainer, "end_block", watched_end),
-        patch.object(training, "conclude", side_effect=FinishedError),
+        patch.object(StreamLife, "blocks", watched_blocks),
+        patch.object(training, "result_of", side_effect=FinishedError),
     ):
         training.train(race.family, seed=race.seed, settings=settings, out=f"{folder}/run")

@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any
 from epic_rl.errors import DivergenceError, EpicError, EpisodeError, InputError
 
 if TYPE_CHECKING:
+    from epic_rl.api.adapting import adapt
     from epic_rl.api.exporting import export, play
     from epic_rl.api.inspection import check, families, report
     from epic_rl.api.lifelong import Lifelong
     from epic_rl.api.monitoring import monitor
     from epic_rl.api.scoring import certify, evaluate, load
     from epic_rl.api.statistics import certify_returns, theory
-    from epic_rl.api.training import adapt, resume, train
+    from epic_rl.api.training import resume, train
     from epic_rl.envs.robots.robot import Robot
     from epic_rl.methods.base import Learner, MethodSpec, Setup, UpdateContext
     from epic_rl.policies.policy import Policy, WorldPolicy
@@ -69,7 +70,8 @@ _HOMES = {
     "api.monitoring": ("monitor",),
     "api.scoring": ("certify", "evaluate", "load"),
     "api.statistics": ("certify_returns", "theory"),
-    "api.training": ("adapt", "resume", "train"),
+    "api.adapting": ("adapt",),
+    "api.training": ("resume", "train"),
     "envs.robots.robot": ("Robot",),
     "progress": ("Progress", "StopTraining"),
     "methods.base": ("Learner", "MethodSpec", "Setup", "UpdateContext"),

@@ -17,7 +17,7 @@ DOCS = ROOT / "docs"
 LAYERS = """
     errors limits seeding schema labels csv_reader summary_rows label_columns files.migrations.tables
     compiling progress user_code processes certificates envs nn policies controllers rollouts rl methods
-    files config evaluation training storage reports exports api studies cli
+    files config evaluation training adaptation storage reports exports api studies cli
 """.split()  # noqa: SIM905
 
 
@@ -50,7 +50,7 @@ def test_there_is_no_import_cycle():
 
 
 def test_only_the_registry_names_a_method():
-    names = set(METHODS) - {"adapt", "epic"}  # those two are also a section and the command
+    names = set(METHODS) - {"epic"}  # that is also the command
     for path in PACKAGE.rglob("*.py"):
         texts = {
             node.value for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Constant)

@@ -31,9 +31,9 @@ from epic_rl.config.resolution import resolve
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.envs.tasks.features import TaskFeatures
 from epic_rl.evaluation.evaluators import PolicyEvaluator
+from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator
 from epic_rl.rollouts.simulators import simulator_for
 from epic_rl.seeding import Purpose
-from epic_rl.training.live import LiveAdaptation
 
 pytestmark = pytest.mark.slow
 
@@ -266,10 +266,13 @@ def test_a_live_stop_saves_the_policy_that_did_best(arms, error, raised):
 
     played, rig = [], Rig(Peaking(), breaks_at=28, error=error)
     with pytest.MonkeyPatch.context() as patch:
-        play = LiveAdaptation.play
-        patch.setattr(
-            LiveAdaptation, "play", lambda s, *a, **k: played.append(a[1].weights[0]) or play(s, *a, **k)
-        )
+        play = GymnasiumSimulator.play
+
+        def watched(simulator, policies, specs):
+            played.append(policies.weights[0])
+            return play(simulator, policies, specs)
+
+        patch.setattr(GymnasiumSimulator, "play", watched)
         with pytest.raises(raised, match="best policy so far is saved in rig, after 28 steps"):
             epic_rl.adapt(arms["run"], env=rig, steps=100, settings={"adapt.warm_share": 0}, out="rig")
     saved = epic_rl.load("rig")._posterior.weights.mean

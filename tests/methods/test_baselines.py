@@ -19,12 +19,12 @@ from helpers import (
 )
 
 import epic_rl
+from epic_rl.adaptation.adapt import specialise
 from epic_rl.config.resolution import resolve
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.methods import METHODS
 from epic_rl.methods.base import method_named
 from epic_rl.rollouts.simulators import simulator_for
-from epic_rl.training.trainer import specialise
 
 BASELINES = [name for name in METHODS if not method_named(name).has_posterior]
 MODEL_BASED = ["vblrl", "t-hip-mdp", "continual-dreamer"]

@@ -184,7 +184,7 @@ def test_training_in_a_forked_child_is_refused_with_the_remedy():
 
 
 def fail_in_update(epic, monkeypatch, failure):
-    monkeypatch.setattr("epic_rl.training.stream_trainer.StreamTrainer.blocks", lambda *_: failure())
+    monkeypatch.setattr("epic_rl.training.stream.StreamLife.blocks", lambda *_: failure())
     return epic("train", "cartpole-uniform")
 
 

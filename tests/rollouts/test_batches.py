@@ -20,7 +20,7 @@ from epic_rl.rollouts.rollout import play_unbroken
 from epic_rl.rollouts.simulators import local_simulator, training_simulator
 from epic_rl.rollouts.trajectory import Trajectory
 from epic_rl.seeding import Purpose, Seeds
-from epic_rl.training.stream_trainer import policy_model_for
+from epic_rl.training.stream import policy_model_for
 
 PAYS = "[family.parameters]\npays = { uniform = [0, 1] }\n"
 

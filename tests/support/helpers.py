@@ -7,6 +7,7 @@ import pytest
 
 import epic_rl
 from benchmarks.endurance import REPEATABLE  # noqa: F401 (for the tests)
+from epic_rl.api.lives import life_for
 from epic_rl.config.resolution import resolve
 from epic_rl.controllers.weights import PolicyBatch
 from epic_rl.envs.loading import load_family
@@ -14,7 +15,6 @@ from epic_rl.policies.model import PolicySettings
 from epic_rl.policies.posterior import initial_posterior
 from epic_rl.rollouts.simulators import simulator_for
 from epic_rl.seeding import Purpose, Seeds
-from epic_rl.training.stream_trainer import StreamTrainer
 
 SUPPORT = Path(__file__).parent
 ROOT = SUPPORT.parent.parent
@@ -44,7 +44,7 @@ def contents(folder, names=None):
 
 
 def trainer_of(family, settings=None):
-    return StreamTrainer(*resolve(family, settings or {}))
+    return life_for(*resolve(family, settings or {}))
 
 
 def built(family):

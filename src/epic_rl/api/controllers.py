@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
+from epic_rl.adaptation.evaluator import AdaptingEvaluator
 from epic_rl.api.lifelong import Lifelong
-from epic_rl.config.resolution import adaptation_for
+from epic_rl.config.adaptation import adaptation_for
 from epic_rl.config.settings import Config, EvaluationTasks, Seed
 from epic_rl.controllers.foreign import ForeignController
 from epic_rl.controllers.python import given_controller, named_controller
@@ -35,8 +36,7 @@ from epic_rl.rollouts.simulators import simulator_for
 from epic_rl.schema import Section, Whole
 from epic_rl.storage.folder import CHECKPOINT, CONFIG, RunFolder
 from epic_rl.storage.records import ONNX
-from epic_rl.training.adapting_evaluator import AdaptingEvaluator
-from epic_rl.training.trainer import new_learner
+from epic_rl.training.life import new_learner
 from epic_rl.user_code.imports import holds
 from epic_rl.user_code.names import module_of
 
@@ -187,7 +187,7 @@ class _Weights(ControllerSource):
         network_of(evaluator.posterior.model)
         adaptation = adaptation_for(config, evaluator.posterior, steps, request.adapt_method)
         require_can_adapt(evaluator.posterior.model, adaptation)
-        return AdaptingEvaluator.adapting(evaluator, adaptation)
+        return AdaptingEvaluator.adapting(evaluator, adaptation, config.requirement)
 
 
 @contextmanager

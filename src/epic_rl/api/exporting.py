@@ -70,7 +70,7 @@ def export(
         task_inputs=list(posterior.model.encoder.task_inputs),
         family=config.family.source if config else None,
         delta=config.certificate.delta if config else None,
-        method=config.train.method if config else None,
+        method=config.method_name if config else None,
         requirement=config.written().get("requirement") if config else None,
     )
     model.metadata_props.add(key=ORIGIN_KEY, value=origin.model_dump_json())

@@ -18,7 +18,7 @@ from epic_rl.reports.comparison import write_comparison
 from epic_rl.reports.gathering import gather
 from epic_rl.rollouts.simulators import simulator_for
 from epic_rl.storage.folder import CONFIG, REPORT
-from epic_rl.training.stream_trainer import policy_model_for
+from epic_rl.training.stream import policy_model_for
 
 
 def families() -> dict[str, Any]:

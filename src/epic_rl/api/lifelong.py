@@ -18,26 +18,20 @@ from epic_rl.config.layers import dotted_layer
 from epic_rl.config.resolution import parsed, resolve_layers
 from epic_rl.config.settings import Config
 from epic_rl.envs.tasks import Task
-from epic_rl.errors import EpisodeError, InputError
+from epic_rl.errors import InputError
 from epic_rl.evaluation.conditions import episode_limit
 from epic_rl.files.archive import damage_reported, encode, read_archive, write_atomically
 from epic_rl.files.migrations.agents import upgrade_agent
 from epic_rl.files.policy_file import pack_posterior, unpack_posterior
-from epic_rl.methods.base import State, method_named, part_of, prefixed
-from epic_rl.policies.model import PolicyModel
+from epic_rl.methods.base import method_named, part_of, prefixed
 from epic_rl.policies.policy import Policy, WorldPolicy
 from epic_rl.policies.posterior import WeightPosterior, initial_posterior
 from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator
-from epic_rl.rollouts.trajectory import Trajectory
-from epic_rl.training.trainer import Trainer, new_learner, require_block_fits
+from epic_rl.training.life import Life, new_learner, require_block_fits
 
 _log = logging.getLogger("epic_rl")
 
 _USUAL_HORIZON = 1000
-# A remembered task's arrays by their stored names.
-_STORED = {name: name for name in ("masks", "rewards", "lengths", "terminated")} | {"choices": "actions"}
-_STORED |= {"log_probs": "log_probs", "step_costs": "costs"}
-_STORED_EXTRAS = {"weight_noise": "weight_noise", "task_numbers": "task"}
 
 
 class Lifelong:
@@ -84,15 +78,21 @@ class Lifelong:
             raise InputError(
                 f"Lifelong takes a method that learns from blocks, such as epic, not {method!r}."
             )
-        named = {"train.method": method, "train.memory": memory, "train.draws": draws, "train.seed": seed}
-        named |= {"train.init": init, "family.horizon": horizon, "family.return_range": return_range}
+        named = {
+            "train.method": method,
+            "train.memory": memory,
+            "train.draws": draws,
+            "train.seed": seed,
+            "train.init": init,
+            "family.horizon": horizon,
+            "family.return_range": return_range,
+            "certificate.delta": delta,
+        }
         if tasks is not None:
             named["train.tasks"] = tasks
         elif "final_learning_share" in spec.settings.model_fields:
             named["learner.final_learning_share"] = 1.0
-        config, inherited = resolve_layers(
-            {}, dotted_layer({**named, "certificate.delta": delta, **(settings or {})})
-        )
+        config, inherited = resolve_layers({}, dotted_layer(named | dict(settings or {})))
         model = config.policy.build(observation_space, action_space)
         for warning in ignored_settings(config, model, None):
             _log.warning("Warning: %s", warning)
@@ -103,32 +103,32 @@ class Lifelong:
         learner = new_learner(posterior, config, None)
         ends = config.family.return_range
         self._config = config
-        self._trainer = Trainer(learner, config.train, ends and ReturnRange.checked(ends))
+        self._life = Life(learner, config.train, return_range=ReturnRange.checked(ends) if ends else None)
         self._cut_at: list[int] = []  # each length at which an episode was truncated, and 0 if one was not
         self._actor: Policy | None = None
 
     @property
     def tasks(self) -> int:
         """How many environments have been handed over."""
-        return self._trainer.tasks + len(self._trainer.pending)
+        return self._life.tasks + self._life.waiting_tasks
 
     @property
     def env_steps(self) -> int:
         """How many steps have been played."""
-        return self._trainer.env_steps + sum(int(batch.lengths.sum()) for _, batch in self._trainer.pending)
+        return self._life.env_steps + self._life.waiting_steps
 
     @property
     def world(self) -> WorldPolicy:
         """The world policy as it is now. Later learning does not change the returned object."""
-        return WorldPolicy(self._trainer.learner.posterior)
+        return WorldPolicy(self._life.learner.posterior)
 
     @property
     def certificates(self) -> dict[str, Any]:
         """The lifetime certificate, the one kind that needs no assumption about the tasks."""
-        config, lifetime = self._config, self._trainer.lifetime
+        config = self._config
         limit = episode_limit(config.family.horizon, np.array(self._cut_at))
         return {
-            "lifetime": lifetime.certificate(config.certificate.delta, limit, config.method.has_posterior)
+            "lifetime": self._life.lifetime.certificate(config.certificate.delta, limit, config.has_posterior)
         }
 
     def act(
@@ -172,33 +172,28 @@ class Lifelong:
         Returns:
             The `task`'s index, its `return` and `env_steps`, `lifetime_lower`, and any update's `metrics`.
         """
-        trainer, config, model = self._trainer, self._config, self._trainer.learner.model
+        life = self._life
+        config = self._config
+        model = life.learner.model
         model.require_spaces(env.observation_space, env.action_space, "the environment")
         horizon = config.family.horizon or (env.spec and env.spec.max_episode_steps) or _USUAL_HORIZON
         require_block_fits(model, config.train, horizon)
         self._config = replace(config, family=config.family.model_copy(update={"horizon": horizon}))
-        seen = model.encoder.task_values(task or {}).tolist()
-        met = Task(self.tasks, dict(zip(model.encoder.task_inputs, seen, strict=True)))
-        simulator, metrics = GymnasiumSimulator(lambda _: nullcontext(env), horizon), {}
-        try:
-            batch = trainer.play([met], simulator)
-        except EpisodeError:
-            # The caller may carry on, and a certificate must not forget the tasks that went worst.
-            trainer.score(np.full(config.train.draws, np.nan))
-            trainer.tasks += 1
-            raise
+        task_values = model.encoder.task_values(task or {}).tolist()
+        met = Task(self.tasks, dict(zip(model.encoder.task_inputs, task_values, strict=True)))
+
+        simulator = GymnasiumSimulator(lambda _: nullcontext(env), horizon)
+        batch = life.play([met], simulator)
         self._cut_at = sorted({*self._cut_at, *batch.cut_at.tolist()})
-        if len(trainer.pending) == config.train.memory:
-            tasks, steps, self._actor = self.tasks, self.env_steps, None
-            try:
-                metrics = trainer.end_block(trainer.learn(simulator)).metrics
-            finally:  # they were met, even if the update diverged
-                trainer.tasks, trainer.env_steps = tasks, steps
+        metrics = {}
+        if life.waiting_tasks == config.train.memory:
+            self._actor = None
+            metrics = life.learn(simulator).metrics
         return {
             "task": met.index,
             "return": float(batch.returns.mean()),
             "env_steps": int(batch.lengths.sum()),
-            "lifetime_lower": trainer.lifetime.lower(config.certificate.delta),
+            "lifetime_lower": life.lifetime.lower(config.certificate.delta),
             "metrics": metrics,
         }
 
@@ -209,20 +204,12 @@ class Lifelong:
         Args:
             path: One file, which `Lifelong.load` and `epic_rl.load` both read.
         """
-        trainer = self._trainer
-        arrays, description = pack_posterior(trainer.learner.posterior)
-        arrays |= prefixed("learner", trainer.learner.checkpoint()) | {
-            "counts": np.array([self.tasks, self.env_steps, len(trainer.pending)]),
-            "ledger": trainer.lifetime.to_array(),
-            "unscored": trainer.unscored,
-            "cut_at": np.array(self._cut_at, np.int64),
-        }
-        if replay := trainer.learner.replay:
-            arrays |= prefixed("replay", replay.since(0)) | {"replay_end": np.array(replay.end)}
-        for index, (_, batch) in enumerate(trainer.pending):
-            stored = {key: getattr(batch, name) for key, name in _STORED.items()} | {"inputs": batch.inputs}
-            stored |= {key: batch.extras[name] for key, name in _STORED_EXTRAS.items()}
-            arrays |= prefixed(f"remembered{index}", stored)
+        learner = self._life.learner
+        arrays, description = pack_posterior(learner.posterior)
+        arrays |= self._life.checkpoint()
+        arrays["cut_at"] = np.array(self._cut_at, np.int64)
+        if learner.replay:
+            arrays |= prefixed("replay", learner.replay.since(0))
         if Path(path).is_dir():
             raise InputError(f"{path} is a folder. Give a file's name, such as agent.safetensors.")
         Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -246,23 +233,8 @@ class Lifelong:
         with damage_reported(Path(path)):
             arrays, description = upgrade_agent(arrays, description)
             agent._begin(parsed(description["agent"]), unpack_posterior(arrays, description))
-            trainer, (tasks, steps, remembered) = agent._trainer, arrays["counts"].tolist()
-            trainer.learner.restore(part_of("learner", arrays))
-            if trainer.learner.replay:
-                trainer.learner.replay.restore(part_of("replay", arrays), int(arrays["replay_end"]))
-            trainer.lifetime = trainer.lifetime.restored(arrays["ledger"])
-            trainer.unscored = arrays["unscored"]
-            for index in range(remembered):
-                batch = _remembered(part_of(f"remembered{index}", arrays), trainer.learner.model)
-                trainer.pending.append(([Task(tasks - remembered + index, {})], batch))
-            trainer.tasks, trainer.env_steps = tasks - agent.tasks, steps - agent.env_steps
+            agent._life.restore(arrays)
+            if replay := agent._life.learner.replay:
+                replay.restore(part_of("replay", arrays), int(arrays["replay_end"]))
             agent._cut_at = arrays["cut_at"].tolist()
         return agent
-
-
-def _remembered(stored: State, model: PolicyModel) -> Trajectory:
-    observations, carries = np.split(stored["inputs"], [model.encoder.size], axis=-1)
-    columns: dict[str, Any] = {name: stored[key] for key, name in _STORED.items()}
-    extras = {name: stored[key] for key, name in _STORED_EXTRAS.items()}
-    blank = Trajectory.blank(len(observations), stored["rewards"].shape[1], model)
-    return replace(blank, observations=observations, carries=carries, extras=extras, **columns)

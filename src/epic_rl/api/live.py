@@ -1,79 +1,106 @@
 """`adapt(env=...)`: the folder and the result of adapting on a live environment."""
 
+import logging
 import time
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import gymnasium
 
-from epic_rl import limits
+from epic_rl.adaptation.live import LiveAdaptation, LiveEpisode
+from epic_rl.certificates.requirement import Requirement
 from epic_rl.config.settings import Config
 from epic_rl.envs.tasks import Task
-from epic_rl.errors import InputError
-from epic_rl.files.archive import encode, write_atomically
-from epic_rl.files.policy_file import POLICY, pack_posterior
+from epic_rl.files.policy_file import weights_hash
 from epic_rl.methods.base import Metrics
 from epic_rl.policies.posterior import WeightPosterior, initial_posterior
 from epic_rl.progress import OnProgress, Progress
-from epic_rl.storage.folder import RunFolder
-from epic_rl.storage.logs import csv_bytes
-from epic_rl.training.live import LiveAdaptation
+from epic_rl.storage.live_folder import LiveFolder
 
-_EPISODES = "episodes.csv"
+_log = logging.getLogger("epic_rl")
 
 
 def adapt_live(
-    folder: RunFolder,
+    out: Path,
     env: gymnasium.Env,
     config: Config,
     inherited: WeightPosterior | None,
     task: Mapping[str, Any],
     on_progress: OnProgress,
 ) -> dict[str, Any]:
-    started, model = time.perf_counter(), config.policy.build(env.observation_space, env.action_space)
-    start, settings = initial_posterior(model, config.train.seed, inherited), config.adapt
-    assert settings is not None
-    if settings.episodes != 1:
-        raise InputError("A live environment plays one episode between updates. Remove adapt.episodes.")
-    model.encoder.task_values(task)
-    horizon = min(
-        (env.spec and env.spec.max_episode_steps) or limits.HORIZON, config.family.horizon or limits.HORIZON
-    )
-    live = LiveAdaptation(env, horizon, start, config)
+    started = time.perf_counter()
+    model = config.policy.build(env.observation_space, env.action_space)
+    model.encoder.task_values(task)  # it refuses a task that lacks one of the policy's inputs
+    live = LiveAdaptation(env, initial_posterior(model, config.train.seed, inherited), config)
+    judges_failures = bool(config.requirement.failures)
+    if judges_failures and live.budget < live.least_episodes * live.horizon:
+        _log.warning(
+            "Warning: a new policy needs about %d episodes in all to show that it fails no more often, "
+            "and %s steps may hold fewer. The starting policy would then be kept.",
+            live.least_episodes,
+            f"{live.budget:,}",
+        )
+    folder = LiveFolder(out)
+    columns = ["env_steps", "return", "cost", "failed"] if judges_failures else ["env_steps", "return"]
+    saved = weights_hash(live.policy)
 
-    def report(spent: int, metrics: Metrics) -> None:
+    def save_policy() -> None:
+        nonlocal saved
+        if (latest := weights_hash(live.policy)) != saved:
+            folder.write_policy(live.policy)
+            saved = latest
+
+    def on_episode(episode: LiveEpisode) -> None:
+        row = [episode.env_steps, episode.episode_return]
+        if judges_failures:
+            row += [episode.cost, int(episode.failed)]
+        folder.append_episode(row)
+
+    def on_update(spent: int, metrics: Metrics) -> None:
+        save_policy()
         if on_progress:
-            on_progress(
-                Progress(
-                    "Adapting",
-                    spent,
-                    settings.steps,
-                    live.returns[-1][1] if live.returns else None,
-                    metrics=metrics,
-                )
-            )
+            latest = live.episodes[-1].episode_return if live.episodes else None
+            on_progress(Progress("Adapting", spent, live.budget, latest, metrics=metrics))
 
-    def save(posterior: WeightPosterior) -> None:
-        write_atomically(folder.path / POLICY, encode(*pack_posterior(posterior)))
-        write_atomically(folder.path / _EPISODES, csv_bytes([("env_steps", "return"), *live.returns]))
-
-    folder.path.mkdir(parents=True, exist_ok=True)
-    with folder.locked():
-        save(live.start)  # a folder that cannot be written should show before the machine moves
+    with folder.created(columns, live.policy):
         try:
-            adapted = live.run(Task(0, dict(task)), report)
+            live.run(Task(0, dict(task)), on_episode, on_update)
         except BaseException as error:
-            save(live.best)
-            error.add_note(f"The best policy so far is saved in {folder.path}, after {live.steps:,} steps.")
+            with suppress(OSError):  # the first error is the one to report
+                save_policy()
+            error.add_note(f"The best policy so far is saved in {out}, after {live.steps:,} steps.")
             raise
-        save(adapted)
-    returns = [value for _, value in live.returns]
+        folder.write_policy(live.policy)
+
+    returns = [episode.episode_return for episode in live.episodes]
     return {
-        "run": str(folder.path),
+        "run": str(out),
         "seconds": time.perf_counter() - started,
         "env_steps": live.steps,
         "evaluation_steps": 0,
         "returns": returns,
         "return_before": returns[0] if returns else None,
-        "return_after": live.return_of(adapted),
-    }
+        "return_after": live.return_after,
+        "unchanged": live.is_unchanged,
+    } | _judgement(live, config.requirement)
+
+
+def _judgement(live: LiveAdaptation, requirement: Requirement) -> dict[str, Any]:
+    """Episodes that chose a policy cannot certify it, so there is no pass."""
+    if not requirement.is_stated:
+        return {}
+    failures = sum(episode.failed for episode in live.episodes)
+    if not live.broke_limit:
+        unmet = "A live adaptation has no certificate. Play new episodes, and give them to certify --returns."
+        return {"failures": failures, "verdict": "undecided", "unmet": [unmet]}
+    unmet = (
+        f"The live episodes broke requirement.failure_at_most = {requirement.failure_at_most:g}: "
+        f"{failures} of {len(live.episodes)} failed. "
+        f"Adapting stopped after {live.steps:,} steps, and the starting policy is saved. "
+        "If that policy failed too, train on a family that is closer to this machine. "
+        "Otherwise, explore less: raise adapt.pull, or lower adapt.learning_rate."
+    )
+    _log.warning("%s", unmet)
+    return {"failures": failures, "verdict": "fail", "unmet": [unmet]}

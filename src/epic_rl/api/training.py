@@ -1,4 +1,4 @@
-"""Training, adapting and resuming, into a run folder."""
+"""Training and resuming, into a run folder."""
 
 import logging
 import re
@@ -10,25 +10,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import gymnasium
-
 from epic_rl.api.arguments import checked
-from epic_rl.api.live import adapt_live
+from epic_rl.api.lives import attach_to_folder, life_for, result_of
 from epic_rl.compiling import require_unforked
 from epic_rl.config.ignored import ignored_settings
-from epic_rl.config.layers import dotted_layer, merged
-from epic_rl.config.resolution import FamilySource, resolve, resolve_layers
+from epic_rl.config.resolution import FamilySource, resolve
 from epic_rl.config.settings import Config, TrainSettings
-from epic_rl.envs.family import Family
 from epic_rl.errors import DivergenceError, EpisodeError, InputError
 from epic_rl.evaluation.check import require_reported, sample_episodes
 from epic_rl.evaluation.conditions import check_conditions
 from epic_rl.evaluation.evaluators import PolicyEvaluator
 from epic_rl.files.archive import write_atomically
-from epic_rl.files.policy_file import read_posterior, weights_hash
-from epic_rl.methods.adapt import FROM_SCRATCH, scratch_policy, source_layer
+from epic_rl.files.policy_file import read_posterior
 from epic_rl.methods.base import Metrics
-from epic_rl.policies.model import network_of
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.progress import OnProgress, Progress, StopTraining
 from epic_rl.rollouts.rollout import Simulator
@@ -39,8 +33,8 @@ from epic_rl.storage.checkpoints import Checkpointer
 from epic_rl.storage.folder import REPORT, RESULT, VERSIONS, RunFolder, library_versions
 from epic_rl.storage.result_file import ADAPTED, DETERMINISTIC, RunResult
 from epic_rl.storage.tensorboard import tensorboard_writer
-from epic_rl.training.certification import conclude, final_eval_set
-from epic_rl.training.stream_trainer import StreamTrainer
+from epic_rl.training.certification import final_eval_set
+from epic_rl.training.stream import StreamLife
 
 _log = logging.getLogger("epic_rl")
 
@@ -78,20 +72,24 @@ def train(
         on_progress: Called with a `Progress` as the work goes on.
     """
     started = time.perf_counter()
-    named = _given("train", method=method, tasks=tasks, memory=memory, draws=draws, seed=seed, preset=preset)
-    overrides = dict(settings or {}) | named | _given("train", init=init) | _given("family", horizon=horizon)
-    config, inherited = resolve(family, overrides)
-    stem = re.sub(
-        r"[^\w.-]+",
-        "-",
-        config.family.source if isinstance(family, Mapping) else Path(family).name.removesuffix(".toml"),
+    overrides = dict(settings or {})
+    overrides |= given_settings(
+        "train", method=method, tasks=tasks, memory=memory, draws=draws, seed=seed, preset=preset, init=init
     )
-    folder = RunFolder.unused(out, f"{stem}-{config.train.method}-seed{config.train.seed}")
+    overrides |= given_settings("family", horizon=horizon)
+    config, inherited = resolve(family, overrides)
+    folder = RunFolder.at(out, _usual_name(family, config))
     return train_into(folder, config, inherited, on_progress, started)
 
 
-def _given(section: str, **values: Any) -> dict[str, Any]:
+def given_settings(section: str, **values: Any) -> dict[str, Any]:
+    """The arguments that are not None, by their dotted names."""
     return {f"{section}.{key}": value for key, value in values.items() if value is not None}
+
+
+def _usual_name(family: FamilySource, config: Config) -> str:
+    stem = config.family.source if isinstance(family, Mapping) else Path(family).name.removesuffix(".toml")
+    return re.sub(r"[^\w.-]+", "-", f"{stem}-{config.method_name}-seed{config.train.seed}")
 
 
 def train_into(
@@ -101,18 +99,24 @@ def train_into(
     on_progress: OnProgress,
     started: float,
 ) -> dict[str, Any]:
-    trainer = StreamTrainer(config, inherited)
+    """The same call finishes a run that it began and did not finish."""
+    life = life_for(config, inherited)
     require_unforked()
-    for warning in ignored_settings(config, trainer.learner.model, trainer.family):
+    if folder.holds_unfinished(life.config, inherited):
+        _log.warning("%s holds this run, unfinished. It goes on from its last checkpoint.", folder.path)
+        return continued(folder, {}, on_progress)
+    folder.require_unused()
+    for warning in ignored_settings(config, life.learner.model, life.family):
         _log.warning("Warning: %s", warning)
     if config.requirement.failures:
-        with closing(simulator_for(trainer.family, config.train.workers)) as simulator:
+        with closing(simulator_for(life.family, config.train.workers)) as simulator:
             require_reported(
-                trainer.family, config.requirement, PolicyEvaluator(trainer.initial_posterior, simulator)
+                life.family, config.requirement, PolicyEvaluator(life.initial_posterior, simulator)
             )
-    final_eval_set(trainer)  # it refuses too many episodes
-    with folder.created(trainer.config, inherited):
-        return _reported(folder, _train(folder, trainer, Checkpointer(folder, trainer), on_progress), started)
+    final_eval_set(life)  # it refuses too many episodes
+    with folder.created(life.config, inherited):
+        result = _train(folder, life, attach_to_folder(life, folder), on_progress)
+        return _reported(folder, result, started)
 
 
 @checked
@@ -129,105 +133,126 @@ def resume(run: str | Path, *, tasks: int | None = None, on_progress: OnProgress
 
 def continued(folder: RunFolder, changes: dict[str, Any], on_progress: OnProgress) -> dict[str, Any]:
     """`changes` are to the [train] section."""
-    started, stored = time.perf_counter(), folder.read_config()
+    started = time.perf_counter()
+    stored = folder.read_config()
     config = replace(stored, train=parse(TrainSettings, dict(stored.train) | changes, "train."))
     with folder.locked():
+        inherited = read_posterior(Path(stored.train.init)) if stored.train.init else None
         # The plan is the stored one, even for a run that was stopped before its first checkpoint.
-        trainer = StreamTrainer(
-            stored, read_posterior(Path(stored.train.init)) if stored.train.init else None
-        )
-        checkpointer = Checkpointer(folder, trainer)
-        checkpointer.restore()
-        trainer.settings = config.train
-        _require_room_to_grow(folder, trainer, stored)
+        life = life_for(stored, inherited)
+        checkpointer = attach_to_folder(life, folder)
+        life.settings = config.train
+        _require_room_to_grow(folder, life, stored)
         result = folder.read_json(RESULT, RunResult)
-        if result and result.get("tasks") == trainer.tasks and trainer.is_over:
+        if result and result.get("tasks") == life.tasks and life.is_over:
             checkpointer.write_policy()
-        else:
-            if folder.read_json(VERSIONS) not in (None, library_versions(stored.train.method)):
-                _log.warning("The libraries differ from those in %s, so the bits may differ too.", VERSIONS)
+            return _reported(folder, result, started)
+
+        if folder.read_json(VERSIONS) not in (None, library_versions(stored.train.method)):
+            _log.warning("The libraries differ from those in %s, so the bits may differ too.", VERSIONS)
+        if not life.is_over:
             checkpointer.restore_replay()
-            checkpointer.save()
-            for stale in (RESULT, REPORT, logs.HELDOUT, ADAPTED, DETERMINISTIC):
-                (folder.path / stale).unlink(missing_ok=True)
-            folder.write_config(config)
-            result = _train(folder, trainer, checkpointer, on_progress)
-        return _reported(folder, result, started)
+        checkpointer.save()
+        for stale in (RESULT, REPORT, logs.HELDOUT, ADAPTED, DETERMINISTIC):
+            (folder.path / stale).unlink(missing_ok=True)
+        folder.write_config(config)
+        return _reported(folder, _train(folder, life, checkpointer, on_progress), started)
 
 
-def _require_room_to_grow(folder: RunFolder, trainer: StreamTrainer, stored: Config) -> None:
-    wanted, least = trainer.config.train.tasks, max(stored.train.tasks, trainer.planned_tasks, trainer.tasks)
+def _require_room_to_grow(folder: RunFolder, life: StreamLife, stored: Config) -> None:
+    wanted = life.settings.tasks
+    least = max(stored.train.tasks, life.planned_tasks, life.tasks)
     if wanted < least:
         raise InputError(
             f"{folder.path} is planned for {least} tasks, and a life cannot be shortened to {wanted}."
         )
-    if wanted > stored.train.tasks and stored.method.adapts == "one task":
+    if wanted > stored.train.tasks and stored.is_adaptation:
         raise InputError(
             f"{folder.path} is adapted to one task, and cannot be extended. Adapt it again instead."
         )
-    if wanted > stored.train.tasks and trainer.out_of_steps:
+    if wanted > stored.train.tasks and life.out_of_steps:
         raise InputError(f"{folder.path} has spent its train.steps. Start a new run from it with --init.")
 
 
-def _train(
-    folder: RunFolder, trainer: StreamTrainer, checkpointer: Checkpointer, on_progress: OnProgress
-) -> dict[str, Any]:
-    train, stopping = trainer.config.train, False
+class _Reporter:
+    """Tells the user's callback, and remembers whether that asked to stop."""
 
-    def report(progress: Progress) -> None:
-        nonlocal stopping
+    def __init__(self, on_progress: OnProgress, settings: TrainSettings) -> None:
+        self._on_progress = on_progress
+        self._settings = settings
+        self.should_stop = False
+
+    def __call__(self, progress: Progress) -> None:
         try:
-            if on_progress:
-                on_progress(progress)
+            if self._on_progress:
+                self._on_progress(progress)
         except StopTraining:
-            stopping = True
+            self.should_stop = True
 
-    def report_steps(spent: int, metrics: Metrics) -> None:
-        if train.task_steps:
-            report(Progress("Steps on this block", spent, train.memory * train.task_steps, metrics=metrics))
+    def updated(self, steps: int, metrics: Metrics) -> None:
+        if self._settings.task_steps:
+            budget = self._settings.memory * self._settings.task_steps
+            self(Progress("Steps on this block", steps, budget, metrics=metrics))
 
+
+def _train(
+    folder: RunFolder, life: StreamLife, checkpointer: Checkpointer, on_progress: OnProgress
+) -> dict[str, Any]:
+    report = _Reporter(on_progress, life.settings)
     try:
         checkpointer.begin()
-        with (
-            closing(simulator_for(trainer.family, train.workers)) as simulator,
-            tensorboard_writer(trainer, folder.path) as plot,
-        ):
-            faster = training_simulator(trainer.family, simulator, train.workers)
-            for count, block in enumerate(trainer.blocks(faster, report_steps)):
-                plot(block)
-                checkpointer.record(block)
-                if not (count or trainer.is_over or trainer.family.is_stock):
-                    _warn_early(trainer, simulator)
-                if trainer.config.method.adapts != "one task":
-                    figures = float(block.first.mean()), trainer.lifetime_lower, block.metrics
-                    report(Progress("Training", trainer.tasks, train.tasks, *figures))
-                if stopping:
-                    break
+        with closing(simulator_for(life.family, life.settings.workers)) as simulator:
+            _learn_blocks(folder, life, checkpointer, simulator, report)
             checkpointer.save()
-            result, certified = conclude(trainer, simulator, weights_hash(trainer.learner.posterior), report)
+            result, evidence = result_of(life, simulator, report)
     except BaseException as error:
         checkpointer.save_if_possible()
-        if isinstance(error, DivergenceError) and trainer.config.method.sequential:
-            error.add_note("The last good checkpoint is kept.")
-        elif isinstance(error, DivergenceError):
-            error.add_note(f"The last good checkpoint is kept. Go on from it with --init {_quoted(folder)}.")
-        elif isinstance(error, EpisodeError | OSError | MemoryError | KeyboardInterrupt):
-            error.add_note(f"The run is saved. Continue it with: epic resume {_quoted(folder)}")
+        _note_how_to_go_on(error, folder, life.config)
         raise
-    write_atomically(folder.path / logs.HELDOUT, logs.heldout_bytes(trainer, certified.evidence))
-    if (limit := trainer.config.requirement.failure_at_most) and result["verdict"] != "pass":
-        result["trade_off"] = logs.best_trade_off(folder.path, limit)
+    requirement = life.config.requirement
+    tasks = map(final_eval_set(life).task, range(len(evidence.returns)))
+    heldout = logs.heldout_bytes(tasks, life.family.stream.names, evidence, requirement)
+    write_atomically(folder.path / logs.HELDOUT, heldout)
+    if requirement.failure_at_most and result["verdict"] != "pass":
+        result["trade_off"] = logs.best_trade_off(folder.path, requirement.failure_at_most)
     folder.write_json(RESULT, result)
     return result
 
 
-def _warn_early(trainer: StreamTrainer, simulator: Simulator) -> None:
+def _learn_blocks(
+    folder: RunFolder, life: StreamLife, checkpointer: Checkpointer, simulator: Simulator, report: _Reporter
+) -> None:
+    settings = life.settings
+    is_adaptation = life.config.is_adaptation  # its one block is reported step by step
+    faster = training_simulator(life.family, simulator, settings.workers)
+    with tensorboard_writer(folder.path, settings.tensorboard, life.env_steps) as plot:
+        for index, block in enumerate(life.blocks(faster, report.updated)):
+            totals = life.totals
+            plot(block, totals)
+            checkpointer.record(block, totals, life.checkpoint(), life.learner.posterior)
+            if index == 0 and not (life.is_over or life.family.is_stock):
+                _warn_early(life, simulator)
+            if not is_adaptation:
+                figures = (float(block.first.mean()), totals.lifetime_lower, block.metrics)
+                report(Progress("Training", totals.tasks, settings.tasks, *figures))
+            if report.should_stop:
+                return
+
+
+def _note_how_to_go_on(error: BaseException, folder: RunFolder, config: Config) -> None:
+    if isinstance(error, DivergenceError) and config.is_sequential:
+        error.add_note("The last good checkpoint is kept.")
+    elif isinstance(error, DivergenceError):
+        error.add_note(f"The last good checkpoint is kept. Go on from it with --init {_quoted(folder)}.")
+    elif isinstance(error, EpisodeError | OSError | MemoryError | KeyboardInterrupt):
+        error.add_note(f"The run is saved. Continue it with: epic resume {_quoted(folder)}")
+
+
+def _warn_early(life: StreamLife, simulator: Simulator) -> None:
     """The certificates check again at the end. A doubt never stops training."""
     with suppress(EpisodeError):
-        recordings = sample_episodes(
-            trainer.family, PolicyEvaluator(trainer.learner.posterior, simulator)
-        ).recordings
-        for warning in check_conditions(trainer.family, simulator, list(recordings)).warnings:
+        episodes = sample_episodes(life.family, PolicyEvaluator(life.learner.posterior, simulator))
+        for warning in check_conditions(life.family, simulator, list(episodes.recordings)).warnings:
             _log.warning("Warning: %s", warning)
 
 
@@ -245,65 +270,3 @@ def _reported(folder: RunFolder, result: dict[str, Any], started: float) -> dict
 
 def _quoted(folder: RunFolder) -> str:
     return shlex.quote(str(folder.path))
-
-
-@checked
-def adapt(
-    run: str | Path,
-    *,
-    task: Mapping[str, Any] | None = None,
-    env: gymnasium.Env | None = None,
-    steps: int | None = None,
-    method: str | None = None,
-    from_scratch: bool = False,
-    seed: int = 0,
-    settings: Mapping[str, Any] | None = None,
-    out: str | Path | None = None,
-    on_progress: OnProgress = None,
-) -> dict[str, Any]:
-    """Learn one task from `world.sample(seed)`. Returns what `epic adapt --json` prints.
-
-    Args:
-        run: The run to start from, which never changes.
-        task: Parameters by name. Those that vary and are left out take their nominal values.
-        env: A live environment to learn on, in place of a simulated task. It takes exactly `steps` steps,
-            and is left open. `task` then only gives the policy its `policy.task_inputs`.
-        steps: How many environment steps to learn from.
-        method: "sac" or "fine-tune".
-        from_scratch: Start from new weights, as a control.
-        seed: Fixes the draw and all other randomness.
-        settings: Dotted names from the adapt and certificate sections.
-        out: The run folder. By default, a new one in runs/.
-        on_progress: Called with a `Progress` as the work goes on.
-    """
-    started, source = time.perf_counter(), RunFolder(Path(run))
-    trained = source.read_config()
-    posterior = read_posterior(source.path)
-    network_of(posterior.model)
-    for key in settings or {}:
-        if not key.startswith(("adapt.", "certificate.", "train.workers")):
-            raise InputError(f"Adapting takes only adapt and certificate settings, not {key!r}.")
-    if out is not None and Path(out).resolve().is_relative_to(source.path.resolve()):
-        raise InputError(f"{out} lies in the source run, which adapting never changes. Choose another --out.")
-    one_task = Family(trained.family).single_task(task or {}) if env is None else trained.family
-    family = one_task.model_dump(exclude_none=True)
-    train = {"method": "adapt", "seed": seed, "workers": trained.train.workers}
-    start = {"train": {"init": str(source.path.resolve())}}
-    kept = source_layer(trained.adapt or trained.learner, posterior)
-    if from_scratch:
-        start = merged([{"policy": scratch_policy(posterior.model.settings)}, FROM_SCRATCH])
-        kept = {"adapt": {"discount": kept["adapt"]["discount"]}}
-    asked = dict(settings or {}) | _given("adapt", steps=steps, method=method)
-    layer = merged(
-        [
-            {"family": family, "train": train, "requirement": trained.written().get("requirement", {})},
-            kept,
-            start,
-        ]
-    )
-    config, inherited = resolve_layers(layer, dotted_layer(asked))
-    config = replace(config, asked=frozenset(asked))
-    folder = RunFolder.unused(out, f"{source.path.resolve().name}-adapted")
-    if env is not None:
-        return adapt_live(folder, env, config, inherited, task or {}, on_progress)
-    return train_into(folder, config, inherited, on_progress, started)

@@ -15,7 +15,7 @@ from epic_rl.cli import summaries
 from epic_rl.cli.console import spell_out_what_cannot_be_encoded
 from epic_rl.cli.running import Result, run
 from epic_rl.errors import InputError
-from epic_rl.methods import method_names
+from epic_rl.methods import METHODS
 from epic_rl.progress import OnProgress
 
 
@@ -167,7 +167,7 @@ def check(family: FamilyName, sets: Sets = None) -> None:
 def train(
     family: FamilyName,
     method: Annotated[
-        str | None, Option(help=f"One of {', '.join(method_names())}, or a plug-in. By default, epic.")
+        str | None, Option(help=f"One of {', '.join(METHODS)}, or a plug-in. By default, epic.")
     ] = None,
     tasks: Annotated[int | None, Option(help="K: tasks in the life.")] = None,
     memory: Annotated[int | None, Option(help="N: tasks in a block.")] = None,

@@ -44,14 +44,14 @@ _CERTIFIED: Tuned = {
 _MOST_DEFAULT_TASKS = 20_000
 
 
-def _layers(tuned: Sequence[Tuned], base: str | None) -> list[Layer]:
+def tuned_layers(tuned: Sequence[Tuned], base: str | None) -> list[Layer]:
     places = ("all", family_named(base).environment.name, base) if base else ("all", "own")
     return [each[place] for each in tuned for place in places if place in each]
 
 
 def default_layers(method: MethodSpec, base: str | None) -> list[Layer]:
     """`base` is the built-in family, or None for a user's own."""
-    return _layers(
+    return tuned_layers(
         [ENVIRONMENT_DEFAULTS, {} if method.has_posterior else _NO_SNAPSHOTS, *method.defaults], base
     )
 
@@ -60,7 +60,7 @@ def preset_layers(preset: str, method: MethodSpec, base: str | None) -> list[Lay
     presets = {"paper": method.paper, "certified": [_CERTIFIED]}
     if preset not in presets:
         raise unknown("preset", preset, presets)
-    return _layers(presets[preset], base)
+    return tuned_layers(presets[preset], base)
 
 
 def requirement_layer(requirement: Requirement, defaults: Layer) -> Layer:

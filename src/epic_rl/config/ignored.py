@@ -10,10 +10,10 @@ _SAC_ONLY = "adapt pull minibatch updates_per_step return_steps target_rate temp
 
 def ignored_settings(config: Config, model: PolicyModel, family: Family | None) -> list[str]:
     """`family` is None for `Lifelong`."""
-    policy, method, ours = config.policy, config.method, family and family.environment
+    policy, ours = config.policy, family and family.environment
     is_batched = family and ours and family.is_batched
-    no_snapshot, one_task = not (family and config.certificate.snapshots), method.adapts == "one task"
-    unscaled = method.sequential or not model.scaled.any()
+    no_snapshot, one_task = not (family and config.certificate.snapshots), config.is_adaptation
+    unscaled = config.is_sequential or not model.scaled.any()
     # A section and its keys, whether they are idle, and why.
     rules = {
         "policy hidden": (policy.kind in ("linear", "features"), "this kind of policy has no hidden layer"),
@@ -28,7 +28,7 @@ def ignored_settings(config: Config, model: PolicyModel, family: Family | None) 
         _SAC_ONLY: (config.adapt and config.adapt.method != "sac", "it is for SAC alone"),
         "policy encoder_hidden": (not model.remembers, "policy.infer is false"),
         "adapt temperature": (isinstance(model, BeliefPolicy), "the stored critic has its own"),
-        "train memory": (method.sequential, "this method meets one task at a time"),
+        "train memory": (config.is_sequential, "this method meets one task at a time"),
         "train task_updates": (not config.train.task_steps, "there is no train.task_steps"),
         "train tasks memory draws task_steps": (one_task, "the adapt section sets the budget"),
         "family step_timeout": (is_batched or config.train.workers == 0, "no worker plays the episodes"),
@@ -46,8 +46,8 @@ def ignored_settings(config: Config, model: PolicyModel, family: Family | None) 
         section, *keys = names.split()
         idle = [f"{section}.{key}" for key in keys if is_idle and f"{section}.{key}" in config.asked]
         warnings += [f"{setting} has no effect here, since {reason}." for setting in idle]
-    if config.requirement.failure_at_most and not method.constrains:
+    if config.requirement.failure_at_most and not config.constraint:
         warnings.append(
-            f"{config.train.method} does not train to meet the requirement, and is only judged by it."
+            f"{config.method_name} does not train to meet the requirement, and is only judged by it."
         )
     return warnings

@@ -10,6 +10,7 @@ from epic_rl.envs.family_settings import SECTIONS
 from epic_rl.envs.parameters import named_paths, with_paths
 from epic_rl.errors import InputError, unknown
 from epic_rl.files.archive import require_known_format
+from epic_rl.files.migrations.settings import upgrade_settings
 from epic_rl.schema import Layer
 from epic_rl.user_code.imports import root_of
 from epic_rl.user_code.names import name_of
@@ -39,7 +40,11 @@ def read_layer(path: Path) -> tuple[Layer, bool]:
     complete = "format" in written
     if complete:
         require_known_format(written.pop("format"), path)
-    return written_layer(written, path.parent), complete
+        written = upgrade_settings(written)
+    layer = written_layer(written, path.parent)
+    if complete and "adapt" in layer:
+        layer.setdefault("train", {}).setdefault("method", None)  # an adaptation has none
+    return layer, complete
 
 
 def written_layer(written: Mapping[str, Any], folder: Path) -> Layer:

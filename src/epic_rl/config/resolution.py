@@ -14,8 +14,7 @@ from epic_rl.envs.builtin import FAMILIES, family_named
 from epic_rl.envs.family_settings import FamilySettings
 from epic_rl.errors import InputError, require_extra
 from epic_rl.files.policy_file import read_posterior
-from epic_rl.methods import ADAPT, METHODS
-from epic_rl.methods.adapt import source_layer
+from epic_rl.methods import METHODS
 from epic_rl.methods.base import AdaptSettings, MethodSpec, method_named, policy_settings_of
 from epic_rl.policies.model import network_of
 from epic_rl.policies.posterior import WeightPosterior
@@ -49,15 +48,20 @@ def resolve_layers(
     family = parse(FamilySettings, chosen["family"], "family.")
     if train.tensorboard:
         require_extra("tensorboardX", "tensorboard")
-    method = method_named(train.method)
     asked = overrides if complete else chosen
-    _require_method_can(train, preset, asked)
-    presets = [] if preset is None else preset_layers(str(preset), method, family.base)
+    method = None
+    presets = []
+    if train.method is not None:
+        method = method_named(train.method)
+        _require_method_can(method, train, preset, asked)
+        presets = [] if preset is None else preset_layers(str(preset), method, family.base)
+    elif not complete:
+        raise InputError("train.method cannot be None. Leave it out, or name a method.")
     inherited = read_posterior(Path(train.init)) if train.init else None
     if inherited:
-        _require_can_inherit(train, inherited)
+        _require_can_inherit(method, train, inherited)
     inherited_layer = {"policy": inherited.model.settings.model_dump()} if inherited else {}
-    if complete:
+    if complete or method is None:
         # A run's own file takes no tuned defaults, which may have changed since it was written.
         layers = [written, *presets, inherited_layer, overrides]
     else:
@@ -77,18 +81,17 @@ def resolve_layers(
     ), inherited
 
 
-def _require_can_inherit(train: TrainSettings, inherited: WeightPosterior) -> None:
+def _require_can_inherit(method: MethodSpec | None, train: TrainSettings, inherited: WeightPosterior) -> None:
     network_of(inherited.model)
-    method, kind = method_named(train.method), inherited.model.settings.kind
-    if method.adapts != "one task" and policy_settings_of(kind) is not method.policy:
+    kind = inherited.model.settings.kind
+    if method and policy_settings_of(kind) is not method.policy:
         raise InputError(
             f"{train.init} has a policy of the kind {kind!r}, which {train.method} cannot train. "
             "Use that run's method, or remove --init."
         )
 
 
-def _require_method_can(train: TrainSettings, preset: Any, asked: Layer) -> None:
-    method = method_named(train.method)
+def _require_method_can(method: MethodSpec, train: TrainSettings, preset: Any, asked: Layer) -> None:
     if not method.has_posterior:
         if preset == "certified" or asked.get("certificate", {}).get("snapshots"):
             raise InputError(NO_POSTERIOR.format(train.method))
@@ -100,46 +103,58 @@ def _require_method_can(train: TrainSettings, preset: Any, asked: Layer) -> None
 
 def parsed(layer: Layer) -> Config:
     train = parse(TrainSettings, {k: v for k, v in layer.get("train", {}).items() if k != "preset"}, "train.")
-    method, adapt = method_named(train.method), None
-    if method.adapts:
+    adapt: AdaptSettings | None
+    if train.method is None:
         adapt = parse(AdaptSettings, layer.get("adapt", {}), "adapt.")
-    elif layer.get("adapt"):
-        raise InputError(
-            f"The adapt settings belong to epicg-sac and epic adapt, not to {train.method}. Remove them."
-        )
-    if adapt and method.adapts == "one task":
-        train = train.model_copy(
-            update={"tasks": 1, "memory": 1, "draws": adapt.episodes, "task_steps": adapt.steps}
-        )
+        train = _for_one_task(train, adapt)
+        policy_values = layer.get("policy", {})
+        policy = parse(policy_settings_of(policy_values.get("kind")), policy_values, "policy.")
+        learner = parse(Section, layer.get("learner", {}), "learner.")
+    else:
+        adapt = _adapt_settings(train.method, layer)
+        policy = _own_settings(train.method, "policy", layer)
+        learner = _own_settings(train.method, "learner", layer)
+        train = _for_method(train, method_named(train.method))
+    return Config(
+        family=parse(FamilySettings, layer.get("family", {}), "family."),
+        train=train,
+        policy=policy,
+        learner=learner,
+        certificate=parse(CertificateSettings, layer.get("certificate", {}), "certificate."),
+        measures=parse(MeasureSettings, layer.get("measures", {}), "measures."),
+        adapt=adapt,
+        requirement=parse(Requirement, layer.get("requirement", {}), "requirement."),
+    )
+
+
+def _for_one_task(train: TrainSettings, adapt: AdaptSettings) -> TrainSettings:
+    if train.lag:
+        raise InputError("Adapting learns only from its current policy's episodes. Remove train.lag.")
+    return train.model_copy(
+        update={"tasks": 1, "memory": 1, "draws": adapt.episodes, "task_steps": adapt.steps}
+    )
+
+
+def _for_method(train: TrainSettings, method: MethodSpec) -> TrainSettings:
     if train.lag and not method.allows_lag:
         raise InputError(f"{train.method} learns only from its current policy's episodes. Remove train.lag.")
     if train.lag and train.task_steps:
         raise InputError("train.lag needs one update for each block. Remove it, or train.task_steps.")
-    if method.sequential:
-        if train.task_steps is None:
-            raise InputError(f"{train.method} needs train.task_steps, its budget for each task.")
-        train = train.model_copy(update={"memory": 1})
-    return Config(
-        parse(FamilySettings, layer.get("family", {}), "family."),
-        train,
-        _own_settings(train.method, "policy", layer),
-        _own_settings(train.method, "learner", layer),
-        parse(CertificateSettings, layer.get("certificate", {}), "certificate."),
-        parse(MeasureSettings, layer.get("measures", {}), "measures."),
-        adapt,
-        parse(Requirement, layer.get("requirement", {}), "requirement."),
-    )
+    if not method.sequential:
+        return train
+    if train.task_steps is None:
+        raise InputError(f"{train.method} needs train.task_steps, its budget for each task.")
+    return train.model_copy(update={"memory": 1})
 
 
-def adaptation_for(
-    config: Config, posterior: WeightPosterior, steps: int, method: str | None
-) -> AdaptSettings:
-    """The run's own way to adapt, or else that of `epic adapt`."""
-    own = config.per_task_adaptation
-    layers = default_layers(method_named(ADAPT), config.family.base)
-    layers.append(source_layer(config.adapt or config.learner, posterior))
-    usual = dict(own) if own else merged(layers)["adapt"]
-    return parse(AdaptSettings, usual | {"steps": steps} | ({"method": method} if method else {}), "adapt.")
+def _adapt_settings(method: str, layer: Layer) -> AdaptSettings | None:
+    if method_named(method).adapts:
+        return parse(AdaptSettings, layer.get("adapt", {}), "adapt.")
+    if layer.get("adapt"):
+        raise InputError(
+            f"The adapt settings belong to epicg-sac and epic adapt, not to {method}. Remove them."
+        )
+    return None
 
 
 def _own_settings(method: str, name: str, layer: Layer) -> Any:
@@ -149,8 +164,6 @@ def _own_settings(method: str, name: str, layer: Layer) -> Any:
         return method_named(method).policy if name == "policy" else method_named(method).settings
 
     values = layer.get(name, {})
-    if name == "policy" and method_named(method).adapts == "one task":
-        return parse(policy_settings_of(values.get("kind")), values, "policy.")
     for key in values.keys() - section_of(method).model_fields.keys():
         if owners := [other for other in METHODS if key in section_of(other).model_fields]:
             raise InputError(

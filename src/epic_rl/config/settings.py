@@ -22,7 +22,7 @@ _BlockSide = Annotated[Whole, Field(ge=1, le=limits.EPISODES_PER_BLOCK)]
 
 
 class TrainSettings(Section):
-    method: Annotated[str, AfterValidator(str.lower)] = "epic"
+    method: Annotated[str, AfterValidator(str.lower)] | None = "epic"  # None in a run that `epic adapt` wrote
     tasks: Annotated[Whole, Field(ge=1, le=limits.TASKS)] = 1000
     memory: _BlockSide = 5
     draws: _BlockSide = 4
@@ -60,31 +60,47 @@ class Config:
     learner: Section
     certificate: CertificateSettings
     measures: MeasureSettings
-    adapt: AdaptSettings | None  # only for a method that adapts
+    adapt: AdaptSettings | None  # only for an adaptation, or a method that adapts
     requirement: Requirement
     asked: frozenset[str] = field(default=frozenset(), compare=False)  # the settings that the user wrote
 
     @property
-    def method(self) -> MethodSpec:
-        return method_named(self.train.method)
+    def is_adaptation(self) -> bool:
+        """Then it learns one task by the [adapt] section, and has no method."""
+        return self.train.method is None
+
+    @property
+    def method(self) -> MethodSpec | None:
+        return None if self.train.method is None else method_named(self.train.method)
+
+    @property
+    def method_name(self) -> str:
+        """As results and reports show it."""
+        return self.train.method or "adapt"
+
+    @property
+    def has_posterior(self) -> bool:
+        return self.method is not None and self.method.has_posterior
+
+    @property
+    def is_sequential(self) -> bool:
+        return self.method is not None and self.method.sequential
 
     @property
     def specialising_steps(self) -> int | None:
-        return self.train.task_steps if self.method.specialises else None
+        return self.train.task_steps if self.method and self.method.specialises else None
 
     @property
     def per_task_adaptation(self) -> AdaptSettings | None:
         """How each task is learned apart from the world policy, for a method that does so."""
-        return self.adapt if self.method.adapts == "each task" else None
+        return None if self.is_adaptation else self.adapt
 
     @property
     def constraint(self) -> Constraint | None:
         limit = self.requirement.failure_at_most
-        return (
-            Constraint(self.requirement, limit * self.train.failure_aim)
-            if limit and self.method.constrains
-            else None
-        )
+        if not (limit and self.method and self.method.constrains):
+            return None
+        return Constraint(self.requirement, limit * self.train.failure_aim)
 
     @property
     def sections(self) -> dict[str, Section]:

@@ -2,8 +2,6 @@
 
 from importlib.metadata import EntryPoint, entry_points
 
-ADAPT = "adapt"  # the method of a run that `epic adapt` writes, which users do not choose by name
-
 METHODS = {
     "epic": "epic_rl.methods.epic:EPIC",
     "epic-adaptive": "epic_rl.methods.sac.adaptive:ADAPTIVE",
@@ -16,12 +14,7 @@ METHODS = {
     "vblrl": "epic_rl.methods.baselines.vblrl:VBLRL",
     "t-hip-mdp": "epic_rl.methods.baselines.t_hip_mdp:T_HIP_MDP",
     "continual-dreamer": "epic_rl.methods.baselines.dreamer:CONTINUAL_DREAMER",
-    ADAPT: "epic_rl.methods.adapt:ONE_TASK",
 }
-
-
-def method_names() -> list[str]:
-    return [name for name in METHODS if name != ADAPT]
 
 
 def plug_ins() -> dict[str, EntryPoint]:

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from epic_rl.envs.tasks import Task, TaskStream
 from epic_rl.errors import DivergenceError, InputError, located, unknown
-from epic_rl.methods import METHODS, method_names, package_of, plug_ins
+from epic_rl.methods import METHODS, package_of, plug_ins
 from epic_rl.methods.penalty import ActorPenalty
 from epic_rl.nn.normaliser import Moments
 from epic_rl.policies.belief import BeliefSettings
@@ -197,7 +197,7 @@ class MethodSpec:
     constrains: bool = False  # it trains to meet a limit on failures
     sequential: bool = False  # it meets one task at a time, for train.task_steps
     specialises: bool = False  # on a new task, it learns for those steps before it is scored
-    adapts: Literal["each task", "one task"] | None = None  # by the [adapt] section
+    adapts: bool = False  # each task also gets a policy of its own, by the [adapt] section
     # By environment, where its mean reward for a step outgrows the usual return range and would be clipped.
     top_rewards: Mapping[str, float] = field(default_factory=dict)
     allows_lag: bool = False  # it can learn from episodes that its previous `posterior` played
@@ -214,7 +214,7 @@ def method_named(name: str) -> MethodSpec:
 @cache
 def _plug_in(name: str) -> MethodSpec:
     if name not in (found := plug_ins()):
-        raise unknown("method", name, [*method_names(), *found])
+        raise unknown("method", name, [*METHODS, *found])
     whose = f"The method {name} of the package {', '.join(package_of(name))}"
     try:
         spec = found[name].load()

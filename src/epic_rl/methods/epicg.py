@@ -111,4 +111,4 @@ _WITH_SAC: Tuned = {
     },
     "cartpole": {"train": {"memory": 10}},
 }
-EPICG_SAC = replace(EPICG, defaults=[*EPICG.defaults, _WITH_SAC], adapts="each task")
+EPICG_SAC = replace(EPICG, defaults=[*EPICG.defaults, _WITH_SAC], adapts=True)

@@ -79,7 +79,7 @@ def _read(path: Path, cell: dict[str, Any] | None) -> Run:
         run = Run(path, cell["family"], cell["method"], cell["seed"], cell["swept"], config=config)
     else:
         assert config
-        run = Run(path, config.family.source, config.train.method, config.train.seed, config=config)
+        run = Run(path, config.family.source, config.method_name, config.train.seed, config=config)
     run.result = folder.read_json(RESULT, RunResult)
     run.adapted = folder.read_json(ADAPTED, ScoredResult)
     run.deterministic = folder.read_json(DETERMINISTIC, ScoredResult)

@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,11 +27,11 @@ from epic_rl.files.migrations.checkpoints import fingerprint_of, upgrade_checkpo
 from epic_rl.files.policy_file import POLICY, pack_posterior, read_posterior, weights_hash
 from epic_rl.methods.base import State
 from epic_rl.policies.posterior import WeightPosterior
+from epic_rl.rl.episode_replay import EpisodeReplay
 from epic_rl.storage import logs
 from epic_rl.storage.folder import CHECKPOINT, CONFIG, PREVIOUS_CHECKPOINT, RESULT, RunFolder
 from epic_rl.storage.replay_files import ReplayFiles, Segment, require_file_ending_at
-from epic_rl.training.stream_trainer import StreamTrainer
-from epic_rl.training.trainer import BlockResult
+from epic_rl.training.trainer import BlockResult, Totals
 from epic_rl.user_code.hashes import hash_of
 
 _log = logging.getLogger("epic_rl")
@@ -58,23 +59,36 @@ class _Checkpoint(NamedTuple):
 
 
 class Checkpointer:
-    def __init__(self, folder: RunFolder, trainer: StreamTrainer) -> None:
-        self._path, self._trainer = folder.path, trainer
-        self._settings = _binding_settings(trainer.config, trainer.family)
-        self._headers = {name: logs.header(name, trainer) for name in logs.TRAINING_LOGS}
-        self._replay = ReplayFiles(folder.path, replay) if (replay := trainer.learner.replay) else None
-        self._latest = self._now(dict.fromkeys(logs.TRAINING_LOGS, 0))
+    """`read` what the folder holds, `start_from` the life's state, and then `record` each block."""
+
+    _latest: _Checkpoint
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        config: Config,
+        family: Family,
+        metric_names: Sequence[str],
+        replay: EpisodeReplay | None,
+    ) -> None:
+        self._path = folder.path
+        self._family = family
+        self._settings = _binding_settings(config, family)
+        self._interval = config.train.checkpoint_seconds
+        self._metric_names = metric_names
+        self._replay = ReplayFiles(folder.path, replay) if replay else None
+        self._first_log_sizes = dict.fromkeys(logs.TRAINING_LOGS, 0)
         self._saved: _Checkpoint | None = None
         self._saved_at = 0.0
         self._newest_is_damaged = False
 
-    def restore(self) -> None:
-        """Bring the life to its last good checkpoint. No file changes."""
+    def read(self) -> State | None:
+        """The life's state at its last good checkpoint, if it has one. No file changes."""
         paths = [path for name in (CHECKPOINT, PREVIOUS_CHECKPOINT) if (path := self._path / name).exists()]
         if not paths:
             if (self._path / logs.TASKS).exists():
                 raise InputError(f"{self._path} is damaged: {CHECKPOINT} is missing. Restore it from a copy.")
-            return
+            return None
         try:
             arrays, description = read_checkpoint(paths[0])
             if self._replay and len(paths) > 1:
@@ -89,26 +103,28 @@ class Checkpointer:
             self._newest_is_damaged = True
         with damage_reported(paths[0]):
             _require_same_settings(self._path, description["settings"], self._settings)
-            self._trainer.restore(arrays)
-            files = self._trainer.family.files
-            trained_on = fingerprint_of(description, self._trainer.family)
-            files.include(trained_on)
-            if files.differs_from(trained_on):
-                _log.warning("The environment's code has changed since task %d.", self._trainer.tasks)
-                self._trainer.code_changed_at = self._trainer.tasks
+            trained_on = fingerprint_of(description, self._family)
+            self._family.files.include(trained_on)
+            if self._family.files.differs_from(trained_on):
+                tasks = arrays["counts"][0]
+                _log.warning("The environment's code has changed since task %d.", tasks)
+                arrays = arrays | {"code_changed_at": tasks}
             if self._replay:
                 self._replay.go_back_to(int(arrays["replay_end"]))
-            sizes = description["log_sizes"]
-            self._latest = self._now({name: sizes[name] for name in logs.TRAINING_LOGS})
-        for name, size in self._latest.log_sizes.items():
+            self._first_log_sizes = {name: description["log_sizes"][name] for name in logs.TRAINING_LOGS}
+        for name, size in self._first_log_sizes.items():
             if size and not _ends_a_row(self._path / name, size):
                 raise InputError(
                     f"{self._path / name} is missing, cut short or edited. Restore it from a copy."
                 )
+        return arrays
+
+    def start_from(self, state: State, posterior: WeightPosterior) -> None:
+        self._latest = self._checkpoint_of(state, posterior, self._first_log_sizes, unwritten=())
 
     def restore_replay(self) -> None:
         """Only a run with more to learn needs it."""
-        if self._replay and not self._trainer.is_over:
+        if self._replay:
             self._replay.load()
 
     def begin(self) -> None:
@@ -119,16 +135,17 @@ class Checkpointer:
         for name, size in self._latest.log_sizes.items():
             with (self._path / name).open("ab") as file:
                 file.truncate(size)
-                file.write(b"" if size else self._headers[name])
+                if not size:
+                    file.write(logs.header(name, self._family.stream.names, self._metric_names))
 
-    def record(self, block: BlockResult) -> None:
+    def record(self, block: BlockResult, totals: Totals, state: State, posterior: WeightPosterior) -> None:
         sizes = {}
-        for name, rows in logs.block_rows(block, self._trainer).items():
+        for name, rows in logs.block_rows(block, totals, self._metric_names).items():
             with named_in_errors(self._path / name), (self._path / name).open("ab") as file:
                 file.write(rows)
                 sizes[name] = file.tell()
-        self._latest = self._now(sizes, self._latest.unwritten)
-        if time.monotonic() - self._saved_at >= self._trainer.config.train.checkpoint_seconds:
+        self._latest = self._checkpoint_of(state, posterior, sizes, self._latest.unwritten)
+        if time.monotonic() - self._saved_at >= self._interval:
             self.save()
 
     def save(self) -> None:
@@ -140,7 +157,7 @@ class Checkpointer:
                 os.fsync(file.fileno())
         if self._replay:
             self._replay.write(latest.unwritten)
-        files = self._trainer.family.files.fingerprint()
+        files = self._family.files.fingerprint()
         identity = {
             "code": files.hash,
             "files": {"declared": files.declared, "opened": files.opened},
@@ -150,7 +167,9 @@ class Checkpointer:
         previous = None if self._newest_is_damaged else self._path / PREVIOUS_CHECKPOINT
         write_atomically(self._path / CHECKPOINT, content, keep_old_as=previous)
         self.write_policy()
-        self._saved, self._saved_at, self._newest_is_damaged = latest, time.monotonic(), False
+        self._saved = latest
+        self._saved_at = time.monotonic()
+        self._newest_is_damaged = False
 
     def write_policy(self) -> None:
         """A file that a resumed run finds with the right weights keeps its bytes."""
@@ -165,9 +184,15 @@ class Checkpointer:
         with suppress(OSError):
             self.save()
 
-    def _now(self, log_sizes: dict[str, int], unwritten: tuple[Segment, ...] = ()) -> _Checkpoint:
+    def _checkpoint_of(
+        self,
+        state: State,
+        posterior: WeightPosterior,
+        log_sizes: dict[str, int],
+        unwritten: tuple[Segment, ...],
+    ) -> _Checkpoint:
         unwritten = self._replay.unwritten(unwritten) if self._replay else ()
-        return _Checkpoint(self._trainer.checkpoint(), self._trainer.learner.posterior, log_sizes, unwritten)
+        return _Checkpoint(state, posterior, log_sizes, unwritten)
 
 
 def read_checkpoint(path: Path) -> Archive:

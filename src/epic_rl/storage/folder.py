@@ -24,7 +24,7 @@ from epic_rl.errors import InputError
 from epic_rl.files.archive import FORMAT, damage_reported, encode, write_atomically
 from epic_rl.files.drafts import discard_draft, half_written, write_together
 from epic_rl.files.policy_file import POLICY, pack_posterior
-from epic_rl.methods import ADAPT, METHODS, package_of, plug_ins
+from epic_rl.methods import METHODS, package_of, plug_ins
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.schema import Layer, parse
 from epic_rl.storage import logs
@@ -64,11 +64,11 @@ RUN_FILES = (
 _LIBRARIES = ("epic-rl", "jax", "jaxlib", "optax", "numpy", "scipy", "gymnasium", "mujoco")
 
 
-def library_versions(method: str = ADAPT) -> dict[str, str]:
+def library_versions(method: str | None = None) -> dict[str, str]:
     return (
         {"python": platform.python_version()}
         | {name: version(name) for name in _LIBRARIES}
-        | package_of(method)
+        | (package_of(method) if method else {})
     )
 
 
@@ -160,7 +160,8 @@ class RunFolder:
         layer, complete = read_layer(file)
         if not complete:
             raise InputError(f"{file} has no format number: it is damaged, or was not written by a run.")
-        self._require_method(str(layer.get("train", {}).get("method", ADAPT)))
+        if method := layer.get("train", {}).get("method"):
+            self._require_method(str(method))
         return parsed(self._following_move(layer))
 
     def _require_method(self, method: str) -> None:

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from epic_rl.certificates.claims import Evidence
+from epic_rl.certificates.requirement import FailureRule
 from epic_rl.envs.tasks import Task
-from epic_rl.training.certification import final_eval_set
-from epic_rl.training.stream_trainer import StreamTrainer
-from epic_rl.training.trainer import BlockResult
+from epic_rl.training.trainer import BlockResult, Totals
 
 TASKS, BLOCKS, VISITS, UPDATES = TRAINING_LOGS = ("tasks.csv", "blocks.csv", "visits.csv", "updates.csv")
 HELDOUT = "heldout.csv"
@@ -32,41 +31,41 @@ def parameter_columns(names: Iterable[str], taken: Collection[str]) -> list[str]
     return [f"parameter.{name}" if name in taken else name for name in names]
 
 
-def header(log: str, trainer: StreamTrainer) -> bytes:
-    parameters = parameter_columns(trainer.family.stream.names, _OWN_COLUMNS[TASKS])
-    further = {TASKS: parameters, UPDATES: trainer.metric_names}
-    return csv_bytes([_OWN_COLUMNS[log] + further.get(log, [])])
+def header(log: str, parameter_names: Sequence[str], metric_names: Sequence[str]) -> bytes:
+    further = {TASKS: parameter_columns(parameter_names, _OWN_COLUMNS[TASKS]), UPDATES: metric_names}
+    return csv_bytes([[*_OWN_COLUMNS[log], *further.get(log, [])]])
 
 
-def heldout_bytes(trainer: StreamTrainer, evidence: Evidence) -> bytes:
-    columns, rule = {"return": evidence.returns}, trainer.config.requirement
+def heldout_bytes(
+    tasks: Iterable[Task], parameter_names: Sequence[str], evidence: Evidence, rule: FailureRule
+) -> bytes:
+    """`tasks` has one for each episode."""
+    columns = {"return": evidence.returns}
     if rule.failures:
         columns |= {"cost": np.asarray(evidence.costs), "failed": evidence.failed(rule).astype(int)}
-    names = parameter_columns(trainer.family.stream.names, {*_OWN_COLUMNS[TASKS], *columns})
-    tasks = map(final_eval_set(trainer).task, range(len(evidence.returns)))
+    names = parameter_columns(parameter_names, {*_OWN_COLUMNS[TASKS], *columns})
     rows = zip(tasks, *(column.tolist() for column in columns.values()), strict=True)
     return csv_bytes([["task", *columns, *names]]) + task_rows(rows)
 
 
-def block_rows(block: BlockResult, trainer: StreamTrainer) -> dict[str, bytes]:
-    """For the block that has just ended."""
-    counts, before = [trainer.tasks, trainer.env_steps], trainer.env_steps - block.steps.sum()
-    after = [None] * len(block.tasks) if block.after is None else block.after.tolist()
-    tasks = zip(
-        block.tasks, block.first.tolist(), after, (before + np.cumsum(block.steps)).tolist(), strict=True
-    )
-    visit_steps = (before + np.cumsum(block.visit_steps.sum(axis=1))).tolist()
-    visits = [
-        [trainer.tasks, *row]
-        for row in zip(visit_steps, block.returns.mean(axis=(1, 2)).tolist(), strict=True)
-    ]
+def block_rows(block: BlockResult, totals: Totals, metric_names: Sequence[str]) -> dict[str, bytes]:
+    """`totals` are those at the block's end."""
+    steps_before = totals.env_steps - block.steps.sum()
+    returns_after = [None] * len(block.tasks) if block.after is None else block.after.tolist()
+    task_ends = (steps_before + np.cumsum(block.steps)).tolist()
+    tasks = zip(block.tasks, block.first.tolist(), returns_after, task_ends, strict=True)
+
+    visit_ends = (steps_before + np.cumsum(block.visit_steps.sum(axis=1))).tolist()
+    visit_returns = block.returns.mean(axis=(1, 2)).tolist()
+    visits = [[totals.tasks, *row] for row in zip(visit_ends, visit_returns, strict=True)]
+
+    counts = [totals.tasks, totals.env_steps]
+    summary = [*counts, float(block.first.mean()), block.metrics.get("prior_kl"), totals.lifetime_lower]
     return {
         TASKS: task_rows(tasks),
-        BLOCKS: csv_bytes(
-            [[*counts, float(block.first.mean()), block.metrics.get("prior_kl"), trainer.lifetime_lower]]
-        ),
+        BLOCKS: csv_bytes([summary]),
         VISITS: csv_bytes(visits if len(visits) > 1 else []),
-        UPDATES: csv_bytes([[*counts, *map(block.metrics.get, trainer.metric_names)]]),
+        UPDATES: csv_bytes([[*counts, *map(block.metrics.get, metric_names)]]),
     }
 
 

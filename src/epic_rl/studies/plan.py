@@ -16,18 +16,19 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field
 
 from epic_rl import limits
+from epic_rl.api.lives import life_for
+from epic_rl.config.adaptation import adaptation_for
 from epic_rl.config.layers import dotted_layer, merged, read_toml, written_layer
-from epic_rl.config.resolution import adaptation_for, family_layer, resolve_layers
+from epic_rl.config.resolution import family_layer, resolve_layers
 from epic_rl.config.settings import Config, EvaluationTasks, Seed
 from epic_rl.errors import InputError, unknown
 from epic_rl.files.migrations.studies import earlier_definitions
-from epic_rl.methods import method_names, plug_ins
+from epic_rl.methods import METHODS, plug_ins
 from epic_rl.methods.base import method_named
 from epic_rl.methods.sac import require_can_adapt
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.schema import Layer, Section, Whole, parse
 from epic_rl.storage.result_file import ADAPTED, DETERMINISTIC
-from epic_rl.training.stream_trainer import StreamTrainer
 
 _BUILT_IN = Path(__file__).parent / "builtin"
 Scorings = dict[str, dict[str, Any]]  # by file name, the options of each `certify` that follows training
@@ -179,8 +180,8 @@ def _require_sound(study: StudySettings, sweep: dict[str, list[Any]], layers: li
         if len(set(map(repr, values))) < len(values):
             raise InputError(f"study.{key} lists a value twice. Keep one.")
     for method in study.methods:
-        if method not in [*method_names(), *plug_ins()]:
-            raise unknown("method", method, [*method_names(), *plug_ins()])
+        if method not in [*METHODS, *plug_ins()]:
+            raise unknown("method", method, [*METHODS, *plug_ins()])
     for key in ("seed", "method"):
         if key in merged(layers).get("train", {}):
             raise InputError(f"train.{key} cannot be set in a study. List it under study.{key}s.")
@@ -202,7 +203,7 @@ def _applies(key: str, name: str) -> bool:
     if section == "learner":
         return field in method.settings.model_fields
     if section == "adapt":
-        return bool(method.adapts)
+        return method.adapts
     return True
 
 
@@ -216,18 +217,18 @@ def _seeded(
 ) -> Iterator[Cell]:
     written, complete = family_layer(family, folder)
     config, inherited = resolve_layers(written, layer, complete)
-    trainer = StreamTrainer(config, inherited)
-    config = trainer.config
+    life = life_for(config, inherited)
+    config = life.config
     adaptation = None
     scorings: Scorings = {DETERMINISTIC: {"deterministic": True}} if study.also_deterministic else {}
-    if study.adapt_steps and not config.method.sequential:
+    if study.adapt_steps and not config.is_sequential:
         require_can_adapt(
-            trainer.learner.model, adaptation_for(config, trainer.learner.posterior, study.adapt_steps, None)
+            life.learner.model, adaptation_for(config, life.learner.posterior, study.adapt_steps, None)
         )
         adaptation = (study.adapt_steps, study.adapt_tasks)
         scorings[ADAPTED] = {"adapt_steps": study.adapt_steps, "tasks": study.adapt_tasks}
     label = family.removesuffix(".toml")
-    method = config.train.method
+    method = config.method_name
     parts = [label, method, *(f"{key.rpartition('.')[2]}-{value}" for key, value in swept.items())]
     stem = re.sub(r"[^a-z0-9_.]+", "-", "-".join(parts).lower()).strip("-.")[:150]
     fingerprint = _fingerprint(merged([written, layer]), adaptation)

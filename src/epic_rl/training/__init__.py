@@ -1,1 +1,1 @@
-"""The trainer, and the evaluation and certification of what it learned. Private."""
+"""A life: its trainer, its stream of tasks, and its certificates and measures. Private."""

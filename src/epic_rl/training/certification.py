@@ -1,6 +1,5 @@
 """The certificates at a life's end, and the PAC-Bayes one's rollouts."""
 
-import json
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +7,6 @@ import numpy as np
 
 from epic_rl.certificates import pac_bayes
 from epic_rl.certificates.claims import Claims
-from epic_rl.certificates.kinds import KINDS
 from epic_rl.certificates.kl import gaussian_kl
 from epic_rl.certificates.wording import BATCHED, Certificate, bound_on_returns, withheld
 from epic_rl.envs.tasks import EpisodeSpec
@@ -19,22 +17,21 @@ from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.progress import OnProgress, counter
 from epic_rl.rollouts.rollout import Simulator
 from epic_rl.seeding import Purpose, Seeds
-from epic_rl.training.adapting_evaluator import AdaptingEvaluator
-from epic_rl.training.inference import measure_inference
 from epic_rl.training.measures import lifelong_measures
-from epic_rl.training.stream_trainer import StreamTrainer
+from epic_rl.training.snapshots import Snapshot
+from epic_rl.training.stream import StreamLife
 
 
-def _obstacle(trainer: StreamTrainer) -> str | None:
-    if reason := trainer.pac_bayes_obstacle():
+def _obstacle(life: StreamLife) -> str | None:
+    if reason := life.pac_bayes_obstacle():
         return reason
-    if not trainer.config.certificate.snapshots:
+    if not life.config.certificate.snapshots:
         return "No snapshot prior was planned. Train with --preset certified, or set certificate.snapshots."
-    if not trainer.is_over:
+    if not life.is_over:
         return "Training was stopped early, so its number of tasks depends on the data."
-    if trainer.tasks < trainer.planned_tasks:
+    if life.tasks < life.planned_tasks:
         return "The step budget cut the life short, so its number of tasks depends on the data."
-    if not trainer.snapshots:
+    if not life.snapshots:
         return (
             f"The life is too short for a block before a snapshot and {pac_bayes.LEAST_WINDOW} tasks after."
         )
@@ -42,135 +39,125 @@ def _obstacle(trainer: StreamTrainer) -> str | None:
 
 
 def certify_window(
-    trainer: StreamTrainer,
+    life: StreamLife,
     posterior: WeightPosterior,
     simulator: Simulator,
     on_progress: OnProgress = None,
     identity: Identity = Identity(),  # noqa: B008
     conditions: Conditions = Conditions(),  # noqa: B008
 ) -> tuple[Certificate, int]:
-    """The certificate of a world policy, and the environment steps that it took."""
-    if reason := conditions.obstacle or _obstacle(trainer):
+    """The PAC-Bayes certificate of a world policy, and the environment steps that it took."""
+    if reason := conditions.obstacle or _obstacle(life):
         return withheld(reason), 0
-    evaluator = PolicyEvaluator(posterior, simulator)
-    family = trainer.family
-    settings = trainer.config.certificate
-    eligible = [s for s in trainer.snapshots if np.array_equal(s.moments, posterior.moments.to_array())]
+    eligible = [snapshot for snapshot in life.snapshots if snapshot.shares_normaliser(posterior)]
     if not eligible:
         return withheld("The normaliser changed after every snapshot, so it has seen the window."), 0
-    if not (eligible := [snapshot for snapshot in eligible if snapshot.time >= trainer.code_changed_at]):
-        return withheld(
-            f"The environment's code changed after task {trainer.code_changed_at}, within the window. "
+    eligible = [snapshot for snapshot in eligible if snapshot.time >= life.code_changed_at]
+    if not eligible:
+        reason = (
+            f"The environment's code changed after task {life.code_changed_at}, within the window. "
             "Use the held-out certificate, or train again."
-        ), 0
-    assert family.return_range is not None
-    return_range, window = family.return_range, range(eligible[0].time, trainer.tasks)
-    fresh = replace(trainer.seeds, purpose=Purpose.WINDOW)
-    tasks = (family.stream.task(trainer.seeds, index) for index in window)
-    specs = (EpisodeSpec(task, fresh, episode) for task in tasks for episode in range(settings.rollouts))
-    results = play_all(
-        evaluator, specs, counter(on_progress, "PAC-Bayes rollouts", len(window) * settings.rollouts)
-    )
-    weight = 1 / len(trainer.snapshot_times())
+        )
+        return withheld(reason), 0
 
+    family = life.family
+    rollouts = life.config.certificate.rollouts
+    window = range(eligible[0].time, life.tasks)
+    fresh = replace(life.seeds, purpose=Purpose.WINDOW)
+    tasks = (family.stream.task(life.seeds, index) for index in window)
+    specs = (EpisodeSpec(task, fresh, episode) for task in tasks for episode in range(rollouts))
+    evaluator = PolicyEvaluator(posterior, simulator)
+    results = play_all(evaluator, specs, counter(on_progress, "PAC-Bayes rollouts", len(window) * rollouts))
+
+    scope = identity.words(evaluator, family, family.description, results.cut_at) + conditions.notes
     candidates = []
     for snapshot in eligible:
-        returns = results.returns[(snapshot.time - window.start) * settings.rollouts :]
-        n, m = trainer.tasks - snapshot.time, len(returns)
-        mean = float(return_range.scores(returns).mean())
-        kl = gaussian_kl(*posterior.weights, *snapshot.prior)
-        scope = (
-            f"{identity.words(evaluator, family, family.words, results.cut_at)}{conditions.notes} "
-            f"It rests on {m} fresh "
-            f"episodes on the last {n} training tasks of seed {trainer.seeds.seed}, and on a KL of {kl:.3g} "
-            f"to the prior that was frozen after task {snapshot.time}."
-        )
-        if broken := int(np.isnan(returns).sum()):
-            scope += f" {broken} episodes broke, and score the bottom of the range."
-        score = pac_bayes.lower(mean, m, n, kl, weight, settings.delta)
-        bounded = "the expected return on a new task"
-        certificate = bound_on_returns(
-            score, settings.delta, return_range, return_range.clipped(returns), bounded, scope
-        )
-        inputs = {"kl": kl, "n": n, "m": m, "weight": weight, "mean": mean, "snapshot": snapshot.time}
-        candidates.append(certificate | inputs)
+        returns = results.returns[(snapshot.time - window.start) * rollouts :]
+        candidates.append(_certify_against(snapshot, life, posterior, returns, scope))
     return max(candidates, key=lambda certificate: certificate["lower"]), results.steps
 
 
-def final_eval_set(trainer: StreamTrainer) -> EvalSet:
+def _certify_against(
+    snapshot: Snapshot, life: StreamLife, posterior: WeightPosterior, returns: np.ndarray, scope: str
+) -> Certificate:
+    """`returns` are those of fresh episodes on the tasks that came after the snapshot."""
+    return_range = life.family.return_range
+    assert return_range is not None
+    delta = life.config.certificate.delta
+    tasks = life.tasks - snapshot.time
+    episodes = len(returns)
+    mean = float(return_range.scores(returns).mean())
+    kl = gaussian_kl(*posterior.weights, *snapshot.prior)
+    weight = 1 / len(life.snapshot_times())
+    scope += (
+        f" It rests on {episodes} fresh episodes on the last {tasks} training tasks "
+        f"of seed {life.seeds.seed}, and on a KL of {kl:.3g} "
+        f"to the prior that was frozen after task {snapshot.time}."
+    )
+    if broken := int(np.isnan(returns).sum()):
+        scope += f" {broken} episodes broke, and score the bottom of the range."
+    score = pac_bayes.lower(mean, episodes, tasks, kl, weight, delta)
+    subject = "the expected return on a new task"
+    certificate = bound_on_returns(score, delta, return_range, return_range.clipped(returns), subject, scope)
+    inputs = {"kl": kl, "n": tasks, "m": episodes, "weight": weight, "mean": mean, "snapshot": snapshot.time}
+    return certificate | inputs
+
+
+def _certify_lifetime(life: StreamLife, certified: Certified, history: str) -> Certificate:
+    family = life.family
+    if certified.conditions.obstacle:
+        return withheld(certified.conditions.obstacle)
+    if family.trains_in_users_batches:
+        return withheld(BATCHED)
+    origin = (
+        f" The tasks are those of seed {life.seeds.seed}, and the environment is {family.code_description}."
+    )
+    return life.lifetime.certificate(
+        life.config.certificate.delta,
+        limit=episode_limit(family.horizon, certified.episodes.cut_at),
+        draws=life.config.has_posterior,
+        notes=origin + history + certified.conditions.notes,
+    )
+
+
+def final_eval_set(life: StreamLife) -> EvalSet:
     # A run that starts from another may have been chosen for its score, so it gets other tasks.
-    seeds = Seeds(trainer.config.train.seed, Purpose.HELDOUT, trainer.seeds.generation)
-    settings = trainer.config.certificate
-    return EvalSet(trainer.family, seeds, settings.tasks, trainer.tasks, settings.episodes)
+    seeds = Seeds(life.settings.seed, Purpose.HELDOUT, life.seeds.generation)
+    settings = life.config.certificate
+    return EvalSet(life.family, seeds, settings.tasks, life.tasks, settings.episodes)
 
 
 def conclude(
-    trainer: StreamTrainer,
-    simulator: Simulator,
-    weights_hash: str | None = None,
-    on_progress: OnProgress = None,
+    life: StreamLife, evaluator: Evaluator, weights_hash: str | None = None, on_progress: OnProgress = None
 ) -> tuple[dict[str, Any], Certified]:
-    evaluator, delta = PolicyEvaluator(trainer.learner.posterior, simulator), trainer.config.certificate.delta
-    heldout_evaluator: Evaluator = evaluator
-    if adaptation := trainer.config.per_task_adaptation:
-        heldout_evaluator = AdaptingEvaluator.adapting(evaluator, adaptation)
-    elif steps := trainer.config.specialising_steps:
-        updates = trainer.settings.task_updates
-        heldout_evaluator = AdaptingEvaluator.specialising(evaluator, trainer.learner, steps, updates)
-    changed_at = trainer.code_changed_at
-    changed = f" That code changed after task {changed_at} of training." if changed_at else ""
-    identity, family = Identity(weights_hash, changed), trainer.family
-    claims = Claims.of(
-        trainer.config.requirement, {"delta": delta, "assume": trainer.config.certificate.assume}
+    """The run's result. `evaluator` plays the held-out tasks."""
+    config = life.config
+    history = ""
+    if life.code_changed_at:
+        history = f" That code changed after task {life.code_changed_at} of training."
+    identity = Identity(weights_hash, history)
+    asked = {"delta": config.certificate.delta, "assume": config.certificate.assume}
+    claims = Claims.of(config.requirement, asked)
+    certified = certify_heldout(evaluator, final_eval_set(life), claims, on_progress, identity)
+    heldout = certified.result
+    window, window_steps = certify_window(
+        life, life.learner.posterior, evaluator.simulator, on_progress, identity, certified.conditions
     )
-    certified = certify_heldout(heldout_evaluator, final_eval_set(trainer), claims, on_progress, identity)
-    heldout, results, conditions, _ = certified
-    pac_bayes, window_steps = certify_window(
-        trainer, evaluator.posterior, simulator, on_progress, identity, conditions
-    )
-    notes = f" The tasks are those of seed {trainer.seeds.seed}, and the environment is {family.code_words}."
-    limit, draws = episode_limit(family.horizon, results.cut_at), trainer.config.method.has_posterior
-    lifetime = trainer.lifetime.certificate(delta, limit, draws, notes + changed + conditions.notes)
-    if conditions.obstacle or family.trains_in_users_batches:
-        lifetime = withheld(conditions.obstacle or BATCHED)
+    lifetime = _certify_lifetime(life, certified, history)
     result = {
-        "family": trainer.family.name,
-        "method": trainer.config.train.method,
-        "seed": trainer.config.train.seed,
-        "tasks": trainer.tasks,
-        "env_steps": trainer.env_steps,
-        "evaluation_steps": trainer.evaluation_steps + heldout["evaluation_steps"] + window_steps,
+        "family": life.family.name,
+        "method": config.method_name,
+        "seed": config.train.seed,
+        "tasks": life.tasks,
+        "env_steps": life.env_steps,
+        "evaluation_steps": life.evaluation_steps + heldout["evaluation_steps"] + window_steps,
         "heldout_return": heldout["mean_return"],
-        "certificates": heldout["certificates"] | {"lifetime": lifetime, "pac_bayes": pac_bayes},
-        "measures": lifelong_measures(trainer.probes, family.return_range),
-        "finished": trainer.is_over,
-        "iid": trainer.family.stream.not_iid is None,
-    } | {key: heldout[key] for key in ("first_fault", "caution", "inert_parameters", "identity")}
+        "certificates": heldout["certificates"] | {"lifetime": lifetime, "pac_bayes": window},
+        "measures": lifelong_measures(life.probes, life.family.return_range),
+        "finished": life.is_over,
+        "iid": life.family.stream.not_iid is None,
+    }
+    result |= {key: heldout[key] for key in ("first_fault", "caution", "inert_parameters", "identity")}
     if "verdict" in heldout:
         result["verdict"] = heldout["verdict"]
-    if trainer.config.method.adapts == "one task":
-        result |= _before_and_after(trainer, result, simulator, on_progress)
-    elif evaluator.posterior.model.remembers:
-        result["inference"], steps = measure_inference(trainer, simulator)
-        result["evaluation_steps"] += steps
     return result, certified
-
-
-def _before_and_after(
-    trainer: StreamTrainer, result: dict[str, Any], simulator: Simulator, on_progress: OnProgress
-) -> dict[str, Any]:
-    """The starting policy plays the very episodes that the adapted one did, so the two compare fairly."""
-    eval_set, start = final_eval_set(trainer), PolicyEvaluator(trainer.initial_posterior, simulator)
-    before = eval_set.play(start, on_progress, "Before adapting")
-    return_before = eval_set.mean_return(before)
-    return {
-        "task": json.loads(json.dumps(eval_set.task(0).parameters, default=str), parse_constant=str),
-        "certificates": {name: each for name, each in result["certificates"].items() if KINDS[name].build},
-        "return_before": return_before,
-        "return_after": result["heldout_return"],
-        "worse": return_before is not None and result["heldout_return"] < return_before,
-        "unchanged": np.array_equal(
-            trainer.learner.posterior.weights.mean, trainer.initial_posterior.weights.mean
-        ),
-        "evaluation_steps": result["evaluation_steps"] + before.steps,
-    }

@@ -1,6 +1,6 @@
 """What a policy that infers its task has inferred, on a few new tasks. These are estimates, not bounds."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,44 +11,62 @@ from epic_rl.policies.belief import BeliefPolicy
 from epic_rl.rollouts.rollout import Simulator
 from epic_rl.rollouts.trajectory import Trajectory
 from epic_rl.seeding import Purpose, Seeds
-from epic_rl.training.stream_trainer import StreamTrainer
+from epic_rl.training.stream import StreamLife
 
 _TASKS_PER_PROBE = 5
 
 
-def measure_inference(trainer: StreamTrainer, simulator: Simulator) -> tuple[dict[str, Any] | None, int]:
+class _Episodes(NamedTuple):
+    """Each array is indexed by the episode's number on its task, and then by the task."""
+
+    returns: np.ndarray  # NaN for a broken episode
+    lengths: np.ndarray
+    codes: np.ndarray  # the belief's mean at the episode's end
+
+
+def measure_inference(life: StreamLife, simulator: Simulator) -> tuple[dict[str, Any] | None, int]:
     """The mean return of each episode on a task, the belief after the first, and the steps that it took."""
-    posterior, measures, stream = trainer.learner.posterior, trainer.config.measures, trainer.family.stream
-    model, seeds = posterior.model, Seeds(trainer.settings.seed, Purpose.INFERENCE)
+    posterior = life.learner.posterior
+    model = posterior.model
+    measures = life.config.measures
     if not (isinstance(model, BeliefPolicy) and model.code and measures.probes):
         return None, 0
-    tasks = [stream.task(seeds, index, trainer.tasks) for index in range(_TASKS_PER_PROBE * measures.probes)]
+    stream = life.family.stream
+    seeds = Seeds(life.settings.seed, Purpose.INFERENCE)
+    tasks = [stream.task(seeds, index, life.tasks) for index in range(_TASKS_PER_PROBE * measures.probes)]
     evaluator = PolicyEvaluator(posterior, simulator, warm_episodes=measures.episodes - 1)
-    size, groups = evaluator.batch_size, []
-    for specs in (
-        [EpisodeSpec(task, seeds) for task in tasks[at : at + size]] for at in range(0, len(tasks), size)
-    ):
-        groups.append([_summary(model, played) for played in evaluator.episodes(specs)])
-    # Each is indexed by episode and then by task.
-    returns, lengths, codes = (
-        np.concatenate([[e[part] for e in group] for group in groups], axis=1) for part in range(3)
-    )
-    whole, steps = np.isfinite(returns).all(axis=0) & np.isfinite(codes[0]).all(axis=1), int(lengths.sum())
-    if not whole.any():
+    played = _play(evaluator, model, [EpisodeSpec(task, seeds) for task in tasks])
+
+    steps = int(played.lengths.sum())
+    is_whole = np.isfinite(played.returns).all(axis=0) & np.isfinite(played.codes[0]).all(axis=1)
+    if not is_whole.any():
         return None, steps
     parameters = {}
     if features := given_features(model, stream):
-        true = np.array([features.raw(task) for task in tasks])[whole]
-        inferred = features.shift + features.scale * codes[0, whole, : len(features.names)]
-        for name, *pair in zip(features.names, true.T.tolist(), inferred.T.tolist(), strict=True):
-            parameters[name] = dict(zip(("true", "inferred"), pair, strict=True))
-    means = returns[:, whole].mean(axis=1).tolist()
-    return {"tasks": int(whole.sum()), "returns": means, "parameters": parameters}, steps
+        true = np.array([features.raw(task) for task in tasks])[is_whole]
+        inferred = features.shift + features.scale * played.codes[0, is_whole, : len(features.names)]
+        for column, name in enumerate(features.names):
+            parameters[name] = {"true": true[:, column].tolist(), "inferred": inferred[:, column].tolist()}
+    mean_returns = played.returns[:, is_whole].mean(axis=1).tolist()
+    return {"tasks": int(is_whole.sum()), "returns": mean_returns, "parameters": parameters}, steps
 
 
-def _summary(model: BeliefPolicy, played: Trajectory) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    return (
-        np.where(played.faults == "", played.returns, np.nan),
-        played.lengths,
-        model.belief(np, played.memory)[0],
-    )
+def _play(evaluator: PolicyEvaluator, model: BeliefPolicy, specs: list[EpisodeSpec]) -> _Episodes:
+    returns = []
+    lengths = []
+    codes = []
+    for first in range(0, len(specs), evaluator.batch_size):
+        summaries = [
+            _summary(model, played)
+            for played in evaluator.episodes(specs[first : first + evaluator.batch_size])
+        ]
+        returns.append([summary.returns for summary in summaries])
+        lengths.append([summary.lengths for summary in summaries])
+        codes.append([summary.codes for summary in summaries])
+    return _Episodes(*(np.concatenate(batches, axis=1) for batches in (returns, lengths, codes)))
+
+
+def _summary(model: BeliefPolicy, played: Trajectory) -> _Episodes:
+    """Of one episode on each task."""
+    returns = np.where(played.faults == "", played.returns, np.nan)
+    return _Episodes(returns, played.lengths, codes=model.belief(np, played.memory)[0])

@@ -1,7 +1,7 @@
 """The lifelong measures, taken on a few probe tasks spread over the life."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,9 @@ from epic_rl.config.settings import Config
 from epic_rl.envs.tasks import EpisodeSpec, Task
 from epic_rl.evaluation.evaluators import PolicyEvaluator, play_all_unbroken
 from epic_rl.methods.base import Learner
-from epic_rl.policies.posterior import initial_posterior
 from epic_rl.rollouts.rollout import Simulator
-from epic_rl.seeding import Purpose, Seeds, Use
-from epic_rl.training.trainer import BlockResult, Trainer, new_learner
+from epic_rl.seeding import Purpose, Seeds
+from epic_rl.training.trainer import BlockResult
 
 FORMULAS = {
     "jump_start": "mean over probe tasks of (return before learning from it − an untrained policy's return)",
@@ -50,7 +49,8 @@ def lifelong_measures(probes: Sequence[Probe], return_range: ReturnRange | None)
     if not probes:
         return None
     transfer = float(np.mean([probe.during - probe.scratch_during for probe in probes]))
-    losses = [probe.row[-1] - last for probe, last in zip(probes[:-1], probes[-1].row, strict=False)]
+    at_the_end = probes[-1].row
+    losses = [probe.row[-1] - at_the_end[index] for index, probe in enumerate(probes[:-1])]
     return {
         "jump_start": float(np.mean([probe.first - probe.scratch_first for probe in probes])),
         "forward_transfer": transfer / return_range.width if return_range else None,
@@ -62,33 +62,27 @@ def lifelong_measures(probes: Sequence[Probe], return_range: ReturnRange | None)
 
 
 def take_probe(
-    learner: Learner, earlier: list[Task], block: BlockResult, config: Config, simulator: Simulator
+    learner: Learner,
+    earlier: list[Task],
+    block: BlockResult,
+    control: BlockResult,
+    config: Config,
+    simulator: Simulator,
 ) -> tuple[Probe, int]:
-    """The probe of the block's last task, and the steps that it took. None of it reaches the learner."""
-    seeds, task, revisits = Seeds(config.train.seed, Purpose.MEASURE), block.tasks[-1], []
+    """The probe of the block's last task, and the steps that it played. `control` learned it from scratch."""
+    task = block.tasks[-1]
     # Every row replays the same episodes' randomness, so rows differ only by the policy.
+    seeds = Seeds(config.train.seed, Purpose.MEASURE)
+    revisits = []
     for probed in (*earlier, task):
         specs = (EpisodeSpec(probed, seeds, episode) for episode in range(config.measures.episodes))
         revisits.append(play_all_unbroken(PolicyEvaluator(learner.revisit(probed.index), simulator), specs))
-    row = tuple(float(revisit.returns.mean()) for revisit in revisits)
-    scratch = from_scratch(learner, task, int(block.visit_steps[:, -1].sum()), config, seeds, simulator)
-    probe = Probe(task.index, block.first[-1], block.during[-1], scratch.first[0], scratch.during[0], row)
-    return probe, sum(revisit.steps for revisit in revisits) + int(
-        scratch.steps.sum()
-    ) + scratch.evaluation_steps
-
-
-def from_scratch(
-    learner: Learner, task: Task, steps: int, config: Config, seeds: Seeds, simulator: Simulator
-) -> BlockResult:
-    """The same method with the same budget, on this task alone, from new weights."""
-    budget = {"tasks": 1, "steps": None, "task_steps": config.train.task_steps and max(steps, 1)}
-    # A pull toward random weights would handicap the control.
-    adapt = config.adapt and config.adapt.model_copy(update={"pull": 0.0})
-    config = replace(config, train=config.train.model_copy(update=budget), adapt=adapt)
-    posterior = initial_posterior(learner.model, int(seeds.rng(Use.INITIAL, task.index).integers(2**63)))
-    trainer = Trainer(
-        new_learner(posterior, config, learner.setup.stream), config.train, None, config.per_task_adaptation
+    probe = Probe(
+        task=task.index,
+        first=block.first[-1],
+        during=block.during[-1],
+        scratch_first=control.first[0],
+        scratch_during=control.during[0],
+        row=tuple(float(revisit.returns.mean()) for revisit in revisits),
     )
-    trainer.play([task], simulator)
-    return trainer.learn(simulator)
+    return probe, sum(revisit.steps for revisit in revisits)

@@ -11,6 +11,7 @@ from epic_rl.envs.family import Family
 from epic_rl.envs.tasks.rows import TableRows
 from epic_rl.envs.user_files import Fingerprint
 from epic_rl.files.archive import Archive
+from epic_rl.files.migrations.settings import ADAPT_METHOD
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.user_code.hashes import hash_of
 from epic_rl.user_code.imports import source_files
@@ -18,10 +19,18 @@ from epic_rl.user_code.imports import source_files
 
 def upgrade_checkpoint(arrays: dict[str, np.ndarray], description: dict[str, Any]) -> Archive:
     """The first release had no updates.csv, and stored no hash of the code or of the weights."""
-    arrays = {"code_changed_at": np.array(0)} | arrays
+    arrays = {"code_changed_at": np.array(0)} | with_trainer_state(arrays)
+    if description["settings"]["train.method"] == ADAPT_METHOD:
+        description = description | {"settings": description["settings"] | {"train.method": None}}
+        arrays = {"learner/start_won": np.array(False)} | arrays  # it was stored only with a trial
     log_sizes = {"updates.csv": 0} | description["log_sizes"]
     description = {"code": None, "weights": None} | description | {"log_sizes": log_sizes}
     return arrays, description
+
+
+def with_trainer_state(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Updates were once counted by those learners that needed the count."""
+    return {"updates": arrays.get("learner/updates", np.array(0)), "unscored": np.empty(0)} | arrays
 
 
 def fingerprint_of(description: dict[str, Any], family: Family) -> Fingerprint:

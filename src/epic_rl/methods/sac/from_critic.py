@@ -12,13 +12,13 @@ from epic_rl.policies.belief import BeliefPolicy
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.rollouts.trajectory import Trajectory
 
-_SETBACK = 0.15  # the share of the best return whose loss sends the actor back
+_MOST_CAUTION = 16
 
 
 class FromCritic(OneTaskSac):
     """It is never told the task's parameters, so it serves a live machine as it does a simulated one.
 
-    The actor is held near the best policy so far, and that policy is the result.
+    The actor is held near the best policy so far, and that policy is the result. A guard says which it is.
     """
 
     model: BeliefPolicy
@@ -27,9 +27,7 @@ class FromCritic(OneTaskSac):
         super().__init__(setup, temperature=FIRST_TEMPERATURE)
         self.state["best"] = setup.posterior.weights.mean
         self._sums: np.ndarray | None = None
-        self._best_returns: list[float] = []
-        self._caution = 1.0
-        self._is_best = True
+        self._caution = 1.0  # a factor on the pull
 
     @property
     def posterior(self) -> WeightPosterior:
@@ -39,8 +37,6 @@ class FromCritic(OneTaskSac):
         return self.setup.posterior.collapsed(self.state["mean"])
 
     def update(self, batch: Trajectory, context: UpdateContext) -> Metrics:
-        if not context.cut:
-            self._judge(batch.returns)
         if self._sums is None:
             self._sums = self._settle_belief(batch)
         sums = np.tile(self._sums, (len(batch.lengths), 1))
@@ -57,30 +53,24 @@ class FromCritic(OneTaskSac):
             exploration=1.0,  # only the temperature reads it
             actor_weight=float(is_warm),
         )
-        metrics = self._train_and_commit(batch, self.model.inferred_codes(sums), plan, context)
-        self._is_best = not is_warm
-        return metrics
+        return self._train_and_commit(batch, self.model.inferred_codes(sums), plan, context)
 
     def _settle_belief(self, batch: Trajectory) -> np.ndarray:
         """The first episodes' evidence goes into the weights, so that the result starts out knowing it."""
-        model, weights = self.model, self.state["mean"]
+        model = self.model
+        weights = self.state["mean"]
         sums = split(weights, model.sizes)["start"] + batch.memory.sum(axis=0)
         knowing = model.edited(weights, start=sums, gate=np.zeros(model.code))
         self.state = self.state | {"mean": knowing, "best": knowing}
         return np.asarray(sums)
 
-    def _judge(self, returns: np.ndarray) -> None:
-        if self._is_best or not self._best_returns:
-            self._best_returns += returns.tolist()
-            return
-        best, now = float(np.mean(self._best_returns)), float(returns.mean())
-        if now > best:
-            # One lucky episode should not set a bar that no later policy can reach.
-            self._best_returns, self._caution = [best, now, now], self._caution / 2
-            self.state = self.state | {"best": self.state["mean"]}
-        elif now < best - _SETBACK * abs(best):
-            self._caution = min(2 * self._caution, 16)
-            self.state = self.state | {"mean": self.state["best"]}
+    def accept(self) -> None:
+        self.state = self.state | {"best": self.state["mean"]}
+        self._caution /= 2
+
+    def revert(self) -> None:
+        self.state = self.state | {"mean": self.state["best"]}
+        self._caution = min(2 * self._caution, _MOST_CAUTION)
 
     def checkpoint(self) -> State:
         return {name: self.state[name] for name in ("best", *CRITIC_KEYS)}

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 
+from epic_rl.adaptation.adapt import adapt_to, specialise
+from epic_rl.certificates.requirement import FailureRule
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.errors import DivergenceError, EpisodeError
 from epic_rl.evaluation.evaluators import PolicyEvaluator
@@ -10,7 +12,7 @@ from epic_rl.evaluation.results import EvalResults
 from epic_rl.methods.base import AdaptSettings, Learner
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.rollouts.rollout import Simulator
-from epic_rl.training.trainer import BlockResult, adapt_to, specialise
+from epic_rl.training.trainer import BlockResult
 
 
 @dataclass(frozen=True)
@@ -23,9 +25,11 @@ class AdaptingEvaluator:
     batch_size = 1
 
     @classmethod
-    def adapting(cls, start: PolicyEvaluator, settings: AdaptSettings) -> "AdaptingEvaluator":
+    def adapting(
+        cls, start: PolicyEvaluator, settings: AdaptSettings, rule: FailureRule
+    ) -> "AdaptingEvaluator":
         def learn(spec: EpisodeSpec) -> tuple[WeightPosterior, BlockResult]:
-            return adapt_to(spec, start.posterior, start.weights_for(spec), settings, start.simulator)
+            return adapt_to(spec, start.posterior, start.weights_for(spec), settings, start.simulator, rule)
 
         how = "soft actor-critic" if settings.method == "sac" else "on-policy fine-tuning"
         description = f"{start.description}, after {settings.steps} steps of {how} on that task alone"
