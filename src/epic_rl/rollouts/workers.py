@@ -1,5 +1,6 @@
 """Whole episodes in worker processes, which may hang or die without harming the run."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -16,6 +17,7 @@ from epic_rl.rollouts.rollout import Parts, T, up_to_each_fault
 from epic_rl.rollouts.trajectory import Trajectory
 
 _JOBS_PER_WORKER = 4  # enough to even out long and short episodes, few enough to keep messages cheap
+_SECONDS_TO_START = 0.4  # about what another worker costs
 
 _Outbox = SimpleQueue[Trajectory | BaseException | None]  # a job's parts, and then how it ended
 
@@ -24,15 +26,24 @@ class WorkerSimulator:
     def __init__(self, local: GymnasiumSimulator, count: int, step_timeout: float) -> None:
         self.horizon = local.horizon
         self._workers = [Worker(local, step_timeout) for _ in range(count)]
+        self._seconds_played = 0.0
 
     def play(self, controller: Controller, specs: Sequence[EpisodeSpec], group: int = 1) -> Parts:
-        groups = grouped(controller, specs, group)
-        size = max(1, len(groups) // (_JOBS_PER_WORKER * len(self._workers)))
+        # A foreign controller has started one worker already, and may be done before another could help.
+        is_brief = controller.model is None and self._seconds_played < _SECONDS_TO_START
+        started = time.perf_counter()
+        yield from self._spread(
+            self._workers[:1] if is_brief else self._workers, grouped(controller, specs, group)
+        )
+        self._seconds_played += time.perf_counter() - started
+
+    def _spread(self, workers: list[Worker], groups: list[Group]) -> Parts:
+        size = max(1, len(groups) // (_JOBS_PER_WORKER * len(workers)))
         jobs = [groups[first : first + size] for first in range(0, len(groups), size)]
         outboxes = [_Outbox() for _ in jobs]
         abandoned = Event()
         idle = SimpleQueue[Worker]()
-        for worker in self._workers:
+        for worker in workers:
             idle.put(worker)
 
         def run(job: list[Group], outbox: _Outbox) -> None:
@@ -46,7 +57,7 @@ class WorkerSimulator:
             finally:
                 idle.put(worker)
 
-        with ThreadPoolExecutor(len(self._workers)) as threads:
+        with ThreadPoolExecutor(len(workers)) as threads:
             try:
                 for job, outbox in zip(jobs, outboxes, strict=True):
                     threads.submit(run, job, outbox)

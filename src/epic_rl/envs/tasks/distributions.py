@@ -9,7 +9,6 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 from epic_rl.errors import InputError, unknown
 
@@ -136,6 +135,8 @@ def _normal(form: _Form) -> Distribution:
     high = given.get("max", math.inf)
 
     def share_below(value: float) -> float:
+        from scipy.special import ndtr  # it would slow the start of every worker
+
         return min(max(float(ndtr((value - mean) / std)), 1e-16), 1 - 1e-16)
 
     first = share_below(low)
@@ -143,6 +144,8 @@ def _normal(form: _Form) -> Distribution:
     form.require(last - first > 1e-6, "min below max, with some of its probability between them")
 
     def at(share: float) -> float:
+        from scipy.special import ndtri
+
         return float(min(max(mean + std * ndtri(first + share * (last - first)), low), high))
 
     description = f"normal with mean {mean:g} and sd {std:g}"

@@ -11,7 +11,6 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import pdtrc
 
 from epic_rl.certificates.doubts import Doubt
 from epic_rl.csv_reader import key_of
@@ -188,6 +187,8 @@ class Split:
 
     def _is_chance(self, matches: int, pairs: int) -> bool:
         """Whether so many pairs of different machines could agree, given how finely values are written."""
+        from scipy.special import pdtrc  # it would slow the start of every worker
+
         possible_rows = math.prod(map(_possible_values, self.table.columns.values()))
         return bool(pdtrc(matches - 1, _CROWDING * pairs / possible_rows) > _SIGNIFICANCE)
 
