@@ -17,7 +17,7 @@ from epic_rl.config.ignored import ignored_settings
 from epic_rl.config.resolution import FamilySource, resolve
 from epic_rl.config.settings import Config, TrainSettings
 from epic_rl.errors import DivergenceError, EpisodeError, InputError
-from epic_rl.evaluation.check import require_reported, sample_episodes
+from epic_rl.evaluation.check import require_learnable, robot_warnings, sample_episodes
 from epic_rl.evaluation.conditions import check_conditions
 from epic_rl.evaluation.evaluators import PolicyEvaluator
 from epic_rl.files.archive import write_atomically
@@ -106,13 +106,10 @@ def train_into(
         _log.warning("%s holds this run, unfinished. It goes on from its last checkpoint.", folder.path)
         return continued(folder, {}, on_progress)
     folder.require_unused()
-    for warning in ignored_settings(config, life.learner.model, life.family):
+    for warning in (*ignored_settings(config, life.learner.model, life.family), *robot_warnings(life.family)):
         _log.warning("Warning: %s", warning)
-    if config.requirement.failures:
-        with closing(simulator_for(life.family, config.train.workers)) as simulator:
-            require_reported(
-                life.family, config.requirement, PolicyEvaluator(life.initial_posterior, simulator)
-            )
+    with closing(simulator_for(life.family, config.train.workers)) as simulator:
+        require_learnable(life.family, config.requirement, PolicyEvaluator(life.initial_posterior, simulator))
     final_eval_set(life)  # it refuses too many episodes
     with folder.created(life.config, inherited):
         result = _train(folder, life, attach_to_folder(life, folder), on_progress)

@@ -6,8 +6,9 @@ from pathlib import Path
 import carts
 import numpy as np
 import pytest
+import tomli_w
 from carts import arm
-from helpers import EXAMPLES, IN_PROCESS, REPEATABLE, SEEDS, contents, interrupted, policies_of
+from helpers import EXAMPLES, IN_PROCESS, REPEATABLE, SEEDS, built, contents, interrupted, policies_of
 
 import epic_rl
 from epic_rl.config.resolution import resolve
@@ -79,6 +80,17 @@ def test_a_run_keeps_its_model_and_assets_and_notices_an_edit():
     mesh.write_text(mesh.read_text().replace(".1", ".2"))
     with pytest.raises(epic_rl.InputError, match=r"family\.model"):
         epic_rl.certify("moved")
+
+
+def test_a_run_that_was_stored_without_a_default_range_keeps_its_actions():
+    family = arm(xml=carts.ARM.replace('ctrlrange="-1 1"', 'forcerange="-3 3"'))
+    written = resolve(family, {"family.task": "carts:Reach"})[0].written()
+    highest = []
+    for _ in range(2):
+        Path("config.toml").write_text(tomli_w.dumps({"format": 1} | written))
+        highest.append(built("config.toml").action_space.high[0])
+        written["family"].pop("default_ctrlrange", None)
+    assert highest == [3, 1]
 
 
 @pytest.mark.parametrize(
