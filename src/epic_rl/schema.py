@@ -1,6 +1,7 @@
 """The base of every section of settings, and its errors in plain words."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -26,6 +27,18 @@ Widths = Annotated[tuple[Annotated[Whole, Field(ge=1, le=8192)], ...], Field(max
 Layer = dict[str, dict[str, Any]]  # some settings, by section
 
 
+@dataclass(frozen=True)
+class IdleIf:
+    """Annotates a setting with when it has no effect, so that a user who writes it then is warned.
+
+    The condition is given a run with the attributes `config`, `model` and `family`, which is None for
+    `Lifelong`. A section that redeclares a setting keeps its base's rules.
+    """
+
+    condition: Callable[[Any], object]
+    reason: str
+
+
 class Section(BaseModel):
     """A stored config.toml takes these field defaults for any setting newer than itself.
 
@@ -36,6 +49,12 @@ class Section(BaseModel):
 
 
 SectionT = TypeVar("SectionT", bound=Section)
+
+
+def idle_rules(section: Section, key: str) -> Iterator[IdleIf]:
+    for base in type(section).__mro__:
+        if issubclass(base, Section) and key in base.model_fields:
+            yield from (each for each in base.model_fields[key].metadata if isinstance(each, IdleIf))
 
 
 def parse(section: type[SectionT], values: Mapping[str, Any], prefix: str = "") -> SectionT:

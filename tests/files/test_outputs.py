@@ -100,3 +100,15 @@ def test_the_checksum_leaves_a_videos_frames_as_they_were(name, codec, pixels):
     for _ in range(2):
         write_output(Path(name), Path(plain).read_bytes())
     np.testing.assert_array_equal(frames(name), frames(plain))
+
+
+def test_an_agent_replaces_a_saved_agent_and_no_other_file():
+    agent = epic_rl.Lifelong.load(shutil.copy(FIXTURES / "f17ee34" / "epic.safetensors", "agent.safetensors"))
+    agent.save("agent.safetensors")
+    shutil.copy(RUN / "policy.safetensors", ".")
+    Path("notes.txt").write_text("my own work")
+    before = contents(".")
+    for name in ("policy.safetensors", "notes.txt"):
+        with pytest.raises(epic_rl.InputError, match="not a saved agent"):
+            agent.save(name)
+    assert contents(".") == before

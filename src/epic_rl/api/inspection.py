@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from epic_rl.api.arguments import checked
-from epic_rl.config.ignored import ignored_settings
 from epic_rl.config.resolution import FamilySource, resolve
 from epic_rl.envs.builtin import FAMILIES, gymnasium_id
 from epic_rl.envs.loading import load_family
@@ -50,7 +49,7 @@ def check(family: FamilySource, *, settings: Mapping[str, Any] | None = None) ->
     model = policy_model_for(chosen, config)
     with closing(simulator_for(chosen, config.train.workers)) as simulator:
         found = check_family(chosen, model, simulator, config.requirement, config.certificate.assume)
-    return found | {"warnings": ignored_settings(config, model, chosen) + found["warnings"]}
+    return found | {"warnings": config.warnings(model, chosen) + found["warnings"]}
 
 
 @checked

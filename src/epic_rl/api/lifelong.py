@@ -13,14 +13,13 @@ from gymnasium import spaces
 
 from epic_rl.api.arguments import checked
 from epic_rl.certificates.scores import ReturnRange
-from epic_rl.config.ignored import ignored_settings
 from epic_rl.config.layers import dotted_layer
 from epic_rl.config.resolution import parsed, resolve_layers
 from epic_rl.config.settings import Config
 from epic_rl.envs.tasks import Task
 from epic_rl.errors import InputError
 from epic_rl.evaluation.conditions import episode_limit
-from epic_rl.files.archive import damage_reported, encode, read_archive, write_atomically
+from epic_rl.files.archive import damage_reported, encode, read_archive, read_description, write_atomically
 from epic_rl.files.migrations.agents import upgrade_agent
 from epic_rl.files.policy_file import pack_posterior, unpack_posterior
 from epic_rl.methods.base import method_named, part_of, prefixed
@@ -94,7 +93,7 @@ class Lifelong:
             named["learner.final_learning_share"] = 1.0
         config, inherited = resolve_layers({}, dotted_layer(named | dict(settings or {})))
         model = config.policy.build(observation_space, action_space)
-        for warning in ignored_settings(config, model, None):
+        for warning in config.warnings(model, family=None):
             _log.warning("Warning: %s", warning)
         self._begin(config, initial_posterior(model, config.train.seed, inherited))
 
@@ -202,7 +201,7 @@ class Lifelong:
         """Write the whole agent.
 
         Args:
-            path: One file, which `Lifelong.load` and `epic_rl.load` both read.
+            path: One file, which `Lifelong.load` and `epic_rl.load` both read. It may replace a saved agent.
         """
         learner = self._life.learner
         arrays, description = pack_posterior(learner.posterior)
@@ -210,8 +209,7 @@ class Lifelong:
         arrays["cut_at"] = np.array(self._cut_at, np.int64)
         if learner.replay:
             arrays |= prefixed("replay", learner.replay.since(0))
-        if Path(path).is_dir():
-            raise InputError(f"{path} is a folder. Give a file's name, such as agent.safetensors.")
+        _require_replaceable(Path(path))
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         description |= {"agent": self._config.written(), "follows_schedule": True}
         write_atomically(Path(path), encode(arrays, description))
@@ -238,3 +236,10 @@ class Lifelong:
                 replay.restore(part_of("replay", arrays), int(arrays["replay_end"]))
             agent._cut_at = arrays["cut_at"].tolist()
         return agent
+
+
+def _require_replaceable(path: Path) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give a file's name, such as agent.safetensors.")
+    if path.exists() and path.stat().st_size and "agent" not in read_description(path):
+        raise InputError(f"{path} already exists, and is not a saved agent. Choose another name, or move it.")

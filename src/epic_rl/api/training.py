@@ -13,7 +13,6 @@ from typing import Any
 from epic_rl.api.arguments import checked
 from epic_rl.api.lives import attach_to_folder, life_for, result_of
 from epic_rl.compiling import require_unforked
-from epic_rl.config.ignored import ignored_settings
 from epic_rl.config.resolution import FamilySource, resolve
 from epic_rl.config.settings import Config, TrainSettings
 from epic_rl.errors import DivergenceError, EpisodeError, InputError
@@ -106,7 +105,7 @@ def train_into(
         _log.warning("%s holds this run, unfinished. It goes on from its last checkpoint.", folder.path)
         return continued(folder, {}, on_progress)
     folder.require_unused()
-    for warning in (*ignored_settings(config, life.learner.model, life.family), *robot_warnings(life.family)):
+    for warning in (*config.warnings(life.learner.model, life.family), *robot_warnings(life.family)):
         _log.warning("Warning: %s", warning)
     with closing(simulator_for(life.family, config.train.workers)) as simulator:
         require_learnable(life.family, config.requirement, PolicyEvaluator(life.initial_posterior, simulator))

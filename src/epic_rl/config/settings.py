@@ -1,18 +1,19 @@
 """The [train] and [certificate] sections, and all the settings of a life together."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import AfterValidator, Field
 
 from epic_rl import limits
 from epic_rl.certificates.doubts import Assumption
 from epic_rl.certificates.requirement import Requirement
+from epic_rl.envs.family import Family
 from epic_rl.envs.family_settings import FamilySettings
-from epic_rl.methods.base import AdaptSettings, MethodSpec, method_named
-from epic_rl.policies.model import PolicySettings
+from epic_rl.methods.base import NO_SNAPSHOT, AdaptSettings, MethodSpec, method_named
+from epic_rl.policies.model import PolicyModel, PolicySettings
 from epic_rl.rl.constraint import Constraint
-from epic_rl.schema import NonNegative, OpenShare, Positive, Section, Steps, Whole
+from epic_rl.schema import IdleIf, NonNegative, OpenShare, Positive, Section, Steps, Whole, idle_rules
 
 Seed = Annotated[Whole, Field(ge=0, le=limits.SEED)]
 Workers = Annotated[Whole, Field(ge=0, le=limits.WORKERS)]
@@ -21,35 +22,50 @@ MachineEpisodes = Annotated[Whole, Field(ge=1, le=10_000)]
 _BlockSide = Annotated[Whole, Field(ge=1, le=limits.EPISODES_PER_BLOCK)]
 
 
+_ADAPTING = IdleIf(lambda run: run.config.is_adaptation, "the adapt section sets the budget")
+_SEQUENTIAL = IdleIf(lambda run: run.config.is_sequential, "this method meets one task at a time")
+_SHORT_TASKS = IdleIf(lambda run: not run.config.train.task_steps, "there is no train.task_steps")
+_UNCONSTRAINED = IdleIf(lambda run: not run.config.constraint, "no limit on failures is trained to")
+
+
 class TrainSettings(Section):
     method: Annotated[str, AfterValidator(str.lower)] | None = "epic"  # None in a run that `epic adapt` wrote
-    tasks: Annotated[Whole, Field(ge=1, le=limits.TASKS)] = 1000
-    memory: _BlockSide = 5
-    draws: _BlockSide = 4
+    tasks: Annotated[Whole, Field(ge=1, le=limits.TASKS), _ADAPTING] = 1000
+    memory: Annotated[_BlockSide, _ADAPTING, _SEQUENTIAL] = 5
+    draws: Annotated[_BlockSide, _ADAPTING] = 4
     steps: Steps | None = None
-    task_steps: Steps | None = None
-    task_updates: Steps | None = None
+    task_steps: Annotated[Steps | None, _ADAPTING] = None
+    task_updates: Annotated[Steps | None, _SHORT_TASKS] = None
     lag: Annotated[Whole, Field(ge=0, le=1)] = 0
     seed: Seed = 0
     init: str | None = None
     workers: Workers | None = None
     checkpoint_seconds: NonNegative = 2.0
     tensorboard: bool = False
-    failure_aim: Annotated[Positive, Field(le=1)] = 0.25  # as a share of requirement.failure_at_most
+    failure_aim: Annotated[Positive, Field(le=1), _UNCONSTRAINED] = 0.25  # of requirement.failure_at_most
+
+
+_NO_WINDOW = IdleIf(lambda run: run.config.is_adaptation, "one task leaves no window")
+_NO_MACHINES = IdleIf(lambda run: not run.config.family.holdout, "there is no family.holdout")
 
 
 class CertificateSettings(Section):
     delta: OpenShare = 0.05
     tasks: EvaluationTasks = 200
-    snapshots: Annotated[tuple[Annotated[NonNegative, Field(lt=1)], ...], Field(max_length=16)] = ()
-    rollouts: Annotated[Whole, Field(ge=1, le=1000)] = 4
-    episodes: MachineEpisodes = 30
+    snapshots: Annotated[
+        tuple[Annotated[NonNegative, Field(lt=1)], ...], Field(max_length=16), _NO_WINDOW
+    ] = ()
+    rollouts: Annotated[Whole, Field(ge=1, le=1000), NO_SNAPSHOT] = 4
+    episodes: Annotated[MachineEpisodes, _NO_MACHINES] = 30
     assume: tuple[Assumption, ...] = ()
+
+
+_NO_PROBES = IdleIf(lambda run: not run.config.measures.probes, "measures.probes is 0")
 
 
 class MeasureSettings(Section):
     probes: Annotated[Whole, Field(ge=0, le=100)] = 4
-    episodes: Annotated[Whole, Field(ge=1, le=1000)] = 4
+    episodes: Annotated[Whole, Field(ge=1, le=1000), _NO_PROBES] = 4
 
 
 @dataclass(frozen=True)
@@ -109,8 +125,29 @@ class Config:
     def written(self) -> dict[str, dict[str, Any]]:
         """As TOML holds it. TOML has no null, so a setting that is None is left out."""
         written = {name: section.model_dump(exclude_none=True) for name, section in self.sections.items()}
-        return {
-            name: each
-            for name, each in written.items()
-            if name != "requirement" or self.requirement.is_stated
-        }
+        if not self.requirement.is_stated:
+            del written["requirement"]
+        return written
+
+    def warnings(self, model: PolicyModel, family: Family | None) -> list[str]:
+        """Of what the user wrote that can have no effect. `family` is None for `Lifelong`."""
+        run = _Run(self, model, family)
+        warnings = []
+        for name, section in self.sections.items():
+            for key, _ in section:
+                rules = idle_rules(section, key) if f"{name}.{key}" in self.asked else ()
+                if rule := next((rule for rule in rules if rule.condition(run)), None):
+                    warnings.append(f"{name}.{key} has no effect here, since {rule.reason}.")
+        if self.requirement.failure_at_most and not self.constraint:
+            warnings.append(
+                f"{self.method_name} does not train to meet the requirement, and is only judged by it."
+            )
+        return warnings
+
+
+class _Run(NamedTuple):
+    """What the condition of an `IdleIf` is given."""
+
+    config: Config
+    model: PolicyModel
+    family: Family | None

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from epic_rl import limits
-from epic_rl.schema import Positive, Real, Section, Whole
+from epic_rl.schema import IdleIf, Positive, Real, Section, Whole
 from epic_rl.user_code.names import module_of
 
 SECTIONS = (
@@ -17,6 +17,27 @@ SECTIONS = (
 )  # those that hold a task's values
 
 
+def _names_no_file(run: Any) -> bool:
+    family = run.family
+    return family is not None and not (family.settings.modules or family.table or family.files.paths())
+
+
+def _reports_no_cost(run: Any) -> bool:
+    built_in = run.family and run.family.environment
+    return bool(built_in) and not (built_in.is_robot or run.config.family.wrappers)
+
+
+def _has_no_worker(run: Any) -> bool:
+    is_built_in_batch = run.family and run.family.environment and run.family.is_batched
+    return bool(is_built_in_batch) or run.config.train.workers == 0
+
+
+_NO_FILES = IdleIf(_names_no_file, "the family names no module or file")
+_NO_TABLE = IdleIf(lambda run: not run.config.family.table, "there is no family.table")
+_NO_COST = IdleIf(_reports_no_cost, "this environment reports no cost")
+_NO_WORKER = IdleIf(_has_no_worker, "no worker plays the episodes")
+
+
 class FamilySettings(Section):
     base: str | None = None
     env: str | None = None
@@ -26,7 +47,7 @@ class FamilySettings(Section):
     model: str | None = None
     default_ctrlrange: Literal["implied"] | tuple[Real, Real] = "implied"
     wrappers: tuple[str | dict[str, Any], ...] = ()
-    search_path: str | None = None
+    search_path: Annotated[str | None, _NO_FILES] = None
     horizon: Annotated[Whole, Field(ge=1, le=limits.HORIZON)] | None = None
     return_range: tuple[Real, Real] | None = None
     reward: Literal["alive", "distance"] | None = None
@@ -35,9 +56,9 @@ class FamilySettings(Section):
     holdout: Annotated[Positive, Field(le=1)] | None = None
     group: str | None = None
     table_order: Literal["random", "sequential"] = "random"
-    ignore_columns: tuple[str, ...] = ()
-    cost_key: str = "cost"
-    step_timeout: Annotated[Positive, Field(le=1e6)] = 60.0
+    ignore_columns: Annotated[tuple[str, ...], _NO_TABLE] = ()
+    cost_key: Annotated[str, _NO_COST] = "cost"
+    step_timeout: Annotated[Positive, Field(le=1e6), _NO_WORKER] = 60.0
     parameters: dict[str, Any] = Field(default_factory=dict)
     attributes: dict[str, Any] = Field(default_factory=dict)
     physics: dict[str, Any] = Field(default_factory=dict)

@@ -107,6 +107,13 @@ def read_archive(path: Path) -> Archive:
         return arrays, header["description"]
 
 
+def read_description(path: Path) -> dict[str, Any]:
+    """Without the arrays, and so unchecked. It is empty for a file that is not an archive."""
+    with suppress(*_SIGNS_OF_DAMAGE), safe_open(path, framework="numpy") as file:
+        return dict(json.loads(file.metadata()[_KEY])["description"])
+    return {}
+
+
 @contextmanager
 def damage_reported(path: Path) -> Iterator[None]:
     try:

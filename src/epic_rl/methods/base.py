@@ -21,11 +21,30 @@ from epic_rl.policies.posterior import Gaussian, WeightPosterior
 from epic_rl.rl.constraint import Constraint, CostPenalty
 from epic_rl.rl.episode_replay import EpisodeReplay
 from epic_rl.rollouts.trajectory import Trajectory
-from epic_rl.schema import Layer, NonNegative, OpenShare, Positive, Section, Share, Steps, Whole, Widths
+from epic_rl.schema import (
+    IdleIf,
+    Layer,
+    NonNegative,
+    OpenShare,
+    Positive,
+    Section,
+    Share,
+    Steps,
+    Whole,
+    Widths,
+)
 from epic_rl.seeding import Seeds, Use
 
 State = dict[str, np.ndarray]
 Metrics = dict[str, float]
+
+
+NO_SNAPSHOT = IdleIf(
+    lambda run: run.family is None or run.config.is_adaptation or not run.config.certificate.snapshots,
+    "no snapshot is planned",
+)
+_NOT_SAC = IdleIf(lambda run: run.config.adapt.method != "sac", "it is for SAC alone")
+_STORED_CRITIC = IdleIf(lambda run: run.config.policy.kind == "belief", "the stored critic has its own")
 
 
 class AdaptSettings(Section):
@@ -40,13 +59,12 @@ class AdaptSettings(Section):
     discount: Annotated[Share, Field(lt=1)] = 0.99
     warm_share: Annotated[Share, Field(lt=1)] = 0.2
     trial_share: Annotated[Share, Field(lt=1)] = 0.0
-    # The rest are for SAC alone.
-    pull: NonNegative = 1.0
-    minibatch: Annotated[Whole, Field(ge=1, le=4096)] = 128
-    updates_per_step: Annotated[Positive, Field(le=100)] = 1.0
-    return_steps: Annotated[Whole, Field(ge=1, le=100)] = 3
-    target_rate: OpenShare = 0.02
-    temperature: Positive = 0.02
+    pull: Annotated[NonNegative, _NOT_SAC] = 1.0
+    minibatch: Annotated[Whole, Field(ge=1, le=4096), _NOT_SAC] = 128
+    updates_per_step: Annotated[Positive, Field(le=100), _NOT_SAC] = 1.0
+    return_steps: Annotated[Whole, Field(ge=1, le=100), _NOT_SAC] = 3
+    target_rate: Annotated[OpenShare, _NOT_SAC] = 0.02
+    temperature: Annotated[Positive, _NOT_SAC, _STORED_CRITIC] = 0.02
 
 
 @dataclass(frozen=True)

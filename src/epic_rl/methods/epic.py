@@ -1,12 +1,12 @@
 """EPIC, the paper's Algorithm 1: PPO on a Gaussian over the weights, with two penalties on its KL."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import jax.numpy as jnp
 
 from epic_rl.certificates.kl import gaussian_kl
-from epic_rl.methods.base import MethodSpec, Setup, UpdateContext
+from epic_rl.methods.base import NO_SNAPSHOT, MethodSpec, Setup, UpdateContext
 from epic_rl.methods.on_policy import PAPER_PRIOR, PAPER_SETTINGS, PosteriorLearner, PriorSettings
 from epic_rl.methods.ppo import PPO_DEFAULTS, Ppo, PpoSettings
 from epic_rl.methods.ppo_update import PpoObjective
@@ -19,7 +19,7 @@ from epic_rl.schema import NonNegative
 
 
 class EpicSettings(PpoSettings, PriorSettings):
-    bound_weight: NonNegative = 1.0
+    bound_weight: Annotated[NonNegative, NO_SNAPSHOT] = 1.0
 
 
 class _Priors(NamedTuple):

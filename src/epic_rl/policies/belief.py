@@ -17,7 +17,7 @@ from epic_rl.nn.network import MLP, Network, apply_to_rows, joined, require_weig
 from epic_rl.nn.normaliser import Normaliser
 from epic_rl.policies.encoder import Carry, Timestep
 from epic_rl.policies.model import PolicyModel, PolicySettings, PolicyStep
-from epic_rl.schema import Whole, Widths
+from epic_rl.schema import IdleIf, Whole, Widths
 
 _LOG_PRECISION_LIMIT = 9.0
 # With weaker first evidence, a learned code is drowned by its own noise, and the decoder learns to ignore it.
@@ -25,12 +25,15 @@ _FIRST_LOG_PRECISION = -1.0
 _LARGEST_CODE = 3.0  # in standard deviations of the training tasks, beyond which the actor has seen nothing
 
 
+_NO_BELIEF = IdleIf(lambda run: not run.config.policy.infer, "policy.infer is false")
+
+
 class BeliefSettings(PolicySettings):
     kind: Literal["belief"] = "belief"  # type: ignore[assignment]
     history: Literal[False] = False
     infer: bool = True
     code: Annotated[Whole, Field(ge=1, le=256)] = 8
-    encoder_hidden: Widths = (64, 64)
+    encoder_hidden: Annotated[Widths, _NO_BELIEF] = (64, 64)
 
     def build(self, observation_space: spaces.Space, action_space: spaces.Space) -> PolicyModel:
         return BeliefPolicy(observation_space, action_space, self)

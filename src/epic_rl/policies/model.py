@@ -17,7 +17,7 @@ from epic_rl.nn.recorded import RecordedNetwork
 from epic_rl.policies.actions import BoxActions, DiscreteActions
 from epic_rl.policies.encoder import Carry, ObservationEncoder, Timestep
 from epic_rl.policies.spaces import continuous_entries, layout, require_supported
-from epic_rl.schema import Positive, Section, Whole, Widths
+from epic_rl.schema import IdleIf, Positive, Section, Whole, Widths
 
 ActionStd = Annotated[Positive, Field(ge=1e-6, le=1e6)]
 
@@ -26,21 +26,35 @@ def _in_any_case(value: Any) -> Any:
     return {"true": True, "false": False, "gru": "gru"}.get(str(value).lower(), value)
 
 
+_NO_HIDDEN_LAYER = IdleIf(
+    lambda run: run.config.policy.kind in ("linear", "features"), "this kind of policy has no hidden layer"
+)
+_DISCRETE = IdleIf(lambda run: not run.model.distribution.log_stds, "actions are discrete")
+_NOTHING_SCALED = IdleIf(
+    lambda run: run.config.policy.normalise and (run.config.is_sequential or not run.model.scaled.any()),
+    "nothing is scaled",
+)
+_NO_GRU = IdleIf(lambda run: run.config.policy.history != "gru", 'policy.history is not "gru"')
+_FEWER_ENTRIES = IdleIf(
+    lambda run: run.model.encoder.observed != run.config.policy.observed, "the observation has fewer entries"
+)
+
+
 class PolicySettings(Section):
     """The [policy] section. A method with another kind of policy extends it."""
 
     kind: Literal["mlp", "linear", "features"] = "mlp"
-    hidden: Widths = (64, 64)
-    bounds: Literal["tanh", "clip"] = "tanh"
-    centre_actions: bool = False
-    normalise: bool = True
+    hidden: Annotated[Widths, _NO_HIDDEN_LAYER] = (64, 64)
+    bounds: Annotated[Literal["tanh", "clip"], _DISCRETE] = "tanh"
+    centre_actions: Annotated[bool, _DISCRETE] = False
+    normalise: Annotated[bool, _NOTHING_SCALED] = True
     history: Annotated[Literal[False, True, "gru"], BeforeValidator(_in_any_case)] = False
-    gru_units: Annotated[Whole, Field(ge=1, le=1024)] = 32
+    gru_units: Annotated[Whole, Field(ge=1, le=1024), _NO_GRU] = 32
     task_inputs: tuple[str, ...] = ()
-    observed: Annotated[Whole, Field(ge=1)] | None = None
+    observed: Annotated[Annotated[Whole, Field(ge=1)] | None, _FEWER_ENTRIES] = None
     noise: Literal["additive", "multiplicative"] = "additive"
     sigma: Annotated[Positive, Field(ge=1e-6, le=100)] = 0.01
-    action_std: ActionStd = 0.6
+    action_std: Annotated[ActionStd, _DISCRETE] = 0.6
     # A plug-in's own network, as recorded. It takes the place of the hidden layers.
     network: Annotated[tuple[str, ...] | None, Field(exclude_if=lambda lines: lines is None)] = None
 

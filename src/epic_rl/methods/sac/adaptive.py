@@ -9,7 +9,7 @@ from pydantic import Field
 from epic_rl.certificates.kl import gaussian_kl
 from epic_rl.envs.tasks import Task, TaskStream
 from epic_rl.envs.tasks.features import TaskFeatures
-from epic_rl.methods.base import MethodSpec, Setup, SnapshotTarget, Tuned, UpdateContext
+from epic_rl.methods.base import NO_SNAPSHOT, MethodSpec, Setup, SnapshotTarget, Tuned, UpdateContext
 from epic_rl.methods.on_policy import PosteriorLearner, PriorSettings
 from epic_rl.methods.sac.learner import FIRST_TEMPERATURE, SacLearner
 from epic_rl.methods.sac.objective import Priors, UpdatePlan
@@ -34,7 +34,7 @@ class AdaptiveSettings(PriorSettings):
     final_learning_share: Share = 0.05
     discount: Annotated[Share, Field(lt=1)] | None = None  # type: ignore[assignment]
     final_discount: Annotated[Share, Field(lt=1)] | None = None
-    bound_weight: NonNegative = 1.0
+    bound_weight: Annotated[NonNegative, NO_SNAPSHOT] = 1.0
     critic_hidden: Widths = (128, 128)
     critic_learning_rate: Positive = 1e-3
     minibatch: Annotated[Whole, Field(ge=1, le=4096)] = 128
