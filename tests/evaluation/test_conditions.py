@@ -112,6 +112,22 @@ def test_the_user_may_vouch_for_one_parameter_by_name(epic):
     assert "user's word that the parameter 'masscart'" in done.json["certificates"]["heldout"]["statement"]
 
 
+@pytest.mark.parametrize(
+    ("factory", "section", "verdict"),
+    [("Worn", "attributes", "undecided"), ("Worn", "parameters", "pass"), ("Serviced", "attributes", "pass")],
+)
+def test_an_attribute_that_the_constructor_has_used_stops_the_pass(toy_family, factory, section, verdict):
+    family = toy_family(f"valves:{factory}", f"{HERE}[family.{section}]\nprice = {{ uniform = [0.8, 1] }}")
+    result = epic_rl.certify("valves:half", family=family, tasks=20, require=0.1)
+    assert result["verdict"] == verdict
+    assert verdict == "pass" or "worked out waste from it" in result["doubts"][0]
+
+
+def test_the_stock_cartpole_does_not_follow_its_poles_mass():
+    (warning,) = epic_rl.check(stock("CartPole-v1", "[family.attributes]\nmasspole = 0.2"))["warnings"]
+    assert "polemass_length, total_mass" in warning
+
+
 def test_a_parameter_that_only_this_controller_never_feels_raises_no_doubt(toy_family):
     family = toy_family("valves:Valve", HERE + "[family.parameters]\nprice = { uniform = [0.5, 1] }")
     assert epic_rl.certify(lambda observation: [0.0], family=family, tasks=2)["doubts"] == []

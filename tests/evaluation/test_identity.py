@@ -47,6 +47,11 @@ def statement(result):
     return result["certificates"]["heldout"]["statement"]
 
 
+def needs_the_users_word(run, assumption):
+    verdicts = [epic_rl.certify(run, require=0.1, assume=assume)["verdict"] for assume in ([], [assumption])]
+    return verdicts == ["undecided", "pass"]
+
+
 def test_the_statement_carries_every_identity(family):
     first, other = (epic_rl.train(family, tasks=5, seed=seed, settings=QUIET) for seed in (3, 4))
     certified = epic_rl.certify(first["run"], seed=11)
@@ -71,13 +76,14 @@ def test_a_copied_project_uses_its_own_code_and_a_run_moved_alone_finds_the_old(
 
 @pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.slow
-def test_an_edit_runs_at_once_and_the_statement_says_so(family, workers):
+def test_an_edit_runs_at_once_and_stops_the_pass(family, workers):
     trained = epic_rl.train(family, tasks=5, settings=QUIET | {"train.workers": workers})
     pay(0.5)
     edited = epic_rl.certify(trained["run"])
     assert edited["mean_return"] == 0.5
     assert edited["identity"]["code"] != trained["identity"]["code"]
     assert f"trained on, which was {trained['identity']['code']}" in statement(edited)
+    assert needs_the_users_word(trained["run"], "changed-code")
 
 
 def test_a_file_that_a_parameter_names_is_part_of_the_code(toy_family):
@@ -100,11 +106,12 @@ def test_pac_bayes_needs_a_window_under_one_code(family, stop, holds):
     assert f"changed after task {stop}" in certificates["lifetime"]["statement"]
 
 
-def test_an_unfinished_life_is_named(family):
+def test_an_unfinished_life_is_named_and_does_not_pass(family):
     interrupted(family, 10, tasks=50, settings=QUIET, out="run")
     assert "unfinished, after 10 of 50 tasks" in statement(epic_rl.certify("run"))
+    assert needs_the_users_word("run", "unfinished-run")
     epic_rl.resume("run")
-    assert "unfinished" not in statement(epic_rl.certify("run"))
+    assert epic_rl.certify("run", require=0.1)["passed"]
 
 
 def test_certify_refuses_a_run_that_was_tampered_with(family):
@@ -124,6 +131,7 @@ def test_certify_refuses_a_run_that_was_tampered_with(family):
     for checkpoint in Path("run").glob("checkpoint*"):
         checkpoint.unlink()
     assert "could not be checked" in statement(epic_rl.certify("run"))
+    assert needs_the_users_word("run", "no-checkpoint")
 
 
 def test_a_swap_is_found_in_a_run_of_the_first_release():

@@ -176,3 +176,22 @@ def informed(observation, *, reward, task):
 
 
 ramp, ramp_with_reset, veteran, call_counter = Ramp(), RampWithReset(), Veteran(), CallCounter()
+
+
+class Worn(Valve):
+    """Its constructor works out the waste from the price, and each step reads both."""
+
+    def __init__(self, price=1.0):
+        self.price = float(price)
+        share = price / 10
+        self.waste = share
+        self.action_space = spaces.Box(0, price, (1,))
+
+    def pay(self, opening):
+        return self.price * min(opening, self.action_space.high[0]) - self.waste
+
+
+class Serviced(Worn):
+    def reset(self, *, seed=None, options=None):
+        self.waste = self.price / 10
+        return super().reset(seed=seed)

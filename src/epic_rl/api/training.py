@@ -248,7 +248,10 @@ def _warn_early(life: StreamLife, simulator: Simulator) -> None:
     """The certificates check again at the end. A doubt never stops training."""
     with suppress(EpisodeError):
         episodes = sample_episodes(life.family, PolicyEvaluator(life.learner.posterior, simulator))
-        for warning in check_conditions(life.family, simulator, list(episodes.recordings)).warnings:
+        assumptions = life.config.certificate.assume
+        for warning in check_conditions(
+            life.family, simulator, list(episodes.recordings), assumptions
+        ).warnings:
             _log.warning("Warning: %s", warning)
 
 

@@ -7,7 +7,7 @@ from pydantic import AfterValidator
 
 # What a user may know better than any check. A name that ends in a colon takes a parameter or a column.
 ASSUMPTIONS = {
-    "applies:": "the parameter {!r} is applied, though it changed no replayed episode",
+    "applies:": "the parameter {!r} is applied wherever it should be",
     "independent:": "rows that share a value of {!r} are independent",
     "harmless:": "the column {!r} marks no failure",
     "lowest-returns": "returns at the bottom of the range are those of finished episodes",

@@ -6,10 +6,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pickle import PicklingError
 
+import gymnasium
 import numpy as np
 
 from epic_rl.certificates.doubts import Doubt, review
 from epic_rl.envs.audit import Audit, Findings, Recording
+from epic_rl.envs.derived import stale_attributes
 from epic_rl.envs.family import Family
 from epic_rl.errors import EpisodeError
 from epic_rl.rollouts.rollout import Simulator
@@ -66,7 +68,31 @@ def check_conditions(
 ) -> Conditions:
     """`recordings` are real episodes, whose actions reach the states that the certificate is about."""
     found = _audited(family, simulator, recordings) if recordings else Conditions()
-    return replace(found, doubts=(*found.doubts, *family.code_doubts()), assumptions=assumptions)
+    doubts = [*found.doubts, *family.code_doubts()]
+    if recordings and family.env_factory.attributes:
+        doubts += _partly_applied(family, recordings[0], found.inert)
+    return replace(found, doubts=tuple(doubts), assumptions=assumptions)
+
+
+def _partly_applied(family: Family, recording: Recording, inert: Collection[str]) -> list[Doubt]:
+    names = family.env_factory.attributes
+
+    def stale_in(env: gymnasium.Env) -> dict[str, list[str]]:
+        return {
+            name: stale_attributes(env.unwrapped, name, names) for name in sorted(names.difference(inert))
+        }
+
+    return [
+        Doubt(
+            f"The parameter {name!r} applies only in part: it is set after the constructor has worked out "
+            f"{', '.join(stale)} from it.",
+            "Make it an argument under family.parameters, or work those out again in reset.",
+            assumption=f"applies:{name}",
+            voids_bounds=False,
+        )
+        for name, stale in family.env_factory.inspect(family.name, recording.parameters, stale_in).items()
+        if stale
+    ]
 
 
 def _audited(family: Family, simulator: Simulator, recordings: Sequence[Recording]) -> Conditions:

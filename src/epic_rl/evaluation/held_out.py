@@ -114,15 +114,14 @@ class Identity:
     """What a certificate is about, besides the family."""
 
     weights: str | None = None  # their hash
-    history: str = ""  # sentences about its training, each after a space
     splits: tuple[str, ...] = ()  # of the tables that it was trained on
     doubts: tuple[Doubt, ...] = ()  # about its training
 
-    def words(self, evaluator: Evaluator, family: Family, tasks: str, cut_at: np.ndarray) -> str:
+    def description(self, evaluator: Evaluator, family: Family, tasks: str, cut_at: np.ndarray) -> str:
         weights = f"The weights' hash is {self.weights}, and the" if self.weights else "The"
         return (
             f"It covers {evaluator.description}, in one episode of {episode_limit(family.horizon, cut_at)}, "
-            f"on {tasks}. {weights} environment is {family.code_description}.{self.history}"
+            f"on {tasks}. {weights} environment is {family.code_description}."
         )
 
 
@@ -188,7 +187,7 @@ def _scope(
     evaluator: Evaluator, identity: Identity, eval_set: EvalSet, claims: Claims, results: EvalResults
 ) -> str:
     family = eval_set.family
-    sentences = [identity.words(evaluator, family, family.heldout_description, results.cut_at)]
+    sentences = [identity.description(evaluator, family, family.heldout_description, results.cut_at)]
     if clipped := int(results.clipped.sum()):
         sentences.append(f"Its actions were clipped to the action space in {clipped} episodes.")
     sentences.append(eval_set.description(len(results.returns)))

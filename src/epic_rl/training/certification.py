@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from epic_rl.certificates import pac_bayes
-from epic_rl.certificates.claims import Claims
+from epic_rl.certificates.claims import Claims, Evidence
+from epic_rl.certificates.doubts import review
 from epic_rl.certificates.kl import gaussian_kl
 from epic_rl.certificates.wording import BATCHED, Certificate, bound_on_returns, withheld
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.evaluation.conditions import Conditions, episode_limit
 from epic_rl.evaluation.evaluators import Evaluator, PolicyEvaluator, play_all
 from epic_rl.evaluation.held_out import Certified, EvalSet, Identity, certify_heldout
+from epic_rl.evaluation.history import changed_code, unfinished_run
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.progress import OnProgress, counter
 from epic_rl.rollouts.rollout import Simulator
@@ -20,6 +22,8 @@ from epic_rl.seeding import Purpose, Seeds
 from epic_rl.training.measures import lifelong_measures
 from epic_rl.training.snapshots import Snapshot
 from epic_rl.training.stream import StreamLife
+
+_FROM_HELDOUT = ("first_fault", "caution", "doubts", "assumed", "played_in", "inert_parameters", "identity")
 
 
 def _obstacle(life: StreamLife) -> str | None:
@@ -69,18 +73,23 @@ def certify_window(
     evaluator = PolicyEvaluator(posterior, simulator)
     results = play_all(evaluator, specs, counter(on_progress, "PAC-Bayes rollouts", len(window) * rollouts))
 
-    scope = identity.words(evaluator, family, family.description, results.cut_at) + conditions.notes
+    scope = identity.description(evaluator, family, family.description, results.cut_at)
+    scope += review(identity.doubts, conditions.assumptions).notes + conditions.notes
     candidates = []
     for snapshot in eligible:
-        returns = results.returns[(snapshot.time - window.start) * rollouts :]
-        candidates.append(_certify_against(snapshot, life, posterior, returns, scope))
+        rows = slice((snapshot.time - window.start) * rollouts, None)
+        episodes = Evidence(
+            results.returns[rows], family.return_range, scope, seen_returns=results.seen_returns[rows]
+        )
+        candidates.append(_certify_against(snapshot, life, posterior, episodes))
     return max(candidates, key=lambda certificate: certificate["lower"]), results.steps
 
 
 def _certify_against(
-    snapshot: Snapshot, life: StreamLife, posterior: WeightPosterior, returns: np.ndarray, scope: str
+    snapshot: Snapshot, life: StreamLife, posterior: WeightPosterior, window: Evidence
 ) -> Certificate:
-    """`returns` are those of fresh episodes on the tasks that came after the snapshot."""
+    """`window` has fresh episodes on the tasks that came after the snapshot."""
+    returns = window.returns
     return_range = life.family.return_range
     assert return_range is not None
     delta = life.config.certificate.delta
@@ -89,7 +98,7 @@ def _certify_against(
     mean = float(return_range.scores(returns).mean())
     kl = gaussian_kl(*posterior.weights, *snapshot.prior)
     weight = 1 / len(life.snapshot_times())
-    scope += (
+    scope = window.scope + (
         f" It rests on {episodes} fresh episodes on the last {tasks} training tasks "
         f"of seed {life.seeds.seed}, and on a KL of {kl:.3g} "
         f"to the prior that was frozen after task {snapshot.time}."
@@ -98,7 +107,8 @@ def _certify_against(
         scope += f" {broken} episodes broke, and score the bottom of the range."
     score = pac_bayes.lower(mean, episodes, tasks, kl, weight, delta)
     subject = "the expected return on a new task"
-    certificate = bound_on_returns(score, delta, return_range, return_range.clipped(returns), subject, scope)
+    clipped = return_range.clipped(window.known_returns)
+    certificate = bound_on_returns(score, delta, return_range, clipped, subject, scope)
     inputs = {"kl": kl, "n": tasks, "m": episodes, "weight": weight, "mean": mean, "snapshot": snapshot.time}
     return certificate | inputs
 
@@ -132,10 +142,12 @@ def conclude(
 ) -> tuple[dict[str, Any], Certified]:
     """The run's result. `evaluator` plays the held-out tasks."""
     config = life.config
-    history = ""
+    doubts = []
     if life.code_changed_at:
-        history = f" That code changed after task {life.code_changed_at} of training."
-    identity = Identity(weights_hash, history)
+        doubts.append(changed_code(f"That code changed after task {life.code_changed_at} of training."))
+    if not life.is_over:
+        doubts.append(unfinished_run(life.tasks, life.settings.tasks))
+    identity = Identity(weights_hash, doubts=tuple(doubts))
     asked = {"delta": config.certificate.delta, "assume": config.certificate.assume}
     claims = Claims.of(config.requirement, asked)
     certified = certify_heldout(evaluator, final_eval_set(life), claims, on_progress, identity)
@@ -143,7 +155,7 @@ def conclude(
     window, window_steps = certify_window(
         life, life.learner.posterior, evaluator.simulator, on_progress, identity, certified.conditions
     )
-    lifetime = _certify_lifetime(life, certified, history)
+    lifetime = _certify_lifetime(life, certified, history=review(doubts, claims.assume).notes)
     result = {
         "family": life.family.name,
         "method": config.method_name,
@@ -157,7 +169,7 @@ def conclude(
         "finished": life.is_over,
         "iid": life.family.stream.not_iid is None,
     }
-    result |= {key: heldout[key] for key in ("first_fault", "caution", "inert_parameters", "identity")}
+    result |= {key: heldout[key] for key in _FROM_HELDOUT}
     if "verdict" in heldout:
         result["verdict"] = heldout["verdict"]
     return result, certified
