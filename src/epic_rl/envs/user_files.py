@@ -1,5 +1,6 @@
 """The user's files that shape what an environment or a controller does, each with its hash."""
 
+import os
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -44,7 +45,8 @@ class UserFiles:
         modules = [name for name in dict.fromkeys(modules) if name in sys.modules]
         self._root = next(filter(None, map(root_of, modules)), Path.cwd())
         sources = [file for name in modules for file in source_files(name).values()]
-        self._declared = list(dict.fromkeys([*sources, *models]))
+        self._model_names = _model_names(list(models))
+        self._declared = list(dict.fromkeys([*sources, *self._model_names]))
         self._declared_hash = hash_of(self._declared)
         self._hashes: dict[Path, str | None] = {}
         self._written: set[Path] = set()
@@ -131,7 +133,17 @@ class UserFiles:
             self._add(dependency, file_hash(dependency))
 
     def _name(self, path: Path) -> str:
+        if path in self._model_names:
+            return self._model_names[path]
         return (path.relative_to(self._root) if path.is_relative_to(self._root) else path).as_posix()
+
+
+def _model_names(files: list[Path]) -> dict[Path, str]:
+    """A run plays its own copy of a model, so a name must not depend on where the files lie."""
+    if not files:
+        return {}
+    root = os.path.commonpath([file.parent for file in files])
+    return {file: f"family-model/{file.relative_to(root).as_posix()}" for file in files}
 
 
 def modules_of(code: Any) -> list[str]:

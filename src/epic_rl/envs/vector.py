@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -50,7 +50,7 @@ class _MasksInInfo(VectorWrapper):
 class _RelayedWarnings(VectorWrapper):
     def __init__(self, env: VectorEnv) -> None:
         super().__init__(env)
-        self._subprocesses: Any = env.unwrapped
+        self._subprocesses = cast(AsyncVectorEnv, env.unwrapped)
         self._subprocesses.set_attr(_PROBE, fault_in_subprocess)
         self._has_mujoco = True
 

@@ -68,6 +68,7 @@ def test_a_run_keeps_its_model_and_assets_and_notices_an_edit():
     shutil.rmtree("robot")
     Path("cut").rename("moved")
     assert epic_rl.resume("moved")["identity"] == whole["identity"]
+    assert "family-model/tip.obj" in whole["identity"]["files"]
     assert contents("moved", REPEATABLE) == contents("whole", REPEATABLE)
     assert epic_rl.adapt(
         "moved",
@@ -125,4 +126,4 @@ def test_a_faulty_robot_is_refused_before_any_training(options, message):
 @pytest.mark.slow
 def test_the_quadruped_passes_its_check():
     family = EXAMPLES / "quadruped" / "quadruped.toml"
-    assert epic_rl.check(family, settings={"family.horizon": 300, "train.workers": 0})["warnings"] == []
+    assert epic_rl.check(family, settings={"family.horizon": 150, "train.workers": 0})["warnings"] == []

@@ -1,6 +1,6 @@
 """How the friction of a geom reaches its contacts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import mujoco
@@ -10,7 +10,7 @@ from epic_rl.envs.robots.changes import Change
 
 # A pair has two coefficients for sliding, one for spinning and two for rolling. A geom has one of each.
 _PAIR_DIRECTIONS = ([0, 2, 3], [1, 2, 4])
-_MIXES = {
+_MIXES: dict[int, Callable[[Any, Any], Any]] = {
     int(mujoco.mjtFricMix.mjFRICMIX_MAX): np.maximum,
     int(mujoco.mjtFricMix.mjFRICMIX_MIN): np.minimum,
     int(mujoco.mjtFricMix.mjFRICMIX_GEOMETRIC): lambda first, second: np.sqrt(first * second),
@@ -23,7 +23,8 @@ def edit_pairs(spec: Any, changes: Sequence[Change]) -> None:
     Where both geoms change, the two results are mixed as MuJoCo mixes the frictions of two geoms.
     """
     for pair in spec.pairs:
-        names = [name for name in (pair.geomname1, pair.geomname2) if any(c.matches(name) for c in changes)]
+        both = (pair.geomname1, pair.geomname2)
+        names = [name for name in both if any(change.matches(name) for change in changes)]
         if not names:
             continue
         highest = max(spec.geom(name).priority for name in names)

@@ -61,7 +61,7 @@ class RobotSource:
         acts_directly = robot.actions is None and type(robot).control is Robot.control
         if not acts_directly or model.actuator_ctrllimited.all():
             return []
-        nominal = _nominal_task_model(self.path, self.version, type(robot))  # every task needs the same range
+        nominal = _nominal_task_model(self.path, self.version, self.make)  # every task needs the same range
         owners = np.repeat(np.arange(model.nactuator), model.actuator_ctrlnum).tolist()
         return [
             _UnlimitedControl(
@@ -86,9 +86,9 @@ def _file_model(path: str, version: str | None) -> Any:
 
 
 @lru_cache(maxsize=8)
-def _nominal_task_model(path: str, version: str | None, robot_class: Any) -> Any:
-    robot = robot_class()
-    return RobotSource(robot_class, path, version).model(robot, robot.parameters)
+def _nominal_task_model(path: str, version: str | None, make: Callable[[], Robot]) -> Any:
+    robot = make()
+    return RobotSource(make, path, version).model(robot, robot.parameters)
 
 
 class Outcome(NamedTuple):
