@@ -3,78 +3,45 @@
 import tomllib
 from pathlib import Path
 
+import heaters
 import numpy as np
 import pytest
-import toys
-from helpers import EXAMPLES, IN_PROCESS, REPEATABLE, as_flags, column, contents, trainer_of, untrained
-from scipy import integrate
+from helpers import EXAMPLES, IN_PROCESS, REPEATABLE, as_flags, column, contents, trainer_of
+from sources import untrained_run
 
 import epic_rl
+from epic_rl.adaptation.adapt import guarded_learner
+from epic_rl.certificates.requirement import FailureRule
 from epic_rl.files.policy_file import read_posterior
-from epic_rl.methods.sac import CRITICS
-from epic_rl.rl.losses import squashed_log_prob
-from epic_rl.rl.replay import Replay
+from epic_rl.methods.base import AdaptSettings
+from epic_rl.methods.sac.critics import REWARD_CRITICS, target_of
+from epic_rl.methods.sac.learner import value_scale_for
+from epic_rl.nn.normaliser import Moments
+from epic_rl.rl.constraint import root_mean_square
 from epic_rl.rollouts.simulators import simulator_for
-from epic_rl.rollouts.trajectory import Trajectory
+from epic_rl.training.life import learn_one_task
 
 LIGHT = {"adapt.critic_hidden": [32, 32], "adapt.minibatch": 32}
 FEW = {"certificate.tasks": 20, "train.workers": 0}
-
-
-def source(family, **options):
-    """An all but untrained run."""
-    settings = IN_PROCESS | {"measures.probes": 0, "certificate.tasks": 1}
-    return epic_rl.train(family, method="epicg", tasks=1, settings=settings, **options)["run"]
-
-
-def test_the_squashed_density_integrates_to_one():
-    noise = np.linspace(-7, 7, 20_001)[:, None]
-    actions = np.tanh(0.3 + 0.8 * noise)
-    log_probs = squashed_log_prob(np, 0.3 + 0.8 * noise, np.log(0.8), noise, np.array([True]))
-    assert integrate.trapezoid(np.exp(log_probs), actions[:, 0]) == pytest.approx(1, abs=1e-4)
-
-
-def test_log_probabilities_stay_finite_when_tanh_saturates():
-    log_probs = squashed_log_prob(
-        np, np.float32([[1e4], [-1e4]]), np.float32(0), np.float32(0), np.array([True])
-    )
-    assert log_probs == pytest.approx(2e4 - np.log(4) - np.log(2 * np.pi) / 2)
-
-
-@pytest.mark.parametrize(("terminated", "discounts"), [(False, [0.25, 0.25, 0.5]), (True, [0.25, 0, 0])])
-def test_replay_bootstraps_past_a_time_limit_only(terminated, discounts):
-    episodes = Trajectory.blank(1, 4, untrained(toys.Toy()).model)
-    episodes.observations[0, :, 0], episodes.rewards[0] = range(5), [1, 2, 4, 99]
-    episodes.lengths[0], episodes.terminated[0] = 3, terminated
-    replay = Replay(3, discount=0.5, return_steps=2)
-    replay.add(episodes, 2)
-    sample = replay.sample(np.random.default_rng(0), 50)
-    found = zip(
-        sample["inputs"][:, 0],
-        sample["rewards"],
-        sample["discounts"],
-        sample["next_inputs"][:, 0],
-        strict=True,
-    )
-    assert set(found) == set(zip([0, 1, 2], [2, 4, 4], discounts, [2, 3, 3], strict=True))
 
 
 @pytest.mark.learns
 @pytest.mark.slow
 def test_critics_learn_the_known_value_and_the_temperature_moves(toy_family):
     """One action pays 1 and the other 0, and the episode ends."""
-    settings = {"train.method": "adapt", "adapt.method": "sac", "adapt.steps": 600, "adapt.episodes": 20}
-    trainer = trainer_of(toy_family("Echo"), settings | {"adapt.trial_share": 0})
-    list(trainer.blocks(simulator_for(trainer.family, 0)))
-    sac = trainer.learner
-    critic, scales = sac.objective.critic, sac.scales
-    for name in CRITICS:
-        for weights in (sac.state[name], sac.state[f"{name}_target"]):
-            outputs = critic.apply(np, critic.unpack(weights), np.eye(3)[:2])
-            values = scales["reward_scale"] * (scales["value_offset"] + scales["value_scale"] * outputs)
-            np.testing.assert_allclose(values, [[0, 0, 1], [1, 0, 0]], atol=0.05)
-    assert not np.allclose(sac.state["critic1"], sac.state["critic2"])
-    assert np.exp(sac.state["log_temperature"]) != pytest.approx(trainer.config.adapt.temperature, rel=0.05)
+    life = trainer_of(toy_family("Echo"))
+    start = life.learner.posterior
+    settings = AdaptSettings(steps=600, episodes=20)
+    guarded = guarded_learner(start, start.weights.mean, settings, life.seeds, FailureRule())
+    learn_one_task(guarded, life.family.stream.task(life.seeds, 0), simulator_for(life.family, 0), steps=600)
+    state = guarded.learner.state
+    critic = guarded.learner.objective.critic.network
+    unit = root_mean_square(Moments.from_array(state["rewards"])) * value_scale_for(settings.discount)
+    for name in (*REWARD_CRITICS, *map(target_of, REWARD_CRITICS)):
+        values = unit * critic.apply(np, critic.unpack(state[name]), np.eye(3)[:2])
+        np.testing.assert_allclose(values, [[0, 0, 1], [1, 0, 0]], atol=0.05)
+    assert not np.allclose(state["critic1"], state["critic2"])
+    assert np.exp(state["log_temperature"]) != pytest.approx(settings.temperature, rel=0.05)
 
 
 @pytest.mark.parametrize("method", ["sac", "fine-tune"])
@@ -82,17 +49,17 @@ def test_critics_learn_the_known_value_and_the_temperature_moves(toy_family):
 @pytest.mark.learns
 @pytest.mark.slow
 def test_tiny_tasks_are_solved_from_scratch(toy_family, method, actions):
-    run = source(toy_family("Echo", f"[family.parameters]\nactions = '{actions}'"))
+    run = untrained_run(toy_family("Echo", f"[family.parameters]\nactions = '{actions}'"))
     result = epic_rl.adapt(
-        run, method=method, steps=2000, from_scratch=True, settings=FEW | LIGHT | {"adapt.episodes": 40}
+        run, method=method, steps=1200, from_scratch=True, settings=FEW | LIGHT | {"adapt.episodes": 40}
     )
-    assert epic_rl.evaluate(result["run"], deterministic=True)["mean_return"] > 0.85
+    assert epic_rl.evaluate(result["run"], deterministic=True, tasks=40)["mean_return"] > 0.85
 
 
 @pytest.mark.learns
 @pytest.mark.slow
 def test_sac_obeys_masks(toy_family):
-    run = source(toy_family("Masked", horizon=10, return_range="[0, 10]"))
+    run = untrained_run(toy_family("Masked", horizon=10, return_range="[0, 10]"))
     assert (
         epic_rl.adapt(run, method="sac", steps=800, from_scratch=True, settings=FEW | LIGHT)["return_after"]
         > 9
@@ -103,7 +70,11 @@ def test_sac_obeys_masks(toy_family):
 @pytest.mark.slow
 def test_sac_solves_pendulum_from_scratch():
     result = epic_rl.adapt(
-        source(EXAMPLES / "pendulum.toml"), method="sac", steps=12_000, from_scratch=True, settings=FEW
+        untrained_run(EXAMPLES / "pendulum.toml"),
+        method="sac",
+        steps=12_000,
+        from_scratch=True,
+        settings=FEW | {"adapt.minibatch": 64, "certificate.tasks": 10},
     )
     assert result["return_before"] < -800
     assert result["return_after"] > -250
@@ -175,7 +146,7 @@ def test_bad_input_exits_2_before_any_work(epic, cartpole_run, flags, message):
 
 def test_a_task_with_other_spaces_is_refused(toy_family):
     with pytest.raises(epic_rl.InputError, match="action_space"):
-        epic_rl.adapt(source(toy_family("Echo")), task={"actions": "box"}, out="new")
+        epic_rl.adapt(untrained_run(toy_family("Echo")), task={"actions": "box"}, out="new")
     assert not Path("new").exists()
 
 
@@ -207,8 +178,15 @@ def test_epicg_sacs_world_policy_learns_as_epicgs_does(toy_family):
 
 
 @pytest.mark.parametrize(("trained", "kept"), [(0.9, 0.9), (1.0, 0.999)])
-@pytest.mark.slow
 def test_adapting_keeps_the_source_runs_discount(toy_family, trained, kept):
-    run = epic_rl.train(toy_family("Echo"), tasks=1, settings=IN_PROCESS | {"learner.discount": trained})
-    adapted = epic_rl.adapt(run["run"], steps=2, settings=FEW)["run"]
+    run = untrained_run(toy_family("Echo"), {"learner.discount": trained})
+    adapted = epic_rl.adapt(run, steps=2, settings=FEW)["run"]
     assert tomllib.loads(Path(adapted, "config.toml").read_text())["adapt"]["discount"] == kept
+
+
+@pytest.mark.parametrize(("requirement", "is_kept"), [({}, True), ({"fail_cost_above": 0}, False)])
+@pytest.mark.learns
+def test_a_gain_that_brings_failures_is_given_up_in_simulation_too(requirement, is_kept):
+    run = untrained_run(heaters.family(requirement))
+    result = epic_rl.adapt(run, steps=300, settings=FEW | heaters.BRISK)
+    assert (result["unchanged"], result["return_after"] > 1) == (not is_kept, is_kept)

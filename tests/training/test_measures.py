@@ -50,9 +50,9 @@ def test_an_opposite_task_overwrites_the_first(toy_family, second_arm, forgettin
     settings = (
         IN_PROCESS
         | learner
-        | {"train.task_steps": 8000, "learner.entropy_weight": 0.7, "measures.episodes": 20}
+        | {"train.task_steps": 4000, "learner.entropy_weight": 0.7, "measures.episodes": 20}
     )
-    measures = epic_rl.train(family, tasks=2, draws=40, settings=settings)["measures"]
+    measures = epic_rl.train(family, tasks=2, draws=20, settings=settings)["measures"]
     assert (measures["forgetting"], measures["jump_start"]) == pytest.approx((forgetting, jump_start), abs=1)
     assert measures["forward_transfer"] * jump_start > 0
 

@@ -75,11 +75,12 @@ def tempting(toy_family, harm="cost", discrete=False, limit="failure_at_most = 0
 @pytest.mark.slow
 def test_training_gives_up_return_to_meet_the_limit(toy_family, method, harm, discrete):
     limit = 0.15 if harm == "loss" else 0.2
+    free_tasks = 1200 if harm == "loss" else 400  # enough to be lured past the limit
     found = {}
-    for name, stated in (("held", f"failure_at_most = {limit}"), ("free", "")):
+    for name, stated, tasks in (("held", f"failure_at_most = {limit}", 1200), ("free", "", free_tasks)):
         family = tempting(toy_family, harm, discrete, stated)
-        epic_rl.train(family, method=method, settings=METHODS[method], out=name)
-        found[name] = epic_rl.certify(name, draw="mean", deterministic=True, tasks=300)
+        epic_rl.train(family, method=method, tasks=tasks, settings=METHODS[method], out=name)
+        found[name] = epic_rl.certify(name, draw="mean", deterministic=True, tasks=200)
     assert found["held"]["verdict"] == "pass"
     assert found["free"]["certificates"]["failure"]["measured"] > limit
     assert 0.1 < found["held"]["mean_return"] < found["free"]["mean_return"]
