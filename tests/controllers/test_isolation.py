@@ -137,6 +137,17 @@ def test_an_object_plays_in_a_worker_as_the_caller_left_it(monkeypatch):
     assert epic_rl.evaluate(tuned.act, family=family(workers=1), tasks=2)["mean_return"] == 3
 
 
+def test_a_function_that_logs_to_the_callers_list_fills_that_list():
+    processes = []
+
+    def act(observation):
+        processes.append(os.getpid())
+        return [1.0]
+
+    assert epic_rl.evaluate(act, family=family(workers=1), tasks=2)["mean_return"] == 4
+    assert set(processes) == {os.getpid()}
+
+
 def test_an_object_that_cannot_be_sent_plays_in_this_process(caplog):
     lock, home = threading.Lock(), os.getpid()
 

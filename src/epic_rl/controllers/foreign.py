@@ -59,9 +59,11 @@ class ForeignController:
         inputs: tuple[str, ...],
         name: str,
         files: UserFiles | None = None,
+        reports_to_caller: bool = False,
     ) -> None:
         self.inputs = inputs
         self.files = files  # those that its code is in, or opens
+        self.reports_to_caller = reports_to_caller  # it fills a list of the caller's, so a copy would not do
         self._name = name
         self._load = load
         self._action_space = action_space

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from inspect import signature
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -106,7 +107,15 @@ def given_controller(given: Any, name: str, action_space: spaces.Space) -> Forei
     files = UserFiles(modules_of(given))
     inputs = _inputs_asked_by(given, name)
     load = partial(PythonProgram, given, inputs)
-    return ForeignController(load, action_space, inputs, "the given policy", files)
+    return ForeignController(load, action_space, inputs, "the given policy", files, _reports_to_caller(given))
+
+
+def _reports_to_caller(given: Any) -> bool:
+    """Whether it is a function that appends to a list from the scope around it, as one that logs does."""
+    if not isinstance(given, FunctionType) or {"append", "extend"}.isdisjoint(given.__code__.co_names):
+        return False
+    held = [cell.cell_contents for cell in given.__closure__ or ()]
+    return any(isinstance(value, list) for value in (*held, *(given.__defaults__ or ())))
 
 
 def named_controller(name: str, folder: str, action_space: spaces.Space) -> ForeignController:

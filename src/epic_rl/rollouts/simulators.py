@@ -86,7 +86,7 @@ def simulator_for(
 
 def _host_of(controller: ForeignController, family: Family, workers: int) -> Simulator:
     """Workers, unless the controller or the environment exists only in this process."""
-    if not workers:
+    if not workers or controller.reports_to_caller:
         return local_simulator(family)
     simulator: Simulator = local_simulator(family)
     try:
