@@ -190,6 +190,45 @@ def test_a_run_writes_only_the_names_that_it_checks_and_leaves_other_files_alone
     assert contents("run").keys() - {*RUN_FILES, ".lock"} == {"notes.txt"}
 
 
+def test_the_same_command_finishes_an_interrupted_run_and_another_is_refused(toy_family):
+    family = toy_family("Echo")
+    options = {"tasks": 10, "settings": IN_PROCESS | EVERY_BLOCK}
+    train_and_copy(family, at=5, copies=["killed"], **options)
+    before = contents("killed")
+    with pytest.raises(epic_rl.InputError, match="epic resume killed"):
+        epic_rl.train(family, out="killed", seed=1, **options)
+    assert contents("killed") == before
+    epic_rl.train(family, out="killed", **options)
+    assert contents("killed", REPEATABLE) == contents("unbroken", REPEATABLE)
+    with pytest.raises(epic_rl.InputError, match="already holds a run"):
+        epic_rl.train(family, out="killed", **options)
+
+
+def test_a_run_that_failed_before_learning_gives_way_to_the_mended_one(toy_family):
+    options = {"tasks": 5, "settings": IN_PROCESS, "out": "run"}
+    with pytest.raises(epic_rl.EpisodeError):
+        epic_rl.train(toy_family("Faulty", "[family.parameters]\nload = 1", horizon=9), **options)
+    Path("run/notes.txt").write_text("my own work")
+    assert epic_rl.train(toy_family("Echo"), **options)["tasks"] == 5
+    assert Path("run/notes.txt").read_text() == "my own work"
+
+
+def test_an_interrupted_creation_leaves_the_folder_unused(toy_family, monkeypatch):
+    def move(source, target):
+        if target.name == "config.toml":
+            shutil.copytree("run", "killed")
+            raise KeyboardInterrupt
+        source.replace(target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("epic_rl.files.drafts.rename_durably", move)
+        with pytest.raises(KeyboardInterrupt):
+            epic_rl.train(toy_family("Echo"), out="run")
+    assert Path("killed/versions.json").exists()
+    for out in ("run", "killed"):
+        assert epic_rl.train(toy_family("Echo"), tasks=5, settings=IN_PROCESS, out=out)["tasks"] == 5
+
+
 def test_a_run_stopped_before_its_first_checkpoint_resumes(toy_family):
     epic_rl.train(toy_family("Echo"), tasks=5, out="unbroken", settings=IN_PROCESS)
     Path("early").mkdir()

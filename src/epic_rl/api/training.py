@@ -104,7 +104,7 @@ def train_into(
     if folder.holds_unfinished(life.config, inherited):
         _log.warning("%s holds this run, unfinished. It goes on from its last checkpoint.", folder.path)
         return continued(folder, {}, on_progress)
-    folder.require_unused()
+    folder.require_room_for_a_run()
     for warning in (*config.warnings(life.learner.model, life.family), *robot_warnings(life.family)):
         _log.warning("Warning: %s", warning)
     with closing(simulator_for(life.family, config.train.workers)) as simulator:

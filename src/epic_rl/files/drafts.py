@@ -48,10 +48,15 @@ def half_written(folder: Path) -> list[str]:
 
 def discard_draft(folder: Path) -> None:
     for name in half_written(folder):
-        if (folder / name).is_dir():
-            shutil.rmtree(folder / name)
-        else:
-            (folder / name).unlink(missing_ok=True)
+        remove(folder / name)
     # The list goes first, or a kill in the removal would make files that never moved seem to have moved.
     (folder / DRAFT / _MOVES).unlink(missing_ok=True)
     shutil.rmtree(folder / DRAFT, ignore_errors=True)
+
+
+def remove(path: Path) -> None:
+    """A file or a folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

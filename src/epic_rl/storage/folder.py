@@ -21,8 +21,8 @@ from epic_rl.config.settings import Config
 from epic_rl.envs.family_settings import FamilySettings
 from epic_rl.envs.tasks.table import STORED_TABLE
 from epic_rl.errors import InputError
-from epic_rl.files.archive import FORMAT, damage_reported, encode, write_atomically
-from epic_rl.files.drafts import discard_draft, half_written, write_together
+from epic_rl.files.archive import FORMAT, damage_reported, encode, read_description, write_atomically
+from epic_rl.files.drafts import discard_draft, half_written, remove, write_together
 from epic_rl.files.policy_file import POLICY, pack_posterior
 from epic_rl.methods import METHODS, package_of, plug_ins
 from epic_rl.policies.posterior import WeightPosterior
@@ -42,24 +42,21 @@ LOCK = ".lock"
 _ORIGIN = "origin.json"
 _MODEL = "family-model"
 _INIT = "init.safetensors"
+_OUTCOME = (RESULT, REPORT, ADAPTED, DETERMINISTIC, logs.HELDOUT)
 # Every name that a run may write or delete.
 RUN_FILES = (
     CONFIG,
-    RESULT,
-    REPORT,
     VERSIONS,
     CHECKPOINT,
     PREVIOUS_CHECKPOINT,
     POLICY,
     STORED_TABLE,
     REPLAY,
-    ADAPTED,
-    DETERMINISTIC,
     _ORIGIN,
     _INIT,
     _MODEL,
-    logs.HELDOUT,
     *logs.TRAINING_LOGS,
+    *_OUTCOME,
 )
 _LIBRARIES = ("epic-rl", "jax", "jaxlib", "optax", "numpy", "scipy", "gymnasium", "mujoco")
 
@@ -85,11 +82,23 @@ class RunFolder:
         candidates = (Path("runs", f"{name}-{number}" if number > 1 else name) for number in count(1))
         return cls(next(path for path in candidates if not path.exists()))
 
-    @classmethod
-    def unused(cls, out: str | Path | None, name: str) -> "RunFolder":
-        folder = cls.at(out, name)
-        folder.require_unused()
-        return folder
+    def require_room_for_a_run(self) -> None:
+        if not self._holds_false_start():
+            self.require_unused()
+
+    def _holds_false_start(self) -> bool:
+        """Whether a run stopped here before it had learned anything, as one with a wrong setting does."""
+        if not (self.path / CHECKPOINT).is_file() or any(
+            os.path.lexists(self.path / name) for name in _OUTCOME
+        ):
+            return False
+        log_sizes = read_description(self.path / CHECKPOINT).get("log_sizes")
+        return log_sizes is not None and not any(log_sizes.values())
+
+    def _clear_false_start(self) -> None:
+        """The checkpoint goes last, since it is what shows that the others may go."""
+        for name in sorted(RUN_FILES, key=lambda name: name == CHECKPOINT):
+            remove(self.path / name)
 
     def require_unused(self) -> None:
         if self.path.exists() and not self.path.is_dir():
@@ -108,7 +117,7 @@ class RunFolder:
 
     def holds_unfinished(self, config: Config, inherited: WeightPosterior | None) -> bool:
         """Whether a run began here with just these settings and inputs, and stopped short of its report."""
-        if not (self.path / CONFIG).is_file() or (self.path / REPORT).exists():
+        if not (self.path / CONFIG).is_file() or (self.path / REPORT).exists() or self._holds_false_start():
             return False
         inputs = self.input_files(config, inherited)
         return all(_holds(self.path / name, inputs[name]) for name in inputs.keys() - {VERSIONS, _ORIGIN})
@@ -129,6 +138,8 @@ class RunFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         with self.locked():
             discard_draft(self.path)
+            if self._holds_false_start():
+                self._clear_false_start()
             self.require_unused()
             write_together(self.path, inputs)
             yield

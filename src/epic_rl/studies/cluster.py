@@ -121,7 +121,7 @@ def shared(code: Mapping[str, Bundle]) -> dict[str, Any]:
 def run_cells(cells: Sequence[Cell], out: Path, code: dict[str, Any]) -> Generator[Cell]:
     """Yields each cell as it ends, well or not. A cell takes one core."""
     # We count the retries, because Ray, if allowed any, retries a task killed for memory without limit.
-    task = ray.remote(_run_there).options(num_cpus=1, max_retries=0)
+    task: Any = ray.remote(_run_there).options(num_cpus=1, max_retries=0)
     retries = Counter[str]()
     waiting = deque(cells)
     running: dict[Any, Cell] = {}
