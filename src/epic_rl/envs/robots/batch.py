@@ -49,7 +49,7 @@ class RobotBatch:
         self.action_space = source.action_space(self._robot, model)
         self.substeps = self._robot.substeps
         self.alive = np.ones(count, bool)
-        self.lengths = np.zeros(count, np.int32)  # a step that broke an episode is left out
+        self.lengths = np.zeros(count, np.int32)
         self.faults = np.full(count, "", object)
 
     @property
@@ -121,9 +121,9 @@ class RobotBatch:
         self._simulate(self.batch.step, stepping, self.substeps, self._fields.stage)
         self._compute_on_demand()
         observations, rewards, terminated, info = self.rules.outcome()
-        self._break_on_numbers(rewards, "reward")
+        self._break_on_numbers(rewards, "reward", rewards)
         if self._cost_key in info:
-            self._break_on_numbers(info[self._cost_key], "cost")
+            self._break_on_numbers(info[self._cost_key], "cost", rewards)
         self.lengths += self.alive
         self._break_on_observations(observations)
         self.alive &= ~terminated
@@ -159,10 +159,12 @@ class RobotBatch:
             for name in self._fields.on_demand:
                 self._arrays[name][lane] = getattr(self._scratch, name)
 
-    def _break_on_numbers(self, numbers: np.ndarray, what: str) -> None:
+    def _break_on_numbers(self, numbers: np.ndarray, what: str, rewards: np.ndarray) -> None:
         if not math.isfinite(np.vdot(numbers, numbers)):  # the quickest test of them all
-            for lane in np.flatnonzero(~np.isfinite(numbers)):
+            for lane in np.flatnonzero(self.alive & ~np.isfinite(numbers)):
                 self._break(lane, bad_number(what, numbers[lane]))
+                if rewards[lane] < 0:  # a break hides no loss, so that step counts
+                    self.lengths[lane] += 1
 
     def _break_on_observations(self, observations: np.ndarray) -> None:
         if not float(np.vdot(observations, observations)) < _LARGEST_OBSERVATION:
