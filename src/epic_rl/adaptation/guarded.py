@@ -15,7 +15,7 @@ from epic_rl.rollouts.trajectory import Trajectory
 
 _LIVE_FAILURE_MARGIN = 0.1
 _MEASURING_SHARE = 0.1
-_LARGEST_TRIAL_SHARE = 0.5  # unless adapt.trial_share asks for more
+_LARGEST_TRIAL_SHARE = 0.5  # unless the settings ask for more
 
 
 @runtime_checkable
@@ -149,10 +149,15 @@ class Guarded(Learner):
             self._stage = "measuring"
 
     def _trial_share(self) -> float:
+        asked = self._settings.trial_share
+        if not self._is_live:
+            return asked
+        # Measuring takes its steps from the trial before it takes any from learning.
+        share = max(asked - self._measuring_share(), min(asked, self._longest_episode / self._settings.steps))
         if not self._needs_proof:
-            return self._settings.trial_share
+            return share
         needed = (self.trial_guard.least_episodes + 1) * self._longest_episode / self._settings.steps
-        return max(self._settings.trial_share, min(needed, _LARGEST_TRIAL_SHARE))
+        return max(share, min(needed, _LARGEST_TRIAL_SHARE))
 
     def _measuring_share(self) -> float:
         """Stages change between episodes, so it takes room for two to be sure of one."""
