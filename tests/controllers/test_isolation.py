@@ -1,8 +1,6 @@
 """A controller cannot help itself: by leaving the action space, keeping state, or touching the noise."""
 
-import importlib
-import os
-import sys
+import signal
 import threading
 from pathlib import Path
 
@@ -17,11 +15,6 @@ from pytest import approx  # noqa: PT013
 
 import epic_rl
 from epic_rl.controllers.actions import within
-
-
-@pytest.fixture(autouse=True)
-def _forget_the_controllers_state():
-    importlib.reload(valves)
 
 
 def family(factory="Valve", workers=0, **more):
@@ -76,6 +69,13 @@ def test_state_that_ends_with_the_episode_or_changes_nothing_passes(name):
     assert (result["verdict"], result["mean_return"]) == ("pass", approx(0.1 + 0.2 + 0.3 + 0.4))
 
 
+def test_state_from_an_earlier_call_is_not_taken_for_the_controllers_own():
+    for _ in range(2):
+        assert (
+            epic_rl.certify("valves:ramp", family=family(), tasks=30, require=0.5)["verdict"] == "undecided"
+        )
+
+
 def test_an_old_controller_that_keeps_state_stops_the_comparison_too():
     result = epic_rl.certify("valves:full", against="valves:ramp", family=family(), until_decided=True)
     assert (result["verdict"], result["tasks"] < 100) == ("undecided", True)
@@ -124,38 +124,29 @@ def test_a_controller_that_hangs_breaks_its_episode_and_is_located():
     assert "valves.py, line" in result["first_fault"]
 
 
-@pytest.mark.slow
-def test_an_object_plays_in_a_worker_as_the_caller_left_it(monkeypatch):
-    Path("tuned.py").write_text(
-        "import os\nOPENING, HOME = 0.25, os.getpid()\n"
-        "def act(observation):\n    return [OPENING if os.getpid() != HOME else 0.0]\n"
-    )
-    monkeypatch.syspath_prepend(Path.cwd())
-    monkeypatch.delitem(sys.modules, "tuned", raising=False)
-    tuned = importlib.import_module("tuned")
-    tuned.OPENING = 0.75
-    assert epic_rl.evaluate(tuned.act, family=family(workers=1), tasks=2)["mean_return"] == 3
-
-
-def test_a_function_that_logs_to_the_callers_list_fills_that_list():
-    processes = []
+def test_an_object_plays_in_the_callers_process_under_the_time_limit():
+    seen = []
 
     def act(observation):
-        processes.append(os.getpid())
-        return [1.0]
+        seen.append(float(observation[0]))
+        return valves.stuck(observation) if len(seen) > 8 else [1.0]
 
-    assert epic_rl.evaluate(act, family=family(workers=1), tasks=2)["mean_return"] == 4
-    assert set(processes) == {os.getpid()}
+    hasty = family(workers=1, step_timeout=0.5)
+    assert epic_rl.evaluate(act, family=hasty, tasks=2)["mean_return"] == 4
+    assert seen == [0, 1, 2, 3] * 2
+    assert "hung for more than" in epic_rl.certify(act, family=hasty, tasks=1)["first_fault"]
+    assert signal.getitimer(signal.ITIMER_REAL) == (0, 0)
 
 
-def test_an_object_that_cannot_be_sent_plays_in_this_process(caplog):
-    lock, home = threading.Lock(), os.getpid()
+def test_an_environment_that_cannot_be_sent_keeps_the_controller_in_this_process(caplog):
+    lock = threading.Lock()
 
-    def act(observation):
+    def make():
         with lock:
-            return [float(os.getpid() == home)]
+            return valves.Valve()
 
-    assert epic_rl.evaluate(act, family=family(workers=1), tasks=2)["mean_return"] == 4
+    section = {"factory": make, "horizon": 4, "search_path": str(SUPPORT)}
+    assert epic_rl.evaluate("valves:half", family={"family": section}, tasks=2)["mean_return"] == 2
     assert "played in this process" in caplog.text
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.metadata import version
@@ -18,7 +18,6 @@ from epic_rl.config.adaptation import adaptation_for
 from epic_rl.config.settings import Config, EvaluationTasks, Seed
 from epic_rl.controllers.foreign import ForeignController
 from epic_rl.controllers.python import given_controller, named_controller
-from epic_rl.envs.by_value import users_modules_by_value
 from epic_rl.envs.family import Family
 from epic_rl.errors import InputError, require_extra
 from epic_rl.evaluation.evaluators import ControllerEvaluator, Draw, Evaluator, PolicyEvaluator
@@ -56,9 +55,10 @@ class Request(Section):
     adapt_steps: Annotated[Whole, Field(ge=0)] | None
     adapt_method: str | None
     warm_episodes: Annotated[Whole, Field(ge=0, le=1000)]
+    certifies: bool = False
 
     def require_applies_to(self, *sources: "ControllerSource | None") -> None:
-        options = self.model_dump(exclude={"tasks", "seed"})
+        options = self.model_dump(exclude={"tasks", "seed", "certifies"})
         is_set = self.draw is not None or any(options.values())
         if is_set and not any(isinstance(source, _Weights) for source in sources):
             raise InputError(
@@ -192,14 +192,10 @@ class _Weights(ControllerSource):
 
 @contextmanager
 def _hosted(
-    controller: ForeignController,
-    family: Family,
-    config: Config,
-    sending: Callable[[], AbstractContextManager[None]] = nullcontext,
+    controller: ForeignController, family: Family, config: Config, request: Request
 ) -> Iterator[ControllerEvaluator]:
-    with sending():
-        simulator = simulator_for(family, config.train.workers, controller)
-    with closing(simulator):
+    controller.checks_repetition = request.certifies
+    with closing(simulator_for(family, config.train.workers, controller)) as simulator:
         yield ControllerEvaluator(controller, simulator)
 
 
@@ -229,7 +225,7 @@ class _Onnx(ControllerSource):
             "runtime": f"onnxruntime {version('onnxruntime')}",
             "origin": origin and origin.model_dump(),
         }
-        with _hosted(file.controller(family), family, config) as evaluator:
+        with _hosted(file.controller(family), family, config, request) as evaluator:
             yield ResolvedController(
                 evaluator,
                 Identity(splits=tuple(origin.splits) if origin else ()),
@@ -253,7 +249,7 @@ class _Module(ControllerSource):
             places.append(family.settings.search_path)
         folder = next((place for place in places if holds(place, module_of(name))), places[0])
         controller = named_controller(name, folder, family.any_spaces()[1])
-        with _hosted(controller, family, config) as evaluator:
+        with _hosted(controller, family, config, request) as evaluator:
             replay = {"controller": name, "folder": folder, "acting": {}}
             yield ResolvedController(evaluator, Identity(), {"name": name}, replay=replay)
 
@@ -270,5 +266,5 @@ class _Object(ControllerSource):
     def resolved(self, family: Family, config: Config, request: Request) -> Iterator[ResolvedController]:
         name = getattr(self._given, "__name__", type(self._given).__name__)
         controller = given_controller(self._given, name, family.any_spaces()[1])
-        with _hosted(controller, family, config, sending=users_modules_by_value) as evaluator:
+        with _hosted(controller, family, config, request) as evaluator:
             yield ResolvedController(evaluator, Identity(), {"name": name})

@@ -181,6 +181,7 @@ def certify(
         adapt_steps=adapt_steps,
         adapt_method=adapt_method,
         warm_episodes=warm_episodes,
+        certifies=True,
     )
     source = source_of(policy)
     config = config_for(source, family)

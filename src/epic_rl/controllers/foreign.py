@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Protocol
 from uuid import UUID, uuid4
 
@@ -14,7 +14,7 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from epic_rl.controllers.actions import within
 from epic_rl.controllers.protocol import CLIPPED, UNREPEATABLE, Decisions, EnvStep, Heartbeat
-from epic_rl.envs.contract import BrokenEpisodeError, called
+from epic_rl.envs.contract import BrokenEpisodeError
 from epic_rl.envs.tasks import Task
 from epic_rl.envs.user_files import UserFiles
 
@@ -59,11 +59,13 @@ class ForeignController:
         inputs: tuple[str, ...],
         name: str,
         files: UserFiles | None = None,
-        reports_to_caller: bool = False,
+        is_callers_object: bool = False,
     ) -> None:
         self.inputs = inputs
         self.files = files  # those that its code is in, or opens
-        self.reports_to_caller = reports_to_caller  # it fills a list of the caller's, so a copy would not do
+        # A copy in a worker would lose what it writes down, and miss what the caller has set.
+        self.is_callers_object = is_callers_object
+        self.checks_repetition = False  # it costs further calls, which only a certificate needs
         self._name = name
         self._load = load
         self._action_space = action_space
@@ -78,13 +80,11 @@ class ForeignController:
         return f"{self._name} (code {code})" if code else self._name
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _received, (self._key, self._pickled)
+        return _received, (self._key, self._pickled, self.checks_repetition)
 
     @cached_property
     def _pickled(self) -> bytes:
-        """The program is unpickled only as it loads, where a failure can be explained."""
-        load = partial(_unpickled_program, cloudpickle.dumps(self._load))
-        return cloudpickle.dumps((load, self._action_space, self.inputs, self._name))
+        return cloudpickle.dumps((self._load, self._action_space, self.inputs, self._name))
 
     @cached_property
     def _program(self) -> Program:
@@ -108,7 +108,8 @@ class ForeignController:
         heartbeat()
         decisions.extras[UNREPEATABLE][:] = not self._repeats_its_first_episode(heartbeat)
         self._episodes += 1
-        is_kept = self._program.may_keep_state and not (self._first and self._first.steps)
+        is_checked = self.checks_repetition and self._program.may_keep_state
+        is_kept = is_checked and not (self._first and self._first.steps)
         if is_kept:
             self._first = episode
         act = self._program.begin(deepcopy(task), episode.seed)
@@ -139,14 +140,11 @@ class ForeignController:
 
 
 @lru_cache(maxsize=1)
-def _received(key: UUID, pickled: bytes) -> ForeignController:
+def _received(key: UUID, pickled: bytes, checks_repetition: bool) -> ForeignController:
     """Every job brings the controller, and a worker keeps the one that it has loaded."""
-    return ForeignController(*cloudpickle.loads(pickled))
-
-
-def _unpickled_program(pickled: bytes) -> Program:
-    load: Callable[[], Program] = called("controller", cloudpickle.loads, pickled)
-    return load()
+    controller = ForeignController(*cloudpickle.loads(pickled))
+    controller.checks_repetition = checks_repetition
+    return controller
 
 
 class _ForeignActor:

@@ -4,12 +4,15 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from importlib.util import module_from_spec
 from inspect import signature
-from types import FunctionType
+from types import ModuleType
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 from gymnasium import spaces
+from numpy.random import mtrand
 
 from epic_rl.controllers.foreign import Act, ForeignController, Signals
 from epic_rl.envs.contract import called
@@ -20,11 +23,12 @@ from epic_rl.errors import InputError, located, unknown
 from epic_rl.user_code.names import imported, module_of
 
 _INPUTS = ("reward", "task", "mask")
+_PLAYED: WeakSet[ModuleType] = WeakSet()
 # To swap NumPy's global bit generator is 200 times quicker than to copy its state.
 _NUMPYS_BITS = Generator(
-    get_state=np.random.get_bit_generator,
-    set_state=np.random.set_bit_generator,
-    seed=lambda seed: np.random.set_bit_generator(np.random.MT19937(seed)),
+    get_state=mtrand.get_bit_generator,
+    set_state=mtrand.set_bit_generator,
+    seed=lambda seed: mtrand.set_bit_generator(np.random.MT19937(seed)),
 )
 
 
@@ -95,7 +99,7 @@ def _lasting_generators(given: Any) -> list[Generator]:
     code = getattr(given, "act", given)
     names = getattr(getattr(code, "__code__", None), "co_names", ())
     holders += [code.__globals__[name] for name in names if name in code.__globals__]
-    holders = [holder for holder in holders if not isinstance(holder, type(sys))]
+    holders = [holder for holder in holders if not isinstance(holder, ModuleType)]
     for holder in holders:
         for value in (holder, *getattr(holder, "__dict__", {}).values()):
             if isinstance(value, spaces.Space):
@@ -107,15 +111,7 @@ def given_controller(given: Any, name: str, action_space: spaces.Space) -> Forei
     files = UserFiles(modules_of(given))
     inputs = _inputs_asked_by(given, name)
     load = partial(PythonProgram, given, inputs)
-    return ForeignController(load, action_space, inputs, "the given policy", files, _reports_to_caller(given))
-
-
-def _reports_to_caller(given: Any) -> bool:
-    """Whether it is a function that appends to a list from the scope around it, as one that logs does."""
-    if not isinstance(given, FunctionType) or {"append", "extend"}.isdisjoint(given.__code__.co_names):
-        return False
-    held = [cell.cell_contents for cell in given.__closure__ or ()]
-    return any(isinstance(value, list) for value in (*held, *(given.__defaults__ or ())))
+    return ForeignController(load, action_space, inputs, "the given policy", files, is_callers_object=True)
 
 
 def named_controller(name: str, folder: str, action_space: spaces.Space) -> ForeignController:
@@ -128,7 +124,18 @@ def named_controller(name: str, folder: str, action_space: spaces.Space) -> Fore
 
 
 def _named_program(name: str, folder: str, inputs: tuple[str, ...]) -> PythonProgram:
-    return PythonProgram(_named_in_module(name, folder), inputs)
+    """A module that has played in this process before may have kept state, so its code is run anew."""
+    module_name = module_of(name)
+    module = sys.modules.get(module_name)
+    if module is None or module not in _PLAYED or module.__spec__ is None:
+        given = _named_in_module(name, folder)
+        _PLAYED.add(sys.modules[module_name])
+        return PythonProgram(given, inputs)
+    spec: Any = module.__spec__
+    fresh = module_from_spec(spec)
+    with _OwnRandomness(0, []).in_use():
+        called("controller", spec.loader.exec_module, fresh)
+    return PythonProgram(getattr(fresh, name.rpartition(":")[2]), inputs)
 
 
 def _named_in_module(name: str, folder: str) -> Any:

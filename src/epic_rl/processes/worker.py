@@ -14,11 +14,11 @@ from types import FrameType
 from typing import IO, Any, NamedTuple
 
 from epic_rl.errors import EpicError
+from epic_rl.processes.alarm import BUILD_SECONDS
 from epic_rl.processes.signals import StopHandler, Stopped
 from epic_rl.processes.supervisor import die_of
 from epic_rl.user_code import recording
 
-_BUILD_SECONDS = 120.0  # building an environment may import large libraries
 _STEP_PATIENCE = 2.0  # the rest of the supervisor's grace is for close()
 
 
@@ -68,7 +68,7 @@ class _Watchdog(StopHandler):
         if self.stop:
             raise self.stop
         if building:
-            self._arm(max(self._timeout, _BUILD_SECONDS))
+            self._arm(max(self._timeout, BUILD_SECONDS))
             self._renew_at = 0.0
         # Rearming starts a thread, which costs more than many a step.
         elif (now := time.monotonic()) >= self._renew_at:

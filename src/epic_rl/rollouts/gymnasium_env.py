@@ -16,6 +16,7 @@ from epic_rl.envs.tasks import EpisodeSpec, Task
 from epic_rl.policies.actions import DiscreteActions
 from epic_rl.policies.model import PolicyModel
 from epic_rl.policies.spaces import flattened, is_supported
+from epic_rl.processes.alarm import step_alarm
 from epic_rl.rollouts.rollout import Parts, T, rollout, up_to_each_fault
 from epic_rl.rollouts.trajectory import Trajectory
 
@@ -158,10 +159,17 @@ class GymnasiumSimulator:
     horizon: int
     cost_key: str = "cost"
     lowest_return: float = -math.inf  # the bottom of the declared range
+    step_timeout: float | None = None  # for episodes that no worker watches
 
     def play(self, controller: Controller, specs: Sequence[EpisodeSpec], group: int = 1) -> Parts:
         """`group` episodes at a time are stepped in turn, and their actions are found as one batch."""
-        return up_to_each_fault(self.play_group(*each) for each in grouped(controller, specs, group))
+        return up_to_each_fault(self._watched(*each) for each in grouped(controller, specs, group))
+
+    def _watched(self, controller: Controller, specs: Sequence[EpisodeSpec]) -> Trajectory:
+        if self.step_timeout is None:
+            return self.play_group(controller, specs)
+        with step_alarm(self.step_timeout) as heartbeat:
+            return self.play_group(controller, specs, heartbeat)
 
     def play_group(
         self,

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from pickle import PicklingError
 
@@ -86,9 +87,10 @@ def simulator_for(
 
 def _host_of(controller: ForeignController, family: Family, workers: int) -> Simulator:
     """Workers, unless the controller or the environment exists only in this process."""
-    if not workers or controller.reports_to_caller:
-        return local_simulator(family)
-    simulator: Simulator = local_simulator(family)
+    local = replace(local_simulator(family), step_timeout=family.settings.step_timeout)
+    if not workers or controller.is_callers_object:
+        return local
+    simulator: Simulator = local
     try:
         simulator = gymnasium_simulator(family, workers)
         obstacle = simulator.call(partial(_loading_fault, controller))
@@ -101,7 +103,7 @@ def _host_of(controller: ForeignController, family: Family, workers: int) -> Sim
         return simulator
     simulator.close()
     _log.warning("The episodes are played in this process, since no worker can take them (%s).", obstacle)
-    return local_simulator(family)
+    return local
 
 
 def _loading_fault(controller: ForeignController, heartbeat: Heartbeat) -> str:
