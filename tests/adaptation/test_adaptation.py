@@ -190,3 +190,14 @@ def test_a_gain_that_brings_failures_is_given_up_in_simulation_too(requirement, 
     run = untrained_run(heaters.family(requirement))
     result = epic_rl.adapt(run, steps=300, settings=FEW | heaters.BRISK)
     assert (result["unchanged"], result["return_after"] > 1) == (not is_kept, is_kept)
+
+
+def test_the_same_call_finishes_an_interrupted_adaptation():
+    def interrupt(progress):
+        raise KeyboardInterrupt
+
+    run = untrained_run(heaters.family({}))
+    options = {"steps": 6, "settings": FEW | heaters.BRISK, "out": "new"}
+    with pytest.raises(KeyboardInterrupt):
+        epic_rl.adapt(run, on_progress=interrupt, **options)
+    assert epic_rl.adapt(run, **options)["env_steps"] == 6

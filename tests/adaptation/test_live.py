@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 import pytest
 from heaters import BRISK, Heater, family
-from helpers import contents, rows
+from helpers import IN_PROCESS, contents, rows
 from sources import untrained_run
 
 import epic_rl
@@ -23,6 +23,20 @@ def runs(tmp_path_factory):
     untrained_run(family({}), out=folder / "free")
     untrained_run(family(LIMIT), out=folder / "limited")
     return folder
+
+
+@pytest.fixture(scope="module")
+def belief_run(tmp_path_factory):
+    """Its life ends before its actor learns anything."""
+    policy = {"hidden": [4], "encoder_hidden": [4], "code": 1, "action_std": 0.01}
+    settings = IN_PROCESS | {
+        "measures.probes": 0,
+        "learner.critic_hidden": [8],
+        "learner.learning_rate": 1e-9,
+    }
+    out = tmp_path_factory.mktemp("belief") / "run"
+    written = family(LIMIT) | {"policy": policy}
+    return epic_rl.train(written, method="epic-adaptive", tasks=1, settings=settings, out=out)["run"]
 
 
 def adapted(run, rig, steps=300, settings=None, **options):
@@ -135,3 +149,12 @@ def test_other_spaces_are_refused_before_a_folder_is_made(runs):
     with pytest.raises(epic_rl.InputError, match="action_space"):
         adapted(runs / "free", gymnasium.wrappers.DiscretizeAction(Heater(), 3))
     assert not Path("rig").exists()
+
+
+@pytest.mark.parametrize("safe", [2, 0.08])
+@pytest.mark.slow
+def test_a_policy_that_infers_its_task_keeps_to_the_requirement_too(belief_run, safe):
+    rig = Heater(safe)
+    result = adapted(belief_run, rig, settings={"requirement.failure_at_most": 0.99})
+    assert (result["env_steps"], result["failures"]) == (300, sum(rig.overheated))
+    assert (power_of("rig") > 0.08) == (safe > 1)
