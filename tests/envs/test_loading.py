@@ -87,14 +87,14 @@ class Bench(toys.Toy):
 
 
 @pytest.mark.slow
-def test_a_file_that_only_workers_open_is_hashed_and_an_edit_is_noticed():
+def test_a_file_that_only_workers_open_is_hashed_and_an_edit_stops_the_pass():
     Path("rig/rate.json").write_text("1.0")
     trained = epic_rl.train(family(READS_IN_STEP), tasks=2, settings=QUIET | {"train.workers": 1}, out="run")
     same = epic_rl.certify("run", tasks=20, require=0.25)
     assert (same["verdict"], same["identity"]["code"]) == ("pass", trained["identity"]["code"])
     Path("rig/rate.json").write_text("0.9")
     edited = epic_rl.certify("run", tasks=20, require=0.25)
-    assert "not the code that it was trained on" in str(edited["certificates"])
+    assert edited["verdict"] == "undecided"
     assert edited["identity"]["code"] != same["identity"]["code"]
 
 

@@ -153,13 +153,6 @@ class Family(metaclass=_Loads):
             return f"built into epic-rl {version('epic-rl')}{additions}"
         return f"code {code}" if code else "code that is in no file"
 
-    # The callers of these three are being renamed.
-    words = description
-    code_words = code_description
-
-    def leak(self, trained_on: Sequence[str]) -> str | None:
-        return " ".join(doubt.message for doubt in self.leaks(trained_on)) or None
-
     @property
     def _environment_description(self) -> str:
         settings = self.settings

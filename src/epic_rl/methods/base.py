@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args
 import numpy as np
 from pydantic import Field
 
-from epic_rl.envs.tasks import Task, TaskStream
+from epic_rl.envs.tasks import Task, TaskDistribution
 from epic_rl.errors import DivergenceError, InputError, located, unknown
 from epic_rl.methods import METHODS, package_of, plug_ins
 from epic_rl.methods.penalty import ActorPenalty
@@ -78,7 +78,7 @@ class Setup:
     draws: int  # episodes on each task
     task_parameters: int = 0  # the width of a batch's extras["task"]
     adapt: AdaptSettings | None = None
-    stream: TaskStream | None = None  # if the tasks' parameters are known
+    stream: TaskDistribution | None = None  # if the tasks' parameters are known
     constraint: Constraint | None = None
     lag: int = 0  # how many updates the policy that played a batch is behind
     penalty: ActorPenalty | None = None  # a plug-in's addition to the actor's loss

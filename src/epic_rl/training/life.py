@@ -11,7 +11,7 @@ from epic_rl.certificates.lifetime import LifetimeCertificate
 from epic_rl.certificates.requirement import FailureRule
 from epic_rl.certificates.scores import ReturnRange
 from epic_rl.config.settings import Config, TrainSettings
-from epic_rl.envs.tasks import Task, TaskStream
+from epic_rl.envs.tasks import Task, TaskDistribution
 from epic_rl.errors import EpisodeError, InputError
 from epic_rl.methods.base import Learner, Setup, SnapshotTarget, State, part_of, prefixed
 from epic_rl.policies.model import PolicyModel
@@ -237,7 +237,7 @@ def learn_one_task(
     return life.learn(simulator, on_update=on_update, consolidate=False)
 
 
-def setup_for(posterior: WeightPosterior, config: Config, stream: TaskStream | None) -> Setup:
+def setup_for(posterior: WeightPosterior, config: Config, stream: TaskDistribution | None) -> Setup:
     return Setup(
         posterior=posterior,
         settings=config.learner,
@@ -252,7 +252,7 @@ def setup_for(posterior: WeightPosterior, config: Config, stream: TaskStream | N
     )
 
 
-def new_learner(posterior: WeightPosterior, config: Config, stream: TaskStream | None) -> Learner:
+def new_learner(posterior: WeightPosterior, config: Config, stream: TaskDistribution | None) -> Learner:
     assert config.method is not None
     return config.method.learner(setup_for(posterior, config, stream))
 

@@ -177,9 +177,12 @@ def _calling_modules() -> set[str]:
     for frame, _ in walk_stack(sys._getframe()):
         name = str(frame.f_globals.get("__name__"))
         file = frame.f_globals.get("__file__")
+        is_own = is_users(Path(file)) if file else name == "__main__"
+        # An installed wrapper is not charged with the files of the environment inside it.
+        is_named_library = name in _named_modules and not outer
         if name.partition(".")[0] == _PACKAGE.name:
             called |= outer
-        elif (is_users(Path(file)) if file else name == "__main__") or (name in _named_modules and not outer):
+        elif is_own or is_named_library:
             outer.add(file or name)
         elif frame.f_code.co_name == "<module>" and file and name != "__main__":
             return outer  # a library reads its own settings as it is imported

@@ -103,6 +103,3 @@ def place_in_stream(
 
 def _distinct(values: Iterable[Any]) -> list[Any]:
     return list({repr(value): value for value in values}.values())
-
-
-TaskStream = TaskDistribution  # its callers are being renamed

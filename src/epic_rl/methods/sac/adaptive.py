@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from epic_rl.certificates.kl import gaussian_kl
-from epic_rl.envs.tasks import Task, TaskStream
+from epic_rl.envs.tasks import Task, TaskDistribution
 from epic_rl.envs.tasks.features import TaskFeatures
 from epic_rl.methods.base import NO_SNAPSHOT, MethodSpec, Setup, SnapshotTarget, Tuned, UpdateContext
 from epic_rl.methods.on_policy import PosteriorLearner, PriorSettings
@@ -61,7 +61,7 @@ class AdaptiveSettings(PriorSettings):
         return self.updates_per_step or min(max(50 / horizon, 0.25), 1.0)
 
 
-def given_features(model: PolicyModel, stream: TaskStream | None) -> TaskFeatures | None:
+def given_features(model: PolicyModel, stream: TaskDistribution | None) -> TaskFeatures | None:
     """What the code stands for, if the tasks' parameters are known and fit it. Otherwise it is learned."""
     if not stream:
         return None
