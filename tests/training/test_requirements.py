@@ -22,7 +22,7 @@ from helpers import (
 import epic_rl
 from epic_rl.certificates.requirement import FailureRule
 from epic_rl.config.resolution import resolve
-from epic_rl.envs.family import Family
+from epic_rl.envs.loading import load_family
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.rl.constraint import Constraint
 from epic_rl.rollouts.rollout import play_marking_faults
@@ -175,7 +175,7 @@ def test_a_method_that_cannot_train_to_it_says_so(toy_family):
 
 @pytest.mark.parametrize("settings", [{"family.speed_limit": 0.2}, {"family.cost_key": "fell"}])
 def test_a_robot_reports_the_same_costs_batched_and_alone(settings):
-    family = Family(resolve("hopper-gravity", settings | {"family.horizon": 200})[0].family)
+    family = load_family(resolve("hopper-gravity", settings | {"family.horizon": 200})[0].family)
     specs = [EpisodeSpec(family.stream.task(SEEDS, index), SEEDS) for index in range(3)]
     policies = policies_of(untrained(gymnasium.make("Hopper-v5")), 3)
     batched, alone = (

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,17 +28,8 @@ if TYPE_CHECKING:
     from epic_rl.envs.robots.rules import RobotSource
 
 
-class _Loads(type):
-    """Its callers are being changed to `load_family`."""
-
-    def __call__(cls, *arguments: Any, **named: Any) -> Any:
-        if arguments:
-            return import_module("epic_rl.envs.loading").load_family(*arguments)
-        return super().__call__(**named)
-
-
 @dataclass(frozen=True)
-class Family(metaclass=_Loads):
+class Family:
     """`load_family` makes one from settings."""
 
     settings: FamilySettings
