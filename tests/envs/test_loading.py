@@ -125,7 +125,9 @@ Bench.step = lambda self, action: (self.state.astype("float32"), 0.75, False, Fa
 @pytest.mark.slow
 def test_workers_import_a_module_that_only_patches_the_environment(monkeypatch, line):
     monkeypatch.setattr(CartPoleEnv, "step", CartPoleEnv.step)  # so that it is put back
-    assert certified(family(PATCHES, line, workers=1, head=""))["mean_return"] == 0.75
+    Path("rig/rest.py").write_text("def act(observation): return 0")
+    result = epic_rl.evaluate("rest:act", family=family(PATCHES, line, workers=1, head=""), tasks=2)
+    assert result["mean_return"] == 0.75
 
 
 def test_a_patch_that_workers_cannot_import_stops_the_pass(monkeypatch):
