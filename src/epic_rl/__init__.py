@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from epic_rl.api.training import resume, train
     from epic_rl.envs.robots.robot import Robot
     from epic_rl.methods.base import Learner, MethodSpec, Setup, UpdateContext
+    from epic_rl.methods.extension import extend
+    from epic_rl.methods.penalty import Minibatch
     from epic_rl.policies.policy import Policy, WorldPolicy
     from epic_rl.progress import Progress, StopTraining
     from epic_rl.rollouts.trajectory import Trajectory
@@ -36,6 +38,7 @@ __all__ = [
     "Learner",
     "Lifelong",
     "MethodSpec",
+    "Minibatch",
     "Policy",
     "Progress",
     "Robot",
@@ -51,6 +54,7 @@ __all__ = [
     "check",
     "evaluate",
     "export",
+    "extend",
     "families",
     "load",
     "monitor",
@@ -75,6 +79,8 @@ _HOMES = {
     "envs.robots.robot": ("Robot",),
     "progress": ("Progress", "StopTraining"),
     "methods.base": ("Learner", "MethodSpec", "Setup", "UpdateContext"),
+    "methods.extension": ("extend",),
+    "methods.penalty": ("Minibatch",),
     "rollouts.trajectory": ("Trajectory",),
     "schema": ("Section",),
     "policies.policy": ("Policy", "WorldPolicy"),

@@ -22,7 +22,8 @@ from epic_rl.evaluation.conditions import episode_limit
 from epic_rl.files.archive import damage_reported, encode, read_archive, read_description, write_atomically
 from epic_rl.files.migrations.agents import upgrade_agent
 from epic_rl.files.policy_file import pack_posterior, unpack_posterior
-from epic_rl.methods.base import method_named, part_of, prefixed
+from epic_rl.methods.base import MethodSpec, part_of, prefixed
+from epic_rl.methods.user_methods import given_method, is_user_method, loaded_method
 from epic_rl.policies.policy import Policy, WorldPolicy
 from epic_rl.policies.posterior import WeightPosterior, initial_posterior
 from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator
@@ -39,7 +40,7 @@ class Lifelong:
     Args:
         observation_space: That of every environment to come.
         action_space: Likewise.
-        method: A method that learns from blocks of tasks, such as "epic" or "epic-adaptive".
+        method: A method that learns from blocks of tasks, such as "epic", "epic-adaptive" or your own.
         memory: How many tasks to play before each update.
         draws: How many episodes to play on each task.
         horizon: The most steps in an episode. By default, the first environment's time limit.
@@ -58,7 +59,7 @@ class Lifelong:
         observation_space: spaces.Space,
         action_space: spaces.Space,
         *,
-        method: str = "epic",
+        method: str | MethodSpec = "epic",
         memory: int = 1,
         draws: int = 8,
         horizon: int | None = None,
@@ -72,7 +73,7 @@ class Lifelong:
         for key in settings or {}:
             if not key.startswith(("policy.", "learner.")):
                 raise InputError(f"Lifelong takes only policy and learner settings, not {key!r}.")
-        spec = method_named(str(method).lower())
+        spec = given_method(method)
         if spec.adapts or spec.sequential:
             raise InputError(
                 f"Lifelong takes a method that learns from blocks, such as epic, not {method!r}."
@@ -134,7 +135,7 @@ class Lifelong:
         self,
         observation: Any,
         *,
-        reward: float = 0.0,
+        reward: float | None = None,
         task: Mapping[str, Any] | None = None,
         mask: Any = None,
         deterministic: bool = False,
@@ -143,7 +144,8 @@ class Lifelong:
 
         Args:
             observation: As the environment returned it.
-            reward: The one that came with the observation. A policy with history needs it.
+            reward: The one that came with the observation. A policy that has history or infers its task
+                needs it at every step but an episode's first.
             task: The task's parameters by name, for a policy with `policy.task_inputs`.
             mask: The allowed actions. By default, the observation's "action_mask" entry, if any.
             deterministic: Take the likeliest action, not a sampled one.
@@ -216,11 +218,12 @@ class Lifelong:
 
     @classmethod
     @checked
-    def load(cls, path: str | Path) -> "Lifelong":
+    def load(cls, path: str | Path, *, method: str | MethodSpec | None = None) -> "Lifelong":
         """An agent that goes on exactly as the saved one would have.
 
         Args:
-            path: A file that `save` wrote.
+            path: A file that `save` wrote. Loading imports no module that it names.
+            method: Your own method that the agent had, unless your program has imported its module.
         """
         arrays, description = read_archive(Path(path))
         if "agent" not in description:
@@ -230,7 +233,8 @@ class Lifelong:
         agent = cls.__new__(cls)
         with damage_reported(Path(path)):
             arrays, description = upgrade_agent(arrays, description)
-            agent._begin(parsed(description["agent"]), unpack_posterior(arrays, description))
+            config = parsed(description["agent"], _method_of(description["agent"]["train"]["method"], method))
+            agent._begin(config, unpack_posterior(arrays, description))
             agent._life.restore(arrays)
             if replay := agent._life.learner.replay:
                 replay.restore(part_of("replay", arrays), int(arrays["replay_end"]))
@@ -243,3 +247,11 @@ def _require_replaceable(path: Path) -> None:
         raise InputError(f"{path} is a folder. Give a file's name, such as agent.safetensors.")
     if path.exists() and path.stat().st_size and "agent" not in read_description(path):
         raise InputError(f"{path} already exists, and is not a saved agent. Choose another name, or move it.")
+
+
+def _method_of(stored_name: str, given: str | MethodSpec | None) -> MethodSpec:
+    if given is None:
+        return loaded_method(stored_name)
+    if not is_user_method(stored_name):
+        raise InputError(f"That agent's method is {stored_name}, and it cannot change. Leave method out.")
+    return given_method(given)

@@ -13,7 +13,7 @@ from typing import Any
 from epic_rl.api.arguments import checked
 from epic_rl.api.lives import attach_to_folder, life_for, result_of
 from epic_rl.compiling import require_unforked
-from epic_rl.config.resolution import FamilySource, resolve
+from epic_rl.config.resolution import FamilySource, resolve, with_method
 from epic_rl.config.settings import Config, TrainSettings
 from epic_rl.errors import DivergenceError, EpisodeError, InputError
 from epic_rl.evaluation.check import require_learnable, robot_warnings, sample_episodes
@@ -21,7 +21,8 @@ from epic_rl.evaluation.conditions import check_conditions
 from epic_rl.evaluation.evaluators import PolicyEvaluator
 from epic_rl.files.archive import write_atomically
 from epic_rl.files.policy_file import read_posterior
-from epic_rl.methods.base import Metrics
+from epic_rl.methods.base import MethodSpec, Metrics
+from epic_rl.methods.user_methods import given_method, imported_method, is_user_method
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.progress import OnProgress, Progress, StopTraining
 from epic_rl.rollouts.rollout import Simulator
@@ -34,6 +35,8 @@ from epic_rl.storage.result_file import ADAPTED, DETERMINISTIC, RunResult
 from epic_rl.storage.tensorboard import tensorboard_writer
 from epic_rl.training.certification import final_eval_set
 from epic_rl.training.stream import StreamLife
+from epic_rl.user_code.imports import holds
+from epic_rl.user_code.names import module_of
 
 _log = logging.getLogger("epic_rl")
 
@@ -42,7 +45,7 @@ _log = logging.getLogger("epic_rl")
 def train(
     family: FamilySource,
     *,
-    method: str | None = None,
+    method: str | MethodSpec | None = None,
     tasks: int | None = None,
     memory: int | None = None,
     draws: int | None = None,
@@ -58,7 +61,8 @@ def train(
 
     Args:
         family: A built-in family's name, a TOML file for your own, or a dictionary of that shape.
-        method: "epic" by default. `epic train --help` lists the others.
+        method: "epic" by default. `epic train --help` lists the others. Your own is a `MethodSpec`, or
+            its "module:name".
         tasks: How many tasks to meet in all.
         memory: How many tasks to play before each update.
         draws: How many episodes to play on each task.
@@ -103,7 +107,7 @@ def train_into(
     require_unforked()
     if folder.holds_unfinished(life.config, inherited):
         _log.warning("%s holds this run, unfinished. It goes on from its last checkpoint.", folder.path)
-        return continued(folder, {}, on_progress)
+        return continued(folder, {}, on_progress, config.method)
     folder.require_room_for_a_run()
     for warning in (*config.warnings(life.learner.model, life.family), *robot_warnings(life.family)):
         _log.warning("Warning: %s", warning)
@@ -116,21 +120,32 @@ def train_into(
 
 
 @checked
-def resume(run: str | Path, *, tasks: int | None = None, on_progress: OnProgress = None) -> dict[str, Any]:
+def resume(
+    run: str | Path,
+    *,
+    tasks: int | None = None,
+    method: str | MethodSpec | None = None,
+    on_progress: OnProgress = None,
+) -> dict[str, Any]:
     """Finish an interrupted run, or extend one. Returns what `train` does.
 
     Args:
         run: A run folder.
         tasks: Extend the run to this many tasks in all.
+        method: Your own method that the run began with, if its stored name no longer finds it.
         on_progress: Called with a `Progress` as the work goes on.
     """
-    return continued(RunFolder(Path(run)), {} if tasks is None else {"tasks": tasks}, on_progress)
+    changes = {} if tasks is None else {"tasks": tasks}
+    given = None if method is None else given_method(method)
+    return continued(RunFolder(Path(run)), changes, on_progress, given)
 
 
-def continued(folder: RunFolder, changes: dict[str, Any], on_progress: OnProgress) -> dict[str, Any]:
+def continued(
+    folder: RunFolder, changes: dict[str, Any], on_progress: OnProgress, method: MethodSpec | None = None
+) -> dict[str, Any]:
     """`changes` are to the [train] section."""
     started = time.perf_counter()
-    stored = folder.read_config()
+    stored = _with_method_code(folder.read_config(), method)
     config = replace(stored, train=parse(TrainSettings, dict(stored.train) | changes, "train."))
     with folder.locked():
         inherited = read_posterior(Path(stored.train.init)) if stored.train.init else None
@@ -153,6 +168,18 @@ def continued(folder: RunFolder, changes: dict[str, Any], on_progress: OnProgres
             (folder.path / stale).unlink(missing_ok=True)
         folder.write_config(config)
         return _reported(folder, _train(folder, life, checkpointer, on_progress), started)
+
+
+def _with_method_code(stored: Config, given: MethodSpec | None) -> Config:
+    name = stored.method_name
+    if not is_user_method(name):
+        if given and given is not stored.method:
+            raise InputError(f"That run's method is {name}, and a run cannot change it. Leave method out.")
+        return stored
+    folder = stored.train.method_path
+    if not (folder and holds(folder, module_of(name))):
+        folder = stored.family.search_path or folder  # it may have moved with the environment's code
+    return with_method(stored, given or imported_method(name, folder))
 
 
 def _require_room_to_grow(folder: RunFolder, life: StreamLife, stored: Config) -> None:

@@ -167,7 +167,7 @@ def check(family: FamilyName, sets: Sets = None) -> None:
 def train(
     family: FamilyName,
     method: Annotated[
-        str | None, Option(help=f"One of {', '.join(METHODS)}, or a plug-in. By default, epic.")
+        str | None, Option(help=f"One of {', '.join(METHODS)}, or your own as module:name. By default, epic.")
     ] = None,
     tasks: Annotated[int | None, Option(help="K: tasks in the life.")] = None,
     memory: Annotated[int | None, Option(help="N: tasks in a block.")] = None,

@@ -11,13 +11,20 @@ from epic_rl.envs.parameters import named_paths, with_paths
 from epic_rl.errors import InputError, unknown
 from epic_rl.files.archive import require_known_format
 from epic_rl.files.migrations.settings import upgrade_settings
+from epic_rl.methods.user_methods import method_settings
 from epic_rl.schema import Layer
 from epic_rl.user_code.imports import root_of
 from epic_rl.user_code.names import name_of
 
 _SECTIONS = ("family", "requirement", "train", "policy", "learner", "adapt", "certificate", "measures")
 _CODE = ("factory", "vector", "task")
-_PATHS = (("family", "table"), ("family", "model"), ("family", "search_path"), ("train", "init"))
+_PATHS = (
+    ("family", "table"),
+    ("family", "model"),
+    ("family", "search_path"),
+    ("train", "init"),
+    ("train", "method_path"),
+)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -118,6 +125,9 @@ def _checked(written: Mapping[str, Any]) -> Layer:
 
 def _anchored(layer: Layer, folder: Path) -> Layer:
     _name_callables(layer.get("family", {}))
+    train = layer.get("train", {})
+    if "method" in train:
+        layer["train"] = method_settings(train.pop("method"), folder) | train
     for section, key in _PATHS:
         if isinstance(value := layer.get(section, {}).get(key), str | Path):
             try:

@@ -16,6 +16,7 @@ from epic_rl.errors import InputError, require_extra
 from epic_rl.files.policy_file import read_posterior
 from epic_rl.methods import METHODS
 from epic_rl.methods.base import AdaptSettings, MethodSpec, method_named, policy_settings_of
+from epic_rl.methods.user_methods import UncheckedSettings, imported_method, stored_method
 from epic_rl.policies.model import network_of
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.schema import Layer, Section, parse
@@ -52,7 +53,7 @@ def resolve_layers(
     method = None
     presets = []
     if train.method is not None:
-        method = method_named(train.method)
+        method = imported_method(train.method, train.method_path)
         _require_method_can(method, train, preset, asked)
         presets = [] if preset is None else preset_layers(str(preset), method, family.base)
     elif not complete:
@@ -72,7 +73,7 @@ def resolve_layers(
         requirement = parse(Requirement, chosen.get("requirement", {}), "requirement.")
         defaults.append(requirement_layer(requirement, merged(defaults)))
         layers = [*defaults, long_tasks, *presets, inherited_layer, chosen]
-    config = parsed(merged(layers))
+    config = parsed(merged(layers), method)
     if inherited and config.policy != inherited.model.settings:
         key = next(key for key, value in config.policy if value != getattr(inherited.model.settings, key))
         raise InputError(f"policy.{key} cannot be set with --init: the policy is that of {train.init}.")
@@ -101,7 +102,8 @@ def _require_method_can(method: MethodSpec, train: TrainSettings, preset: Any, a
         raise InputError(f"{train.method} cannot start from another run. Remove --init, or resume that run.")
 
 
-def parsed(layer: Layer) -> Config:
+def parsed(layer: Layer, method: MethodSpec | None = None) -> Config:
+    """It imports no module that the settings name, so a user's own method trains only if given."""
     train = parse(TrainSettings, {k: v for k, v in layer.get("train", {}).items() if k != "preset"}, "train.")
     adapt: AdaptSettings | None
     if train.method is None:
@@ -111,10 +113,11 @@ def parsed(layer: Layer) -> Config:
         policy = parse(policy_settings_of(policy_values.get("kind")), policy_values, "policy.")
         learner = parse(Section, layer.get("learner", {}), "learner.")
     else:
-        adapt = _adapt_settings(train.method, layer)
-        policy = _own_settings(train.method, "policy", layer)
-        learner = _own_settings(train.method, "learner", layer)
-        train = _for_method(train, method_named(train.method))
+        method = method or stored_method(train.method, layer.get("policy", {}).get("kind"))
+        adapt = _adapt_settings(method, train.method, layer)
+        policy = _own_settings(method, train.method, "policy", layer)
+        learner = _own_settings(method, train.method, "learner", layer)
+        train = _for_method(train, method)
     return Config(
         family=parse(FamilySettings, layer.get("family", {}), "family."),
         train=train,
@@ -124,7 +127,14 @@ def parsed(layer: Layer) -> Config:
         measures=parse(MeasureSettings, layer.get("measures", {}), "measures."),
         adapt=adapt,
         requirement=parse(Requirement, layer.get("requirement", {}), "requirement."),
+        method=method,
     )
+
+
+def with_method(config: Config, method: MethodSpec) -> Config:
+    """Stored settings, with the code of the user's own method that they name."""
+    learner = parse(method.settings, config.learner.model_dump(), "learner.")
+    return replace(config, learner=learner, method=method)
 
 
 def _for_one_task(train: TrainSettings, adapt: AdaptSettings) -> TrainSettings:
@@ -147,27 +157,29 @@ def _for_method(train: TrainSettings, method: MethodSpec) -> TrainSettings:
     return train.model_copy(update={"memory": 1})
 
 
-def _adapt_settings(method: str, layer: Layer) -> AdaptSettings | None:
-    if method_named(method).adapts:
+def _adapt_settings(method: MethodSpec, method_name: str, layer: Layer) -> AdaptSettings | None:
+    if method.adapts:
         return parse(AdaptSettings, layer.get("adapt", {}), "adapt.")
     if layer.get("adapt"):
         raise InputError(
-            f"The adapt settings belong to epicg-sac and epic adapt, not to {method}. Remove them."
+            f"The adapt settings belong to epicg-sac and epic adapt, not to {method_name}. Remove them."
         )
     return None
 
 
-def _own_settings(method: str, name: str, layer: Layer) -> Any:
+def _own_settings(method: MethodSpec, method_name: str, name: str, layer: Layer) -> Any:
     """The [policy] or [learner] section, whose settings depend on the method."""
 
-    def section_of(method: str) -> type[Section]:
-        return method_named(method).policy if name == "policy" else method_named(method).settings
+    def section_of(method: MethodSpec) -> type[Section]:
+        return method.policy if name == "policy" else method.settings
 
     values = layer.get(name, {})
+    if section_of(method) is UncheckedSettings:
+        return UncheckedSettings.model_validate(values)
     for key in values.keys() - section_of(method).model_fields.keys():
-        if owners := [other for other in METHODS if key in section_of(other).model_fields]:
+        if owners := [other for other in METHODS if key in section_of(method_named(other)).model_fields]:
             raise InputError(
-                f"{name}.{key} is a setting of {' and '.join(owners)}, not of {method}. Remove it."
+                f"{name}.{key} is a setting of {' and '.join(owners)}, not of {method_name}. Remove it."
             )
     return parse(section_of(method), values, f"{name}.")
 

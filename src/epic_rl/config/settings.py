@@ -10,7 +10,8 @@ from epic_rl.certificates.doubts import Assumption
 from epic_rl.certificates.requirement import Requirement
 from epic_rl.envs.family import Family
 from epic_rl.envs.family_settings import FamilySettings
-from epic_rl.methods.base import NO_SNAPSHOT, AdaptSettings, MethodSpec, method_named
+from epic_rl.methods.base import NO_SNAPSHOT, AdaptSettings, MethodSpec
+from epic_rl.methods.user_methods import canonical_name
 from epic_rl.policies.model import PolicyModel, PolicySettings
 from epic_rl.rl.constraint import Constraint
 from epic_rl.schema import IdleIf, NonNegative, OpenShare, Positive, Section, Steps, Whole, idle_rules
@@ -29,7 +30,9 @@ _UNCONSTRAINED = IdleIf(lambda run: not run.config.constraint, "no limit on fail
 
 
 class TrainSettings(Section):
-    method: Annotated[str, AfterValidator(str.lower)] | None = "epic"  # None in a run that `epic adapt` wrote
+    # None in a run that `epic adapt` wrote.
+    method: Annotated[str, AfterValidator(canonical_name)] | None = "epic"
+    method_path: str | None = None  # the folder of a method that is given as module:name
     tasks: Annotated[Whole, Field(ge=1, le=limits.TASKS), _ADAPTING] = 1000
     memory: Annotated[_BlockSide, _ADAPTING, _SEQUENTIAL] = 5
     draws: Annotated[_BlockSide, _ADAPTING] = 4
@@ -78,16 +81,13 @@ class Config:
     measures: MeasureSettings
     adapt: AdaptSettings | None  # only for an adaptation, or a method that adapts
     requirement: Requirement
+    method: MethodSpec | None = field(compare=False, repr=False)  # the one that train.method names
     asked: frozenset[str] = field(default=frozenset(), compare=False)  # the settings that the user wrote
 
     @property
     def is_adaptation(self) -> bool:
         """Then it learns one task by the [adapt] section, and has no method."""
         return self.train.method is None
-
-    @property
-    def method(self) -> MethodSpec | None:
-        return None if self.train.method is None else method_named(self.train.method)
 
     @property
     def method_name(self) -> str:

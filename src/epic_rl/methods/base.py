@@ -118,17 +118,19 @@ class Learner:
     replay: EpisodeReplay | None = None  # it outlasts a block, and is stored apart from the state
 
     def __init__(self, setup: Setup) -> None:
-        self.setup, self.settings, self.model = setup, setup.settings, setup.posterior.model
+        self.setup = setup
+        self.settings = setup.settings
+        self.model = setup.posterior.model
         # All that is remembered between blocks. Replace its arrays, and never edit them.
         self.state: State = {}
 
     @property
     def posterior(self) -> WeightPosterior:
         """By default it is the entries of the state that `Setup.initial_state` has."""
-        weights = Gaussian(*(np.asarray(self.state[name], np.float32) for name in ("mean", "std")))
-        return replace(
-            self.setup.posterior, weights=weights, moments=Moments.from_array(self.state["moments"])
-        )
+        mean = np.asarray(self.state["mean"], np.float32)
+        std = np.asarray(self.state["std"], np.float32)
+        moments = Moments.from_array(self.state["moments"])
+        return replace(self.setup.posterior, weights=Gaussian(mean, std), moments=moments)
 
     def rng(self, context: UpdateContext) -> np.random.Generator:
         """A new generator for this update, which is the same after a resume."""
@@ -137,15 +139,16 @@ class Learner:
     def moments_after(self, batch: Trajectory, context: UpdateContext) -> np.ndarray:
         """The normaliser's moments with this batch's observations, unless a snapshot has frozen them."""
         moments = self.posterior.moments
-        return (
-            moments if context.snapshot else moments.including(batch.inputs[:, :-1][batch.played])
-        ).to_array()
+        if not context.snapshot:
+            moments = moments.including(batch.inputs[:, :-1][batch.played])
+        return moments.to_array()
 
     def log_probs(self, xp: Any, weights: Any, batch: Trajectory) -> Any:
         """Of the batch's actions, with a row of `weights` for each episode. `xp` is NumPy or JAX's NumPy."""
         inputs = self.posterior.normaliser.apply(xp, batch.inputs[:, :-1])
         masks = batch.masks if batch.masks.size else None
-        return self.model.network.evaluate_actions(xp, weights, inputs, batch.actions, masks)[0]
+        log_probs, _ = self.model.network.evaluate_actions(xp, weights, inputs, batch.actions, masks)
+        return log_probs
 
     def _cost_penalty(self, batch: Trajectory, context: UpdateContext) -> CostPenalty | None:
         """With a constraint, whose initial state must be part of this learner's."""
@@ -190,8 +193,8 @@ class Learner:
     def restore(self, stored: Mapping[str, np.ndarray]) -> None:
         fresh = self.checkpoint()
         for name, value in fresh.items():
-            grows = int(value.shape[:1] == (0,))  # a table that begins with no rows
-            if stored[name].shape[grows:] != value.shape[grows:]:
+            first_fixed_axis = 1 if value.shape[:1] == (0,) else 0  # a table that begins with no rows grows
+            if stored[name].shape[first_fixed_axis:] != value.shape[first_fixed_axis:]:
                 raise ValueError(
                     f"{name} has shape {stored[name].shape}, but the settings need {value.shape}"
                 )
@@ -219,7 +222,7 @@ class MethodSpec:
     # By environment, where its mean reward for a step outgrows the usual return range and would be clipped.
     top_rewards: Mapping[str, float] = field(default_factory=dict)
     allows_lag: bool = False  # it can learn from episodes that its previous `posterior` played
-    takes_penalty: bool = False  # its learner adds `Setup.penalty` to the actor's loss
+    extensible: bool = False  # it takes a plug-in's network, and adds `Setup.penalty` to the actor's loss
 
 
 def method_named(name: str) -> MethodSpec:
@@ -231,13 +234,18 @@ def method_named(name: str) -> MethodSpec:
 
 @cache
 def _plug_in(name: str) -> MethodSpec:
-    if name not in (found := plug_ins()):
+    found = plug_ins()
+    if name not in found:
         raise unknown("method", name, [*METHODS, *found])
     whose = f"The method {name} of the package {', '.join(package_of(name))}"
     try:
         spec = found[name].load()
     except Exception as error:
         raise InputError(f"{whose} does not load: {located(error)}.") from error
+    return require_method_spec(spec, whose)
+
+
+def require_method_spec(spec: Any, whose: str) -> MethodSpec:
     if not (
         isinstance(spec, MethodSpec)
         and isinstance(spec.settings, type)
@@ -251,9 +259,12 @@ def _plug_in(name: str) -> MethodSpec:
 
 def policy_settings_of(kind: Any) -> type[PolicySettings]:
     """Lazily, so that loading a network imports no method, and so no JAX."""
-    own = (method_named(name).policy for name in METHODS)
-    sections: Iterable[type[PolicySettings]] = chain([PolicySettings, BeliefSettings], own)
-    return next((s for s in sections if kind in get_args(s.model_fields["kind"].annotation)), PolicySettings)
+    of_methods = (method_named(name).policy for name in METHODS)
+    sections: Iterable[type[PolicySettings]] = chain([PolicySettings, BeliefSettings], of_methods)
+    for section in sections:
+        if kind in get_args(section.model_fields["kind"].annotation):
+            return section
+    return PolicySettings
 
 
 def prefixed(prefix: str, state: Mapping[str, np.ndarray]) -> State:

@@ -70,5 +70,5 @@ EPIC = MethodSpec(
     has_posterior=True,
     constrains=True,
     allows_lag=True,
-    takes_penalty=True,
+    extensible=True,
 )

@@ -140,5 +140,5 @@ MULTITASK = MethodSpec(
     paper=[{"all": PAPER_SETTINGS}],
     constrains=True,
     allows_lag=True,
-    takes_penalty=True,
+    extensible=True,
 )

@@ -29,6 +29,7 @@ def _in_any_case(value: Any) -> Any:
 _NO_HIDDEN_LAYER = IdleIf(
     lambda run: run.config.policy.kind in ("linear", "features"), "this kind of policy has no hidden layer"
 )
+_OWN_NETWORK = IdleIf(lambda run: run.config.policy.network, "policy.network takes its place")
 _DISCRETE = IdleIf(lambda run: not run.model.distribution.log_stds, "actions are discrete")
 _NOTHING_SCALED = IdleIf(
     lambda run: run.config.policy.normalise and (run.config.is_sequential or not run.model.scaled.any()),
@@ -44,7 +45,7 @@ class PolicySettings(Section):
     """The [policy] section. A method with another kind of policy extends it."""
 
     kind: Literal["mlp", "linear", "features"] = "mlp"
-    hidden: Annotated[Widths, _NO_HIDDEN_LAYER] = (64, 64)
+    hidden: Annotated[Widths, _NO_HIDDEN_LAYER, _OWN_NETWORK] = (64, 64)
     bounds: Annotated[Literal["tanh", "clip"], _DISCRETE] = "tanh"
     centre_actions: Annotated[bool, _DISCRETE] = False
     normalise: Annotated[bool, _NOTHING_SCALED] = True

@@ -43,6 +43,7 @@ FREE_SETTINGS = {
     "train.checkpoint_seconds",
     "train.tensorboard",
     "train.init",
+    "train.method_path",
     "family.search_path",
     "family.step_timeout",
     "certificate.assume",

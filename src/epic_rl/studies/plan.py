@@ -23,16 +23,16 @@ from epic_rl.config.resolution import family_layer, resolve_layers
 from epic_rl.config.settings import Config, EvaluationTasks, Seed
 from epic_rl.errors import InputError, unknown
 from epic_rl.files.migrations.studies import earlier_definitions
-from epic_rl.methods import METHODS, plug_ins
-from epic_rl.methods.base import method_named
+from epic_rl.methods.base import MethodSpec
 from epic_rl.methods.sac import require_can_adapt
+from epic_rl.methods.user_methods import canonical_name, given_method
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.schema import Layer, Section, Whole, parse
 from epic_rl.storage.result_file import ADAPTED, DETERMINISTIC
 
 _BUILT_IN = Path(__file__).parent / "builtin"
 Scorings = dict[str, dict[str, Any]]  # by file name, the options of each `certify` that follows training
-_Method = Annotated[str, AfterValidator(str.lower)]
+_Method = Annotated[str, AfterValidator(canonical_name)]
 
 
 class StudySettings(Section):
@@ -90,12 +90,15 @@ def plan(source: str | Path) -> list[Cell]:
     rules = list(_rules(blocks, study, path.parent))
     named_files = _named_files(study.files, path.parent)
     sweep = dict(_dotted(study.sweep))
-    _require_sound(study, sweep, [shared, *(layer for _, layer in rules), dotted_layer(dict.fromkeys(sweep))])
+    methods = {name: given_method(name, path.parent) for name in study.methods}
+    _require_sound(
+        study, methods, sweep, [shared, *(layer for _, layer in rules), dotted_layer(dict.fromkeys(sweep))]
+    )
 
     cells: list[Cell] = []
     for family, method in product(study.families, study.methods):
         own = [layer for when, layer in rules if when.holds_for(family, method)]
-        keys = [key for key in sweep if _applies(key, method)]
+        keys = [key for key in sweep if _applies(key, methods[method])]
         for values in product(*(sweep[key] for key in keys)):
             swept = dict(zip(keys, values, strict=True))
             layer = merged([shared, *own, dotted_layer(swept | {"train.method": method}, path.parent)])
@@ -171,7 +174,9 @@ def _dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, l
             raise InputError(f"study.sweep.{prefix}{key} must be like train.memory = [5, 10].")
 
 
-def _require_sound(study: StudySettings, sweep: dict[str, list[Any]], layers: list[Layer]) -> None:
+def _require_sound(
+    study: StudySettings, methods: Mapping[str, MethodSpec], sweep: dict[str, list[Any]], layers: list[Layer]
+) -> None:
     lists = {"families": study.families, "methods": study.methods, "seeds": study.seeds}
     lists |= {f"sweep.{key}": tuple(values) for key, values in sweep.items()}
     if (count := math.prod(map(len, lists.values()))) > limits.STUDY_CELLS:
@@ -179,20 +184,16 @@ def _require_sound(study: StudySettings, sweep: dict[str, list[Any]], layers: li
     for key, values in lists.items():
         if len(set(map(repr, values))) < len(values):
             raise InputError(f"study.{key} lists a value twice. Keep one.")
-    for method in study.methods:
-        if method not in [*METHODS, *plug_ins()]:
-            raise unknown("method", method, [*METHODS, *plug_ins()])
     for key in ("seed", "method"):
         if key in merged(layers).get("train", {}):
             raise InputError(f"train.{key} cannot be set in a study. List it under study.{key}s.")
     for key in sweep:
-        if not any(_applies(key, method) for method in study.methods):
+        if not any(_applies(key, method) for method in methods.values()):
             raise InputError(f"study.sweep.{key} is not a setting of {' or '.join(study.methods)}.")
 
 
-def _applies(key: str, name: str) -> bool:
+def _applies(key: str, method: MethodSpec) -> bool:
     """A method that lacks a swept setting runs once."""
-    method = method_named(name)
     section, _, field = key.partition(".")
     if key in ("policy.sigma", "policy.noise"):
         return method.has_posterior
@@ -248,7 +249,12 @@ def _seeded(
 def _fingerprint(asked: Layer, adaptation: tuple[int, int] | None) -> str:
     """Of what the user wrote and not of the defaults, so a study survives an upgrade or a move."""
     asked = merged([{"family": {}, "train": {}}, asked])
-    for section, key in (("family", "search_path"), ("train", "workers"), ("train", "checkpoint_seconds")):
+    for section, key in (
+        ("family", "search_path"),
+        ("train", "method_path"),
+        ("train", "workers"),
+        ("train", "checkpoint_seconds"),
+    ):
         asked[section].pop(key, None)
     for key in asked["family"].keys() & {"table", "model"}:
         asked["family"][key] = hashlib.sha256(Path(asked["family"][key]).read_bytes()).hexdigest()

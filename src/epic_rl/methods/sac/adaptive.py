@@ -192,5 +192,5 @@ ADAPTIVE = MethodSpec(
     constrains=True,
     top_rewards={"halfcheetah": 12},
     allows_lag=True,
-    takes_penalty=True,
+    extensible=True,
 )

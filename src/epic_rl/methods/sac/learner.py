@@ -110,7 +110,7 @@ class SacLearner(Learner):
 
         def call(state: Arrays, count: int) -> tuple[Arrays, Arrays]:
             samples = self._sample(rng, plan, updates_per_call)
-            return run_updates(self.objective, update_inputs, state, samples, count)  # type: ignore[no-any-return]
+            return run_updates(self.objective, update_inputs, state, samples, count)
 
         targets = [target_of(name) for name in self.objective.critics]
         trained = trained_entries(state, [*plan.rates, *targets])
