@@ -1,12 +1,15 @@
 """What is sent to a cluster: the code that is imported and the files that are named, and nothing else."""
 
 import shutil
+from importlib.metadata import version
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from helpers import FIXTURES
 
 import epic_rl
+from epic_rl.storage.folder import RunFolder
 from epic_rl.studies import bundles
 from epic_rl.studies.plan import plan
 
@@ -28,6 +31,12 @@ class Boiler(gymnasium.Wrapper):
 
 def upload():
     return (HERE / "token.json").read_text()
+"""
+GENTLE = """
+import epic_rl
+from gentle_weight import WEIGHT
+
+METHOD = epic_rl.extend("epic", penalty=lambda minibatch: WEIGHT * (minibatch.outputs**2).mean())
 """
 FILES = {
     "boiler.py": BOILER,
@@ -71,6 +80,30 @@ def test_only_what_is_used_or_named_travels_and_it_is_listed(caplog, patterns, n
 def test_a_file_that_only_a_worker_opens_travels_too():
     first, *_ = bundles.pack_code(plan(write_study([], workers=1))).values()
     assert first.keys() == USED
+
+
+@pytest.mark.slow
+def test_a_method_of_the_users_own_travels_and_runs_from_the_workers_copy(monkeypatch):
+    from epic_rl.studies import cluster
+
+    Path("project").mkdir()
+    Path("project/token.json").touch()
+    Path("project/gentle_weight.py").write_text("WEIGHT = 0.1")
+    Path("project/gentle.py").write_text(GENTLE)
+    Path("project/study.toml").write_text('[study]\nfamilies = ["cartpole-gmm"]\nmethods = ["gentle:METHOD"]')
+    cell = plan("project/study.toml")[0]
+    code = bundles.pack_code([cell])[cell.name]
+    assert code.keys() == {"gentle.py", "gentle_weight.py"}
+
+    def job(folder, workers, scorings, cwd):
+        method_path = RunFolder(folder).read_config().train.method_path
+        assert Path(method_path, "gentle.py").read_text() == GENTLE
+        return SimpleNamespace(finish=lambda: None, process=SimpleNamespace(returncode=0))
+
+    monkeypatch.setattr(cluster, "Job", job)
+    run = RunFolder(Path("run")).input_files(cell.config, inherited=None)
+    shutil.rmtree("project")
+    cluster._run_there(run, code, version("epic-rl"), workers=0, scorings={})
 
 
 def test_a_pattern_that_matches_nothing_is_refused():

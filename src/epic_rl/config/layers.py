@@ -106,8 +106,9 @@ def _overridden(table: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[st
     for name, value in changes.items():
         outer = next((key for key in table if str(name).startswith(f"{key}.")), None)
         if outer and name not in table and isinstance(table[outer], Mapping):
-            name, value = outer, _overridden(result[outer], {name.removeprefix(f"{outer}."): value})
-        result[name] = value
+            result[outer] = _overridden(result[outer], {name.removeprefix(f"{outer}."): value})
+        else:
+            result[name] = value
     return result
 
 

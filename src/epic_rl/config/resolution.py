@@ -77,9 +77,8 @@ def resolve_layers(
     if inherited and config.policy != inherited.model.settings:
         key = next(key for key, value in config.policy if value != getattr(inherited.model.settings, key))
         raise InputError(f"policy.{key} cannot be set with --init: the policy is that of {train.init}.")
-    return replace(
-        config, asked=frozenset(f"{name}.{key}" for name in asked for key in asked[name])
-    ), inherited
+    asked_names = frozenset(f"{name}.{key}" for name in asked for key in asked[name])
+    return replace(config, asked=asked_names), inherited
 
 
 def _require_can_inherit(method: MethodSpec | None, train: TrainSettings, inherited: WeightPosterior) -> None:
@@ -96,8 +95,11 @@ def _require_method_can(method: MethodSpec, train: TrainSettings, preset: Any, a
     if not method.has_posterior:
         if preset == "certified" or asked.get("certificate", {}).get("snapshots"):
             raise InputError(NO_POSTERIOR.format(train.method))
-        for key in asked.get("policy", {}).keys() & {"sigma", "noise"}:
-            raise InputError(f"policy.{key} sets the weights' noise, and {train.method} has none. Remove it.")
+        for key in ("sigma", "noise"):
+            if key in asked.get("policy", {}):
+                raise InputError(
+                    f"policy.{key} sets the weights' noise, and {train.method} has none. Remove it."
+                )
     if method.sequential and train.init:
         raise InputError(f"{train.method} cannot start from another run. Remove --init, or resume that run.")
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from epic_rl.errors import InputError
-from epic_rl.files.archive import damage_reported, read_archive
+from epic_rl.files.archive import Archive, damage_reported, read_archive
 from epic_rl.methods.base import part_of, policy_settings_of, prefixed
 from epic_rl.nn.normaliser import Moments
 from epic_rl.policies import spaces
@@ -18,35 +18,43 @@ from epic_rl.user_code.hashes import digest
 POLICY = "policy.safetensors"
 
 
-def pack_posterior(posterior: WeightPosterior) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+def pack_posterior(posterior: WeightPosterior) -> Archive:
     model = posterior.model
-    return {
+    arrays = {
         "mean": posterior.weights.mean,
         "std": posterior.weights.std,
         "moments": posterior.moments.to_array(),
-    } | prefixed("critic", dict(sorted(posterior.critic.items()))), {
+    }
+    arrays |= prefixed("critic", dict(sorted(posterior.critic.items())))
+    description = {
         "policy": model.settings.model_dump(mode="json"),
         "observation_space": spaces.to_json(model.observation_space),
         "action_space": spaces.to_json(model.action_space),
         "lineage": list(posterior.lineage),
-    } | ({"splits": list(posterior.splits)} if posterior.splits else {})
+    }
+    if posterior.splits:
+        description["splits"] = list(posterior.splits)
+    return arrays, description
 
 
 def unpack_posterior(arrays: Mapping[str, np.ndarray], description: Mapping[str, Any]) -> WeightPosterior:
     settings = parse(policy_settings_of(description["policy"]["kind"]), description["policy"], "policy.")
-    model = settings.build(
-        *(spaces.from_json(description[key]) for key in ("observation_space", "action_space"))
-    )
+    observation_space = spaces.from_json(description["observation_space"])
+    action_space = spaces.from_json(description["action_space"])
+    model = settings.build(observation_space, action_space)
     sizes = {"mean": model.size, "std": model.size, "moments": 1 + 2 * len(model.scaled)}
     for name, size in sizes.items():
         if arrays[name].shape != (size,) or not np.isfinite(arrays[name]).all():
             raise ValueError(f"{name} should be {size} finite numbers, and has shape {arrays[name].shape}")
         if arrays[name].dtype.kind != "f":  # the checksum covers bytes, and not how they are read
             raise ValueError(f"{name} should be real numbers, not {arrays[name].dtype}")
-    weights = Gaussian(arrays["mean"], arrays["std"])
-    moments, lineage = Moments.from_array(arrays["moments"]), tuple(description["lineage"])
     return WeightPosterior(
-        model, weights, moments, lineage, part_of("critic", arrays), tuple(description.get("splits", ()))
+        model=model,
+        weights=Gaussian(arrays["mean"], arrays["std"]),
+        moments=Moments.from_array(arrays["moments"]),
+        lineage=tuple(description["lineage"]),
+        critic=part_of("critic", arrays),
+        splits=tuple(description.get("splits", ())),
     )
 
 

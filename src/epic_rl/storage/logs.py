@@ -103,7 +103,8 @@ def read_log(path: Path) -> dict[str, list[str]]:
 
 def best_trade_off(run: Path, limit: float) -> dict[str, float]:
     """The tenth of training with the highest return within the limit, or else with the fewest failures."""
-    blocks, updates = read_log(run / BLOCKS), read_log(run / UPDATES)
+    blocks = read_log(run / BLOCKS)
+    updates = read_log(run / UPDATES)
     table = np.array([blocks["tasks"], blocks["return"], updates["failure_rate"]], float).T
     stretches = [
         {

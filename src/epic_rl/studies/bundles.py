@@ -1,6 +1,7 @@
 """The files that travel to another machine and back, by their paths within a folder."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +10,7 @@ from epic_rl import limits
 from epic_rl.api.inspection import check
 from epic_rl.config.settings import Config
 from epic_rl.envs.loading import load_family
+from epic_rl.envs.user_files import UserFiles
 from epic_rl.errors import EpicError, InputError
 from epic_rl.files.archive import write_atomically
 from epic_rl.storage.folder import CONFIG, REPORT, RESULT, RUN_FILES
@@ -16,6 +18,7 @@ from epic_rl.storage.replay_files import REPLAY
 from epic_rl.storage.result_file import ADAPTED, DETERMINISTIC, FAILURE
 from epic_rl.studies.plan import Cell
 from epic_rl.user_code import recording
+from epic_rl.user_code.names import module_of
 
 Bundle = dict[str, bytes]
 
@@ -41,49 +44,63 @@ def pack_outcome(folder: Path) -> Bundle:
 
 
 def pack_code(cells: Sequence[Cell]) -> dict[str, Bundle]:
-    """By cell: the user's modules, the files that they open, and those that study.files names."""
-    by_family: dict[str, Bundle] = {}
+    """By cell: the user's modules, the files that they open, and those that study.files names.
+
+    The environment's and the method's share one folder on a worker.
+    """
+    distinct: dict[tuple[str, str | None], Bundle] = {}
     by_cell = {}
     for cell in cells:
-        family = repr(cell.config.family)
-        if family not in by_family:
-            by_family[family] = _code_of(cell)
-        by_cell[cell.name] = by_family[family]
+        train = cell.config.train
+        key = (repr(cell.config.family), train.method if train.method_path else None)
+        if key not in distinct:
+            distinct[key] = _code_of(cell)
+        by_cell[cell.name] = distinct[key]
     return by_cell
 
 
 def _code_of(cell: Cell) -> Bundle:
     family = cell.config.family
-    if not family.search_path:
-        return {}
-    root = Path(family.search_path)
-    used = _files_used(cell.config)
-    # A hidden file, such as .env, is seldom meant to leave its machine.
-    sent = {path for path in used if path.is_relative_to(root) and not _is_hidden(path.relative_to(root))}
-    sent |= {path for path in cell.named_files if path.is_relative_to(root)}
-    if sum(path.stat().st_size for path in sent) > limits.CODE_BYTES:
-        largest = max(sent, key=lambda path: path.stat().st_size)
-        raise InputError(
-            f"The files that travel with {cell.name} exceed the limit of {limits.CODE_BYTES // 2**20} MiB. "
-            f"Put the largest, {largest}, at one path on every machine, outside {root}."
-        )
-    bundle = _packed(sorted(sent), root)
-    if bundle:
-        _log.info("These files of %s travel to the cluster: %s.", root, ", ".join(bundle))
-    if kept := sorted({*used, *cell.named_files} - sent):
-        _log.warning("These are hidden or lie outside %s, and stay: %s.", root, ", ".join(map(str, kept)))
+    train = cell.config.train
+    used: dict[Path, list[Path]] = defaultdict(list)  # by the folder from which they are imported
+    if family.search_path:
+        used[Path(family.search_path)] += _environments_files(cell.config)
+    if train.method and train.method_path:
+        used[Path(train.method_path)] += UserFiles([module_of(train.method)]).paths()
+
+    bundle: Bundle = {}
+    for root, paths in used.items():
+        for name, content in _packed_code(root, paths, cell.named_files).items():
+            if bundle.setdefault(name, content) != content:
+                raise InputError(f"The environment and {train.method} each have a file {name}. Rename one.")
     return bundle
 
 
-def _files_used(config: Config) -> list[Path]:
+def _environments_files(config: Config) -> list[Path]:
     """A few episodes show which files the code opens. If they break, the cell will report that itself."""
     family = load_family(config.family)
     with suppress(EpicError):
         check({"family": config.written()["family"]}, settings={"train.workers": config.train.workers})
-    # The model travels in the run's folder.
-    return [
-        path for path in family.files.paths() if recording.is_users(path) and path not in family.model_files
-    ]
+    return [path for path in family.files.paths() if path not in family.model_files]  # the run has those
+
+
+def _packed_code(root: Path, used: Iterable[Path], named: Sequence[Path]) -> Bundle:
+    used = set(filter(recording.is_users, used))
+    # A hidden file, such as .env, is seldom meant to leave its machine.
+    sent = {path for path in used if path.is_relative_to(root) and not _is_hidden(path.relative_to(root))}
+    sent |= {path for path in named if path.is_relative_to(root)}
+    if sum(path.stat().st_size for path in sent) > limits.CODE_BYTES:
+        largest = max(sent, key=lambda path: path.stat().st_size)
+        raise InputError(
+            f"The files that would travel to the cluster exceed the limit of {limits.CODE_BYTES // 2**20} "
+            f"MiB. Put the largest, {largest}, at one path on every machine, outside {root}."
+        )
+    bundle = _packed(sorted(sent), root)
+    if bundle:
+        _log.info("These files of %s travel to the cluster: %s.", root, ", ".join(bundle))
+    if kept := sorted({*used, *named} - sent):
+        _log.warning("These are hidden or lie outside %s, and stay: %s.", root, ", ".join(map(str, kept)))
+    return bundle
 
 
 def _is_hidden(path: Path) -> bool:

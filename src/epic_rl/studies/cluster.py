@@ -103,7 +103,10 @@ def _run_there(run: Bundle, code: Bundle, release: str, workers: int, scorings: 
         bundles.unpack(code, code_folder)
         config = folder.read_config()
         family = config.family.model_copy(update={"search_path": str(code_folder)})
-        folder.write_config(replace(config, family=family))
+        train = config.train
+        if train.method_path:
+            train = train.model_copy(update={"method_path": str(code_folder)})
+        folder.write_config(replace(config, family=family, train=train))
         job = Job(folder.path, workers, scorings, cwd=code_folder)
         job.finish()
         if job.process.returncode < 0:
