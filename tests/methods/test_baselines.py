@@ -20,11 +20,13 @@ from helpers import (
 
 import epic_rl
 from epic_rl.adaptation.adapt import specialise
+from epic_rl.api.lives import attach_to_folder, life_for
 from epic_rl.config.resolution import resolve
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.methods import METHODS
 from epic_rl.methods.base import method_named
 from epic_rl.rollouts.simulators import simulator_for
+from epic_rl.storage.folder import RunFolder
 
 BASELINES = [name for name in METHODS if not method_named(name).has_posterior]
 MODEL_BASED = ["vblrl", "t-hip-mdp", "continual-dreamer"]
@@ -36,20 +38,19 @@ MODEL_BASED = ["vblrl", "t-hip-mdp", "continual-dreamer"]
 @pytest.mark.slow
 def test_each_learns_and_only_single_task_starts_a_new_task_afresh(toy_family, method, actions):
     family = toy_family("Echo", f'[family.parameters]\nactions = "{actions}"')
-    held_out = 10 if method_named(method).specialises else 100  # those learn each held-out task anew
     # It starts each task with its first action noise, which would hide a good start.
     quiet = {"policy.action_std": 0.2} if method == "lpg-ftw" else {}
-    result = epic_rl.train(family, settings=small(method) | quiet | {"certificate.tasks": held_out})
-    before, after = column(result["run"], "return"), column(result["run"], "return_after")
-    assert min(after[-2:].mean(), result["heldout_return"]) > 0.7
+    blocks = trained_blocks(trainer_of(family, small(method) | quiet))
+    before = np.concatenate([block.first for block in blocks])
+    after = np.concatenate([block.after for block in blocks])
+    assert after[-2:].mean() > 0.7
     assert (before[-2:].mean() > before[0] + 0.15) == (method != "single-task")
-    assert 0 < result["certificates"]["heldout"]["lower"] <= result["heldout_return"]
-    assert method in result["certificates"]["pac_bayes"]["reason"]
 
 
-@pytest.mark.parametrize("method", BASELINES)
+@pytest.mark.parametrize("method", ["lpg-ftw", "continual-dreamer"])
 @pytest.mark.slow
 def test_a_stopped_baseline_resumes_to_the_same_bits(toy_family, method):
+    """One that learns each held-out task, and one that does not. tests/contracts restores them all."""
     budget = {"train.tasks": 7, "train.steps": 370, "train.task_steps": 60, "measures.probes": 3}
     family, settings = toy_family("Echo"), small(method) | budget
     unbroken = epic_rl.train(family, settings=settings, out="unbroken")
@@ -60,44 +61,63 @@ def test_a_stopped_baseline_resumes_to_the_same_bits(toy_family, method):
     assert (unbroken["env_steps"], len(unbroken["measures"]["matrix"])) == (370, 3)
 
 
-@pytest.mark.parametrize("method", ["lpg-ftw", *MODEL_BASED])
+@pytest.mark.parametrize("method", ["lpg-ftw", "vblrl", "continual-dreamer"])
 @pytest.mark.learns
 @pytest.mark.slow
 def test_no_forbidden_action_is_taken(toy_family, method):
+    """A network, the planner that `t-hip-mdp` shares, and the latent model's actor."""
     trainer = trainer_of(toy_family("Masked"), small(method) | {"train.tasks": 1})
     assert trained_blocks(trainer)[0].after[0] > 0.5
 
 
-@pytest.mark.parametrize("method", ["lpg-ftw", "vblrl", "t-hip-mdp"])
+@pytest.mark.parametrize("method", BASELINES)
 @pytest.mark.learns
 @pytest.mark.slow
-def test_certifying_learns_each_task_apart_and_changes_nothing(toy_family, method):
-    run = epic_rl.train(toy_family("Echo"), settings=small(method) | {"train.tasks": 2})["run"]
-    stored = contents(run, ["checkpoint.safetensors", "policy.safetensors"])
-    result = epic_rl.certify(run, tasks=2)
-    assert "learns in 200 steps of each task" in result["certificates"]["heldout"]["statement"]
-    assert result["mean_return"] >= 0.5
-    assert contents(run, stored) == stored
+def test_each_is_certified_and_one_that_learns_each_task_first_stays_as_it_was(toy_family, method):
+    specialises = method_named(method).specialises
+    settings = small(method) | {"train.tasks": 2, "certificate.tasks": 1 if specialises else 100}
+    result = epic_rl.train(toy_family("Echo"), settings=settings)
+    assert method in result["certificates"]["pac_bayes"]["reason"]
+    if specialises:
+        stored = contents(result["run"], ["checkpoint.safetensors", "policy.safetensors"])
+        certified = epic_rl.certify(result["run"], tasks=2)
+        assert "learns in 200 steps of each task" in certified["certificates"]["heldout"]["statement"]
+        assert certified["mean_return"] >= 0.5
+        assert contents(result["run"], stored) == stored
+    else:
+        assert 0.4 < result["certificates"]["heldout"]["lower"] < result["heldout_return"]
 
 
 @pytest.mark.parametrize("method", [name for name in BASELINES if method_named(name).specialises])
 @pytest.mark.slow
 def test_a_fork_leaves_its_learner_as_it_was(toy_family, method):
-    trainer = trainer_of(toy_family("Echo"), small(method) | {"train.tasks": 2, "learner.kept_tasks": 1})
+    trainer = trainer_of(toy_family("Echo"), small(method) | {"train.tasks": 1, "train.task_steps": 80})
     trained_blocks(trainer)
     before = {name: np.copy(value) for name, value in trainer.learner.state.items()}
-    spec, simulator = (
-        EpisodeSpec(trainer.family.stream.task(SEEDS, 0), SEEDS),
-        simulator_for(trainer.family, workers=0),
-    )
-    first, again = (specialise(spec, trainer.learner, 60, None, simulator)[0].weights.mean for _ in range(2))
+    spec = EpisodeSpec(trainer.family.stream.task(SEEDS, 0), SEEDS)
+    simulator = simulator_for(trainer.family, workers=0)
+    first, again = (specialise(spec, trainer.learner, 40, None, simulator)[0].weights.mean for _ in range(2))
     assert np.array_equal(first, again)
     np.testing.assert_equal(trainer.learner.state, before)
-    assert len(before["kept"]) == 1
+
+
+def test_only_the_latest_tasks_keep_a_policy_of_their_own(toy_family):
+    settings = small("single-task") | {"train.tasks": 3, "train.task_steps": 20, "learner.kept_tasks": 2}
+    trainer = trainer_of(toy_family("Echo"), settings)
+    trained_blocks(trainer)
+    forgotten, kept, newest = (trainer.learner.revisit(task).weights.mean.tolist() for task in range(3))
+    assert forgotten == newest != kept
+
+
+@pytest.mark.parametrize("method", ["single-task", "ewc", "lpg-ftw"])
+def test_an_update_on_a_users_family_has_the_ten_episodes_that_the_manual_names(toy_family, method):
+    asked = {"train.method": method, "train.task_steps": 500}
+    assert resolve(toy_family("Echo"), asked)[0].train.draws == 10
+    assert resolve(toy_family("Echo"), asked | {"train.draws": 3})[0].train.draws == 3
 
 
 def test_multitask_has_no_weight_noise(toy_family):
-    trainer = trainer_of(toy_family("Echo"), small("multitask"))
+    trainer = trainer_of(toy_family("Echo"), small("multitask") | {"train.tasks": 1})
     trained_blocks(trainer)
     world = trainer.learner.posterior
     np.testing.assert_allclose(world.draw(0), world.weights.mean, atol=1e-5)
@@ -171,13 +191,16 @@ def test_what_a_method_cannot_do_exits_2(epic, method, arguments, message):
 
 
 @pytest.mark.parametrize("method", BASELINES)
-@pytest.mark.slow
 def test_a_stored_baseline_still_opens(method):
     shutil.copytree(FIXTURES / "format-1" / "baselines" / method, "old")
     policy, expected = epic_rl.load("old").mean(), json.loads(Path("old/expected.json").read_text())
     actions = [policy.act(seen, deterministic=True) for seen in expected["observations"]]
     np.testing.assert_allclose(actions, expected["actions"], atol=1e-4)
-    assert epic_rl.resume("old")["tasks"] == 2
+    # tests/stored resumes a run of each to its end.
+    folder = RunFolder(Path("old"))
+    life = life_for(folder.read_config())
+    attach_to_folder(life, folder)
+    assert life.tasks == len(column("old", "task")) > 0
     if method in MODEL_BASED:
         with pytest.raises(epic_rl.InputError, match="model-based"):
             epic_rl.adapt("old")

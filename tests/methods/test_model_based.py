@@ -72,8 +72,8 @@ def test_backward_transfer_takes_each_output_from_the_surer_model():
 
 
 @pytest.mark.slow
-def test_a_task_model_starts_as_the_world_model_and_changes_no_other(opposite_sliders):
-    trainer = trainer_of(opposite_sliders, small("vblrl") | {"train.tasks": 2})
+def test_a_task_model_starts_as_the_world_model_and_changes_no_other(toy_family):
+    trainer = trainer_of(toy_family("Echo"), small("vblrl") | {"train.tasks": 2})
     trained_blocks(trainer)
     learner, before = trainer.learner, {name: value.copy() for name, value in trainer.learner.state.items()}
     assert not np.array_equal(before["task/mean"], before["world/mean"])
@@ -169,7 +169,7 @@ def test_lambda_returns_on_two_steps():
 @pytest.mark.slow
 def test_plan2explore_gathers_with_its_own_actor_and_doubts_what_it_has_not_seen(toy_family):
     trainer = trainer_of(
-        toy_family("Echo"), small("continual-dreamer") | {"learner.explorers": 3, "train.tasks": 2}
+        toy_family("Echo"), small("continual-dreamer") | {"learner.explorers": 3, "train.tasks": 1}
     )
     learner, first = trainer.learner, trainer.learner.state["ensemble/members"]
     trained_blocks(trainer)

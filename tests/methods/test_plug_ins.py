@@ -16,7 +16,11 @@ import epic_rl
 from epic_rl.methods.base import _plug_in
 from epic_rl.rollouts.simulators import local_simulator
 
-OPTIONS = {"method": "cross-entropy", "tasks": 100, "settings": IN_PROCESS | {"certificate.tasks": 100}}
+OPTIONS = {
+    "method": "cross-entropy",
+    "tasks": 100,
+    "settings": IN_PROCESS | {"certificate.tasks": 100, "measures.probes": 0},
+}
 
 
 @pytest.fixture

@@ -53,8 +53,16 @@ def test_the_world_policy_trains_its_gru(method):
 def test_sac_adapts_the_network_and_leaves_the_gru():
     epic_rl.train(
         "cartpole-uniform",
+        method="epicg",
         tasks=2,
-        settings=SMALL | {"certificate.tasks": 2, "measures.probes": 0},
+        memory=2,
+        settings=SMALL
+        | {
+            "certificate.tasks": 2,
+            "certificate.snapshots": [],
+            "measures.probes": 0,
+            "learner.prior_weight": 0,
+        },
         out="source",
     )
     settings = {"adapt.trial_share": 0, "certificate.tasks": 2}

@@ -25,6 +25,7 @@ from epic_rl.rollouts.rollout import play_unbroken
 from epic_rl.rollouts.simulators import simulator_for
 
 QUICK = IN_PROCESS | {"policy.hidden": [16], "learner.learning_rate": 0.01, "certificate.snapshots": []}
+QUICK |= {"measures.probes": 0}
 PAIRS = [*zip(toys.OBSERVATIONS, toys.ACTIONS, strict=False), ("discrete", "multi_binary")]
 
 

@@ -81,7 +81,8 @@ def test_an_action_with_one_bound_is_learned(toy_family, side):
 @pytest.mark.slow
 def test_a_policy_scores_the_same_as_a_folder_and_as_an_object(toy_family, factory, extra, settings):
     family = toy_family(factory, f"[family.parameters]\n{extra}", 5, "[-50, 5]")
-    run = epic_rl.train(family, tasks=1, settings=IN_PROCESS | settings | {"measures.probes": 0})["run"]
+    brief = IN_PROCESS | {"measures.probes": 0, "certificate.snapshots": []}
+    run = epic_rl.train(family, method="epicg", tasks=1, settings=brief | settings)["run"]
     world = epic_rl.load(run)
     for policy, draw in (
         (world, None),
