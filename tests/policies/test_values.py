@@ -91,7 +91,8 @@ def test_a_policy_scores_the_same_as_a_folder_and_as_an_object(toy_family, facto
         (world.sample(3).act, 3),
     ):
         stored = epic_rl.certify(run, draw=draw, tasks=8)
-        assert epic_rl.certify(policy, family=family, tasks=8) | {"controller": {"name": run}} == stored
+        given = epic_rl.certify(policy, family=family, tasks=8)
+        assert given | {"controller": given["controller"] | {"name": run}} == stored
         assert stored["first_fault"] is None
 
 

@@ -16,7 +16,7 @@ from epic_rl.policies.model import PolicyModel, PolicyStep
 
 def inputs_of(model: PolicyModel) -> tuple[str, ...]:
     reads = {
-        "reward": bool(model.carry_sizes),
+        "reward": model.reads_reward,
         "task": bool(model.encoder.task_inputs),
         "mask": isinstance(model.codec, DiscreteActions),
     }
