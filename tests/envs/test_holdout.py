@@ -46,8 +46,14 @@ def assumptions(family, trained=None):
         ("Serial,pays", [*named(range(40)), f" TANK 7,{PAYS[99]}"], ["independent:Serial"]),
         ("pays", [f"{pays}" for pays in [*PAYS, PAYS[3]]], ["independent:pays"]),
         ("test,pays", [f"t{n},{PAYS[n % 8]}" for n in range(40)], ["independent:pays"]),
+        ("pays", [f"{pays:.3f}" for pays in PAYS], []),
+        ("Serial,pays", [f"m{n},{(0.49, 0.95)[n % 2]}" for n in range(40)], []),
+        ("pays", [f"{(0.49, 0.95)[n % 2]}" for n in range(40)], ["independent:pays"]),
     ],
-    ids=["named", "unnamed", "coarse", "measured", "repeated", "respelt", "copied row", "renamed copies"],
+    ids=[
+        *("named", "unnamed", "coarse", "measured", "repeated", "respelt", "copied row", "renamed copies"),
+        *("rounded", "two models", "two unnamed rows"),
+    ],
 )
 def test_rows_that_may_be_one_machine_are_a_doubt(header, lines, expected):
     assert assumptions(loaded(lines, header, holdout=0.5)) == expected

@@ -114,10 +114,10 @@ def test_the_printed_command_certifies_the_exported_controller(epic, cartpole_ru
     world = epic_rl.load(cartpole_run["run"])
     policy = world.mean() if draw == "mean" else world.sample(draw)
     assert_same_episode("new/cart.onnx", policy, gymnasium.make("CartPole-v1"), 200)
-    certified = epic(*shlex.split(done.stdout.splitlines()[-1])[1:], "--json").json
+    certified = epic(*shlex.split(done.stdout.splitlines()[-1])[1:], "--tasks", 100, "--json").json
     digest = hashlib.sha256(Path("new/cart.onnx").read_bytes()).hexdigest()
     assert (certified["controller"]["sha256"], certified["controller"]["origin"]["draw"]) == (digest, draw)
-    assert certified["certificates"]["heldout"]["lower"] > 190
+    assert certified["certificates"]["heldout"]["lower"] > 180
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,7 @@ def test_a_caller_that_stops_at_the_first_fault_abandons_the_rest_and_the_simula
 @pytest.mark.slow
 def test_a_later_hang_in_another_worker_is_not_waited_out():
     with simulator(2) as pool, pytest.raises(epic_rl.EpisodeError, match="On task 0 "):
-        play(pool, "late", "hang", way=play_unbroken)
+        play(pool, "raise", "hang", way=play_unbroken)
     assert all_closed()
     assert not survivors()
 
@@ -196,8 +196,8 @@ def test_running_out_of_memory_is_one_message(epic, monkeypatch, library):
 
 
 def test_another_error_is_not_blamed_on_memory(epic, monkeypatch):
-    with pytest.raises(ValueError, match="invalid literal"):
-        fail_in_update(epic, monkeypatch, lambda: int("x"))
+    done = fail_in_update(epic, monkeypatch, lambda: int("x"))
+    assert (done.returncode, "invalid literal" in done.stderr, "Memory" in done.stderr) == (2, True, False)
 
 
 # As an extension module does, this turns the interrupt into another error.

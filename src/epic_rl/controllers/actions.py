@@ -24,6 +24,8 @@ def within(space: spaces.Space, action: Any) -> tuple[Any, bool]:
 
 
 def _within(space: spaces.Space, action: Any, key: str, clipped: list[bool]) -> Any:
+    if isinstance(space, spaces.Discrete) and space.contains(action):  # the usual case, and a hot one
+        return int(action)
     if isinstance(space, spaces.Dict):
         if not (isinstance(action, Mapping) and action.keys() == space.keys()):
             raise _outside(space, action, key)

@@ -1,8 +1,7 @@
 """The user's own code as a controller: a function, an object with `act`, or a class of either."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from importlib.util import module_from_spec
 from inspect import signature
@@ -10,13 +9,12 @@ from types import ModuleType
 from typing import Any
 from weakref import WeakSet
 
-import numpy as np
 from gymnasium import spaces
-from numpy.random import mtrand
 
 from epic_rl.controllers.foreign import Act, ForeignController, Signals
+from epic_rl.controllers.randomness import OwnRandomness
 from epic_rl.envs.contract import called
-from epic_rl.envs.generators import Generator, global_generators, held_generators
+from epic_rl.envs.generators import Generator, held_generators
 from epic_rl.envs.tasks import Task
 from epic_rl.envs.user_files import UserFiles, modules_of
 from epic_rl.errors import InputError, located, unknown
@@ -24,12 +22,6 @@ from epic_rl.user_code.names import imported, module_of
 
 _INPUTS = ("reward", "task", "mask")
 _PLAYED: WeakSet[ModuleType] = WeakSet()
-# To swap NumPy's global bit generator is 200 times quicker than to copy its state.
-_NUMPYS_BITS = Generator(
-    get_state=mtrand.get_bit_generator,
-    set_state=mtrand.set_bit_generator,
-    seed=lambda seed: mtrand.set_bit_generator(np.random.MT19937(seed)),
-)
 
 
 class PythonProgram:
@@ -40,10 +32,11 @@ class PythonProgram:
     def __init__(self, given: Any, inputs: tuple[str, ...]) -> None:
         self._given = given
         self._inputs = inputs
-        self._lasting_generators = _lasting_generators(given)
+        self._randomness = OwnRandomness(_lasting_generators(given))
 
     def begin(self, task: Task, seed: int) -> Act:
-        randomness = _OwnRandomness(seed, self._lasting_generators)
+        randomness = self._randomness
+        randomness.seed(seed)
         with randomness.in_use():
             instance = called("controller", self._given) if isinstance(self._given, type) else self._given
             if hasattr(instance, "reset"):
@@ -57,39 +50,6 @@ class PythonProgram:
                 return called("controller", function, signals.observation, **named)
 
         return act
-
-
-class _OwnRandomness:
-    """The controller draws from the process's generators as if it had them to itself.
-
-    Its noise then follows the episode's seed, and it can neither seed nor use up an environment's.
-    """
-
-    def __init__(self, seed: int, held: list[Generator]) -> None:
-        self._shared = list((global_generators() | {"numpy.random": _NUMPYS_BITS}).values())
-        outside = self._states()
-        generators = [*self._shared, *held]
-        seeds = np.random.SeedSequence(seed).generate_state(len(generators)).tolist()
-        for generator, own_seed in zip(generators, seeds, strict=True):
-            generator.seed(own_seed)
-        self._own = self._swap(outside)
-
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
-        outside = self._swap(self._own)
-        try:
-            yield
-        finally:
-            self._own = self._swap(outside)
-
-    def _states(self) -> list[Any]:
-        return [generator.get_state() for generator in self._shared]
-
-    def _swap(self, states: list[Any]) -> list[Any]:
-        previous = self._states()
-        for generator, state in zip(self._shared, states, strict=True):
-            generator.set_state(state)
-        return previous
 
 
 def _lasting_generators(given: Any) -> list[Generator]:
@@ -133,14 +93,14 @@ def _named_program(name: str, folder: str, inputs: tuple[str, ...]) -> PythonPro
         return PythonProgram(given, inputs)
     spec: Any = module.__spec__
     fresh = module_from_spec(spec)
-    with _OwnRandomness(0, []).in_use():
+    with OwnRandomness().in_use():
         called("controller", spec.loader.exec_module, fresh)
     return PythonProgram(getattr(fresh, name.rpartition(":")[2]), inputs)
 
 
 def _named_in_module(name: str, folder: str) -> Any:
     """What module:name stands for."""
-    with _OwnRandomness(0, []).in_use():  # a module may seed the process's generators as it is imported
+    with OwnRandomness().in_use():  # a module may seed the process's generators as it is imported
         module = imported(module_of(name), folder, f"the controller {name!r}")
     attribute = name.rpartition(":")[2]
     if not hasattr(module, attribute):
@@ -152,7 +112,7 @@ def _named_in_module(name: str, folder: str) -> Any:
 def _inputs_asked_by(given: Any, name: str) -> tuple[str, ...]:
     """Which of reward, task and mask its `act` names after the observation."""
     try:
-        with _OwnRandomness(0, []).in_use():
+        with OwnRandomness().in_use():
             instance = given() if isinstance(given, type) else given
         function: Callable[..., Any] = getattr(instance, "act", instance)
         accepted = signature(function)

@@ -22,6 +22,9 @@ from epic_rl.user_code.hashes import digest
 
 _CROWDING = 5  # how much likelier equal values may be than if they were spread evenly over their range
 _SIGNIFICANCE = 0.01
+_UNNAMED_SIGNIFICANCE = 0.2  # with no names to tell machines apart, less is put down to chance
+_MOST_NOMINAL_ROWS = 100  # a table whose digits allow no more different rows holds round values
+_MOST_UNNAMED_MATCHES = 0.25  # with no names to go by, a larger share of matching rows may be a copy
 _NEW_MACHINES = "new-machines"
 
 
@@ -118,7 +121,11 @@ class Split:
         hashes = self._row_hashes(sorted(map(key_of, self.table.columns)), range(count))
         repeats = Counter(hashes)
         matches = sum(math.comb(times, 2) for times in repeats.values())
-        if matches and not (self._has_names and self._is_chance(matches, math.comb(count, 2))):
+        if not matches or self._is_chance(matches, math.comb(count, 2)):
+            return
+        # Many machines of one model have the same round values, but no two measure exactly alike.
+        are_measured = self._possible_rows > _MOST_NOMINAL_ROWS
+        if are_measured or not self._has_names:
             commonest = max(repeats, key=repeats.__getitem__)
             rows = [row for row, each in zip(self.table.rows, hashes, strict=True) if each == commonest]
             yield Doubt(
@@ -126,6 +133,7 @@ class Split:
                 "be listed more than once.",
                 "Remove the repeats, or name the machines in a column and give that as family.group.",
                 f"independent:{next(iter(self.table.columns))}",
+                voids_bounds=are_measured,
             )
 
     def _leaks_from(self, other: TrainedOn) -> Iterator[Doubt]:
@@ -171,7 +179,8 @@ class Split:
         trained = set(other.rows)
         hashes = self._row_hashes(other.columns, held_out)
         met = [position for position, each in zip(held_out, hashes, strict=True) if each in trained]
-        if met and not (are_named and self._is_chance(len(met), len(trained) * len(held_out))):
+        may_be_chance = are_named or len(met) <= _MOST_UNNAMED_MATCHES * len(held_out)
+        if met and not (may_be_chance and self._is_chance(len(met), len(trained) * len(held_out))):
             yield Doubt(
                 f"{len(met)} of the held-out rows, such as row {self.table.rows[met[0]]}, are identical to "
                 "rows that the policy was trained on, so it may have met the same machine.",
@@ -189,8 +198,12 @@ class Split:
         """Whether so many pairs of different machines could agree, given how finely values are written."""
         from scipy.special import pdtrc  # it would slow the start of every worker
 
-        possible_rows = math.prod(map(_possible_values, self.table.columns.values()))
-        return bool(pdtrc(matches - 1, _CROWDING * pairs / possible_rows) > _SIGNIFICANCE)
+        chance = pdtrc(matches - 1, _CROWDING * pairs / self._possible_rows)
+        return bool(chance > (_SIGNIFICANCE if self._has_names else _UNNAMED_SIGNIFICANCE))
+
+    @cached_property
+    def _possible_rows(self) -> float:
+        return math.prod(map(_possible_values, self.table.columns.values()))
 
     def _row_hashes(self, keys: Sequence[str], positions: Iterable[int]) -> list[str]:
         """They do not depend on how a value or a column's name is spelt."""
