@@ -1,6 +1,7 @@
 """Stores one of each thing that a user can keep, with the epic-rl that is on the path.
 
 At a release, run `python write_fixtures.py FOLDER`, and copy FOLDER to fixtures/COMMIT.
+In its text files, put /project in place of FOLDER's own path.
 """
 
 import csv
