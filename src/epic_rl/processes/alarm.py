@@ -15,7 +15,7 @@ def step_alarm(step_timeout: float) -> Iterator[Callable[..., None]]:
 
     Unlike a worker's watchdog, it cannot stop compiled code, and it works only in the main thread.
     """
-    if threading.current_thread() is not threading.main_thread():
+    if threading.current_thread() is not threading.main_thread() or not hasattr(signal, "setitimer"):
         yield lambda building=False: None
         return
 
