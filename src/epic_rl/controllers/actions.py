@@ -24,8 +24,11 @@ def within(space: spaces.Space, action: Any) -> tuple[Any, bool]:
 
 
 def _within(space: spaces.Space, action: Any, key: str, clipped: list[bool]) -> Any:
-    if isinstance(space, spaces.Discrete) and space.contains(action):  # the usual case, and a hot one
+    # The two usual cases come first, because this runs at every step.
+    if isinstance(space, spaces.Discrete) and space.contains(action):
         return int(action)
+    if isinstance(space, spaces.Box) and _is_strictly_inside(space, action):
+        return action.copy()
     if isinstance(space, spaces.Dict):
         if not (isinstance(action, Mapping) and action.keys() == space.keys()):
             raise _outside(space, action, key)
@@ -48,6 +51,13 @@ def _within(space: spaces.Space, action: Any, key: str, clipped: list[bool]) -> 
     if isinstance(space, spaces.MultiBinary) and not np.isin(values, (0, 1)).all():
         raise _outside(space, action, key)
     return int(values) if isinstance(space, spaces.Discrete) else values.astype(space.dtype)
+
+
+def _is_strictly_inside(space: spaces.Box, action: Any) -> bool:
+    """Strictly, so that an infinite action is not inside an unbounded Box."""
+    if type(action) is not np.ndarray or action.shape != space.shape or action.dtype != space.dtype:
+        return False
+    return bool(((space.low < action) & (action < space.high)).all())
 
 
 def _within_box(space: spaces.Box, values: np.ndarray, key: str, clipped: list[bool]) -> np.ndarray:
