@@ -25,7 +25,7 @@ from epic_rl.config.resolution import resolve_layers
 from epic_rl.evaluation.evaluators import PolicyEvaluator
 from epic_rl.evaluation.held_out import certify_heldout
 from epic_rl.rollouts.simulators import simulator_for
-from epic_rl.training.certification import certify_window, final_eval_set
+from epic_rl.training.certification import certify_window, conclude, final_eval_set
 from epic_rl.training.stream import StreamLife
 
 
@@ -108,6 +108,19 @@ def memorising(seed):
             )
 
 
+def choosing(seed):
+    """Checkpoints differ only by luck, so the best on the validation tasks is no better than the rest."""
+    cards = {"card": {"uniform": [0, 2**50]}, "answer": {"choice": [0, 1]}}
+    settings = {"train.tasks": 80, "train.memory": 4, "train.validation": 100, "train.patience": 3}
+    settings |= {"learner.critic_hidden": [], "learner.learning_rate": 0.3, "learner.max_updates": 2}
+    settings |= {"requirement.return_at_least": 0.501, "certificate.tasks": 20}
+    life, simulator = trainer_for("Flashcard", cards, seed, settings)
+    list(life.blocks(simulator))
+    result, _ = conclude(life, PolicyEvaluator.of(life.policy, simulator, deterministic=True))
+    yield "Chosen checkpoint: its mean", [(result["certificates"]["heldout"]["lower"], 0.5)]
+    yield "Chosen checkpoint: a false pass", [(float(result["verdict"] == "pass"), 0)]
+
+
 def held_out(seed, tasks=200):
     settings = {"learner.critic_hidden": [], "certificate.tasks": tasks}
 
@@ -142,7 +155,15 @@ def finishing_order(seed):
     yield "Misuse: the held-out formula on a log in finishing order", [(mean_lower(log, DELTA), 0.8)]
 
 
-EXPERIMENTS = (drifting, shared_draws, memorising, held_out, finishing_order, *coverage_field.EXPERIMENTS)
+EXPERIMENTS = (
+    drifting,
+    shared_draws,
+    memorising,
+    choosing,
+    held_out,
+    finishing_order,
+    *coverage_field.EXPERIMENTS,
+)
 
 
 def missed(pairs):

@@ -24,6 +24,7 @@ class Purpose(IntEnum):
     ADAPT = 8
     MEASURE = 9
     INFERENCE = 10
+    VALIDATION = 11
 
 
 class Use(IntEnum):

@@ -293,7 +293,7 @@ def test_a_run_with_no_stored_critic_also_adapts_live():
         (["adapt", "RUN", "--method", "fine-tune"], "adapts by SAC"),
         (["certify", "RUN", "--warm-episodes", 1, "--adapt-steps", 9], "no gradient step"),
         (["certify", "RUN", "--warm-episodes", -1], "warm_episodes cannot be"),
-        (["train", "cartpole-uniform", "--init", "RUN"], "which epic cannot train"),
+        (["train", "cartpole-uniform", "--init", "RUN", "--method", "epic"], "which epic cannot train"),
         (["train", "cartpole-uniform", "--set", "policy.infer=false"], "a setting of epic-adaptive"),
     ],
 )

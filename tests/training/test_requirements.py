@@ -127,12 +127,12 @@ def test_a_requirement_that_cannot_be_met_is_reported_with_the_best_trade_off(ep
     done = epic("train", family, "--out", "run", *as_flags(METHODS["epic"] | {"train.tasks": 40}))
     assert (done.returncode, "Verdict: FAIL" in done.stdout) == (0, True)
     assert "failures 100.0%, cost 1" in done.stderr
-    assert "trade-off was a return of 1 with 100.00% of episodes failing" in " ".join(done.stdout.split())
+    assert "was kept had a return of 1, with 100.00% of episodes failing" in " ".join(done.stdout.split())
     page = Path("run/report.html").read_text()
     assert (
         page.index("FAIL")
         < page.index("at most 20%")
-        < page.index("trade-off")
+        < page.index("was kept had")
         < page.index("95% confidence")
     )
     assert epic("certify", "run", "--json").returncode == 1

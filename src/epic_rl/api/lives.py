@@ -37,7 +37,7 @@ def attach_to_folder(life: StreamLife, folder: RunFolder) -> Checkpointer:
     if state := checkpointer.read():
         with damage_reported(folder.path / CHECKPOINT):
             life.restore(state)
-    checkpointer.start_from(life.checkpoint(), life.learner.posterior)
+    checkpointer.start_from(life.checkpoint(), life.policy)
     return checkpointer
 
 
@@ -45,7 +45,7 @@ def result_of(
     life: StreamLife, simulator: Simulator, on_progress: OnProgress
 ) -> tuple[dict[str, Any], Evidence]:
     """With the held-out episodes that it rests on."""
-    posterior = life.learner.posterior
+    posterior = life.policy
     result, certified = conclude(
         life, _heldout_evaluator(life, simulator), weights_hash(posterior), on_progress
     )
@@ -60,7 +60,7 @@ def result_of(
 def _heldout_evaluator(life: StreamLife, simulator: Simulator) -> Evaluator:
     """A method that learns each task apart does so on the held-out tasks too."""
     config = life.config
-    evaluator = PolicyEvaluator(life.learner.posterior, simulator)
+    evaluator = PolicyEvaluator.of(life.policy, simulator, config.certificate.deterministic)
     if config.per_task_adaptation:
         return AdaptingEvaluator.adapting(evaluator, config.per_task_adaptation, config.requirement)
     if steps := config.specialising_steps:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from epic_rl.api.arguments import checked
-from epic_rl.api.controllers import GivenController, Request, ResolvedController, source_of
+from epic_rl.api.controllers import ControllerSource, GivenController, Request, ResolvedController, source_of
 from epic_rl.api.terms import config_for
 from epic_rl.certificates.claims import Claims
 from epic_rl.config.resolution import FamilySource
@@ -54,7 +54,7 @@ def evaluate(
     task: Mapping[str, Any] | None = None,
     seed: int | None = None,
     draw: Draw = None,
-    deterministic: bool = False,
+    deterministic: bool | None = None,
     adapt_steps: int | None = None,
     adapt_method: str | None = None,
     warm_episodes: int = 0,
@@ -69,7 +69,8 @@ def evaluate(
         task: Parameters to hold at these values. The rest are drawn.
         seed: Fixes the new tasks and their episodes. By default, the run's.
         draw: A seed or "mean", for one set of weights. By default, each task gets a fresh draw.
-        deterministic: Take the likeliest actions, not sampled ones.
+        deterministic: Take the likeliest actions, not sampled ones. By default, a run that was trained to a
+            requirement plays as its verdict did, with its mean weights and those actions.
         adapt_steps: First learn each task for this many steps, apart from the others.
         adapt_method: How to learn it: "sac" or "fine-tune".
         warm_episodes: First play this many unscored episodes on each task, and keep what was inferred.
@@ -80,13 +81,15 @@ def evaluate(
         tasks=tasks,
         seed=seed,
         draw=draw,
-        deterministic=deterministic,
+        deterministic=bool(deterministic),
         adapt_steps=adapt_steps,
         adapt_method=adapt_method,
         warm_episodes=warm_episodes,
     )
     source = source_of(policy)
     config = config_for(source, family)
+    if deterministic is None:
+        request = _as_its_run_was_judged(request, source, config)
     chosen = load_family(config.family).with_fixed(task or {})
     request.require_applies_to(source)
     with source.resolved(chosen, config, request) as controller:
@@ -116,7 +119,7 @@ def certify(
     delta: float | None = None,
     seed: int | None = None,
     draw: Draw = None,
-    deterministic: bool = False,
+    deterministic: bool | None = None,
     adapt_steps: int | None = None,
     adapt_method: str | None = None,
     warm_episodes: int = 0,
@@ -150,7 +153,8 @@ def certify(
         delta: The chance that a statement is false.
         seed: Fixes the new tasks and their episodes. By default, the run's.
         draw: A seed or "mean", for one set of weights. By default, each task gets a fresh draw.
-        deterministic: Take the likeliest actions, not sampled ones.
+        deterministic: Take the likeliest actions, not sampled ones. By default, a run that was trained to a
+            requirement plays as its verdict did, with its mean weights and those actions.
         adapt_steps: First learn each task for this many steps, apart from the others.
         adapt_method: How to learn it: "sac" or "fine-tune".
         warm_episodes: First play this many unscored episodes on each task, and keep what was inferred.
@@ -177,7 +181,7 @@ def certify(
         tasks=tasks,
         seed=seed,
         draw=draw,
-        deterministic=deterministic,
+        deterministic=bool(deterministic),
         adapt_steps=adapt_steps,
         adapt_method=adapt_method,
         warm_episodes=warm_episodes,
@@ -185,6 +189,8 @@ def certify(
     )
     source = source_of(policy)
     config = config_for(source, family)
+    if deterministic is None:
+        request = _as_its_run_was_judged(request, source, config)
     old_source = None if against is None else source_of(against)
     asked = {
         "delta": config.certificate.delta if delta is None else delta,
@@ -271,6 +277,13 @@ def _replay(controller: ResolvedController, eval_set: EvalSet, task: Mapping[str
 
 def _request(**values: Any) -> Request:
     return parse(Request, values)
+
+
+def _as_its_run_was_judged(request: Request, source: ControllerSource, config: Config) -> Request:
+    if not (source.run and config.certificate.deterministic) or request.adapt_steps:
+        return request
+    draw = "mean" if request.draw is None else request.draw
+    return request.model_copy(update={"draw": draw, "deterministic": True})
 
 
 def _eval_set(

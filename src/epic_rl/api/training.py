@@ -61,7 +61,8 @@ def train(
 
     Args:
         family: A built-in family's name, a TOML file for your own, or a dictionary of that shape.
-        method: "epic" by default. `epic train --help` lists the others. Your own is a `MethodSpec`, or
+        method: "epic" by default, or "epic-adaptive" for your own environment with a requirement.
+            `epic train --help` lists the others. Your own is a `MethodSpec`, or
             its "module:name".
         tasks: How many tasks to meet in all.
         memory: How many tasks to play before each update.
@@ -135,7 +136,7 @@ def resume(
         method: Your own method that the run began with, if its stored name no longer finds it.
         on_progress: Called with a `Progress` as the work goes on.
     """
-    changes = {} if tasks is None else {"tasks": tasks}
+    changes = {} if tasks is None else {"tasks": tasks, "patience": None}
     given = None if method is None else given_method(method)
     return continued(RunFolder(Path(run)), changes, on_progress, given)
 
@@ -184,7 +185,8 @@ def _with_method_code(stored: Config, given: MethodSpec | None) -> Config:
 
 def _require_room_to_grow(folder: RunFolder, life: StreamLife, stored: Config) -> None:
     wanted = life.settings.tasks
-    least = max(stored.train.tasks, life.planned_tasks, life.tasks)
+    has_length = stored.train.patience is None and stored.train.tasks >= life.planned_tasks
+    least = max(stored.train.tasks, life.planned_tasks, life.tasks) if has_length else life.tasks
     if wanted < least:
         raise InputError(
             f"{folder.path} is planned for {least} tasks, and a life cannot be shortened to {wanted}."
@@ -236,8 +238,6 @@ def _train(
     tasks = map(final_eval_set(life).task, range(len(evidence.returns)))
     heldout = logs.heldout_bytes(tasks, life.family.stream.names, evidence, requirement)
     write_atomically(folder.path / logs.HELDOUT, heldout)
-    if requirement.failure_at_most and result["verdict"] != "pass":
-        result["trade_off"] = logs.best_trade_off(folder.path, requirement.failure_at_most)
     folder.write_json(RESULT, result)
     return result
 
@@ -252,7 +252,7 @@ def _learn_blocks(
         for index, block in enumerate(life.blocks(faster, report.updated)):
             totals = life.totals
             plot(block, totals)
-            checkpointer.record(block, totals, life.checkpoint(), life.learner.posterior)
+            checkpointer.record(block, totals, life.checkpoint(), life.policy)
             if index == 0 and not (life.is_over or life.family.is_stock):
                 _warn_early(life, simulator)
             if not is_adaptation:

@@ -73,14 +73,14 @@ def short_of_requirement(result: dict[str, Any]) -> str:
     """For a run whose verdict is not a pass."""
     if result.get("doubts"):
         return f"No verdict can be given. {' '.join(result['doubts'])}"
-    words = (
-        "Training ended without showing that the world policy, with sampled actions, meets the requirement."
-    )
+    words = "Training ended without showing that the policy meets the requirement."
     if best := result.get("trade_off"):
-        words += (
-            f" Its best trade-off was a return of {best['return']:.5g} with {best['failure_rate']:.2%} "
-            f"of episodes failing, in the tenth of training that ended at task {best['tasks']:,}."
-        )
-    return (
-        words + " The exported controller has no noise, and may do better: certify that, or train for longer."
-    )
+        words += f" The policy that was kept had {_return_and_failures(best)}."
+        if corner := best.get("corner"):
+            words += f" It did worst where {' and '.join(corner['where'])}: {_return_and_failures(corner)}."
+    return words
+
+
+def _return_and_failures(figures: dict[str, Any]) -> str:
+    mean = "no mean return" if figures["return"] is None else f"a return of {figures['return']:.5g}"
+    return f"{mean}, with {figures['failure_rate']:.2%} of episodes failing"

@@ -48,6 +48,14 @@ OneDraw = Annotated[str, Option(metavar="SEED|mean", help="Which set of weights.
 Deterministic = Annotated[
     bool, Option("--deterministic", help="Take the likeliest action, not a sampled one.")
 ]
+Actions = Annotated[
+    bool | None,
+    Option(
+        "--deterministic/--sampled",
+        help="Take the likeliest action, or a sampled one. By default, as the run's own certificate did.",
+        show_default=False,
+    ),
+]
 OtherFamily = Annotated[
     str | None, Option(metavar="FILE.toml|DIR", help="The tasks to play, if not the run's own.")
 ]
@@ -167,7 +175,11 @@ def check(family: FamilyName, sets: Sets = None) -> None:
 def train(
     family: FamilyName,
     method: Annotated[
-        str | None, Option(help=f"One of {', '.join(METHODS)}, or your own as module:name. By default, epic.")
+        str | None,
+        Option(
+            help=f"One of {', '.join(METHODS)}, or your own as module:name. "
+            "By default epic, or epic-adaptive for your own environment with a requirement."
+        ),
     ] = None,
     tasks: Annotated[int | None, Option(help="K: tasks in the life.")] = None,
     memory: Annotated[int | None, Option(help="N: tasks in a block.")] = None,
@@ -202,7 +214,7 @@ def evaluate(
     task: FixedTask = None,
     seed: NewSeed = None,
     draw: Draw = None,
-    deterministic: Deterministic = False,
+    deterministic: Actions = None,
     family: OtherFamily = None,
     adapt_steps: AdaptSteps = None,
     adapt_method: AdaptMethod = None,
@@ -221,7 +233,7 @@ def certify(
     delta: Delta = None,
     seed: NewSeed = None,
     draw: Draw = None,
-    deterministic: Deterministic = False,
+    deterministic: Actions = None,
     family: OtherFamily = None,
     adapt_steps: AdaptSteps = None,
     adapt_method: AdaptMethod = None,

@@ -52,6 +52,8 @@ def training(result: Result) -> None:
             )
     else:
         print(f"Trained {result['method']} on {result['tasks']:,} tasks of {result['family']}: {cost}.")
+        if validation := result.get("validation"):
+            _kept(validation)
         print(f"Held-out return: {result['heldout_return']:.5g}")
     if measures := result["measures"]:
         shown = (f"{name.replace('_', ' ')} {_figure(measures[name])}" for name in measures["formulas"])
@@ -61,6 +63,17 @@ def training(result: Result) -> None:
     if result.get("verdict", "pass") != "pass":
         _paragraph(short_of_requirement(result))
     print(f"\nReport: {Path(result['run']) / 'report.html'}")
+
+
+def _kept(validation: Result) -> None:
+    if validation["stopped_early"]:
+        print("Training stopped because it no longer gained on the validation tasks.")
+    if validation["kept"] == 0:
+        print("No checkpoint did better on the validation tasks than the start, so the start is kept.")
+    elif validation["kept"]:
+        print(
+            f"The checkpoint after task {validation['kept']:,} did best on the validation tasks, and is kept."
+        )
 
 
 def _figure(value: float | None) -> str:
@@ -184,7 +197,7 @@ def export(result: Result) -> None:
         print(f"The task is: {', '.join(result['task_inputs'])}")
     if result["ignores_masks"]:
         print("If the environment masks actions by its info or a method, export again with --masked.")
-    print(f"The run's certificates do not cover this controller. Certify it with:\n  {result['certify']}")
+    print(f"The run's certificates do not cover this file. Certify it with:\n  {result['certify']}")
 
 
 def play(result: Result) -> None:

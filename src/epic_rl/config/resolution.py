@@ -8,6 +8,7 @@ from typing import Any
 from epic_rl.certificates.requirement import Requirement
 from epic_rl.certificates.wording import NO_POSTERIOR
 from epic_rl.config.defaults import LONG_TASKS, default_layers, preset_layers, requirement_layer
+from epic_rl.config.for_requirement import method_layer, plant_layer, validation_layer
 from epic_rl.config.layers import dotted_layer, merged, read_layer, written_layer
 from epic_rl.config.settings import CertificateSettings, Config, MeasureSettings, TrainSettings
 from epic_rl.envs.builtin import FAMILIES, family_named
@@ -44,9 +45,14 @@ def resolve_layers(
     written: Layer, overrides: Layer, complete: bool = False
 ) -> tuple[Config, WeightPosterior | None]:
     chosen = merged([{"family": {}, "train": {}}, written, overrides])
+    stated = merged([chosen])  # with its preset
     preset = chosen["train"].pop("preset", None)
     train = parse(TrainSettings, chosen["train"], "train.")
     family = parse(FamilySettings, chosen["family"], "family.")
+    requirement = parse(Requirement, chosen.get("requirement", {}), "requirement.")
+    inherited = read_posterior(Path(train.init)) if train.init else None
+    default_method = {} if complete else method_layer(stated, family, requirement, inherited)
+    train = parse(TrainSettings, merged([default_method, chosen])["train"], "train.")
     if train.tensorboard:
         require_extra("tensorboardX", "tensorboard")
     asked = overrides if complete else chosen
@@ -58,7 +64,6 @@ def resolve_layers(
         presets = [] if preset is None else preset_layers(str(preset), method, family.base)
     elif not complete:
         raise InputError("train.method cannot be None. Leave it out, or name a method.")
-    inherited = read_posterior(Path(train.init)) if train.init else None
     if inherited:
         _require_can_inherit(method, train, inherited)
     inherited_layer = {"policy": inherited.model.settings.model_dump()} if inherited else {}
@@ -68,10 +73,12 @@ def resolve_layers(
     else:
         # A preset may set the horizon, which the return range follows.
         family = parse(FamilySettings, merged([*presets, chosen])["family"], "family.")
-        defaults = [_base_layer(family, method), *default_layers(method, family.base)]
+        defaults = [default_method, _base_layer(family, method), *default_layers(method, family.base)]
         long_tasks = LONG_TASKS if train.task_steps and not method.sequential else {}
-        requirement = parse(Requirement, chosen.get("requirement", {}), "requirement.")
+        continues = inherited is not None
         defaults.append(requirement_layer(requirement, merged(defaults)))
+        defaults.append(validation_layer(method, requirement, continues))
+        defaults.append(plant_layer(stated, str(train.method), family, requirement, continues))
         layers = [*defaults, long_tasks, *presets, inherited_layer, chosen]
     config = parsed(merged(layers), method)
     if inherited and config.policy != inherited.model.settings:

@@ -27,6 +27,11 @@ _ADAPTING = IdleIf(lambda run: run.config.is_adaptation, "the adapt section sets
 _SEQUENTIAL = IdleIf(lambda run: run.config.is_sequential, "this method meets one task at a time")
 _SHORT_TASKS = IdleIf(lambda run: not run.config.train.task_steps, "there is no train.task_steps")
 _UNCONSTRAINED = IdleIf(lambda run: not run.config.constraint, "no limit on failures is trained to")
+_NO_VALIDATION = IdleIf(lambda run: not _validates(run), "no checkpoint is judged")
+
+
+def _validates(run: "_Run") -> bool:
+    return run.family is not None and run.config.validates_on(run.family)
 
 
 class TrainSettings(Section):
@@ -46,6 +51,9 @@ class TrainSettings(Section):
     checkpoint_seconds: NonNegative = 2.0
     tensorboard: bool = False
     failure_aim: Annotated[Positive, Field(le=1), _UNCONSTRAINED] = 0.25  # of requirement.failure_at_most
+    # The most steps that judge checkpoints, for each step of training.
+    validation: Annotated[NonNegative, Field(le=1000)] = 0.0
+    patience: Annotated[Annotated[Whole, Field(ge=1)] | None, _NO_VALIDATION] = None
 
 
 _NO_WINDOW = IdleIf(lambda run: run.config.is_adaptation, "one task leaves no window")
@@ -61,6 +69,7 @@ class CertificateSettings(Section):
     rollouts: Annotated[Whole, Field(ge=1, le=1000), NO_SNAPSHOT] = 4
     episodes: Annotated[MachineEpisodes, _NO_MACHINES] = 30
     assume: tuple[Assumption, ...] = ()
+    deterministic: bool = False
 
 
 _NO_PROBES = IdleIf(lambda run: not run.config.measures.probes, "measures.probes is 0")
@@ -110,6 +119,11 @@ class Config:
     def per_task_adaptation(self) -> AdaptSettings | None:
         """How each task is learned apart from the world policy, for a method that does so."""
         return None if self.is_adaptation else self.adapt
+
+    def validates_on(self, family: Family) -> bool:
+        """On a stream that changes, the best policy so far need not be the best for what comes."""
+        has_one_policy = not (self.is_adaptation or self.is_sequential or self.per_task_adaptation)
+        return bool(self.train.validation) and has_one_policy and not family.stream.not_iid
 
     @property
     def constraint(self) -> Constraint | None:

@@ -131,6 +131,11 @@ class PolicyEvaluator:
     deterministic: bool = False
     warm_episodes: int = 0  # played first on each task, with the same weights, and not scored
 
+    @classmethod
+    def of(cls, posterior: WeightPosterior, simulator: Simulator, deterministic: bool) -> "PolicyEvaluator":
+        """The controller that an export holds, or else the world policy with all of its noise."""
+        return cls(posterior, simulator, "mean" if deterministic else None, deterministic)
+
     @property
     def description(self) -> str:
         named: dict[Draw, str] = {

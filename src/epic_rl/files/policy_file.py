@@ -1,6 +1,7 @@
 """policy.safetensors: a world policy with all that it needs to act."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ def pack_posterior(posterior: WeightPosterior) -> Archive:
         "moments": posterior.moments.to_array(),
     }
     arrays |= prefixed("critic", dict(sorted(posterior.critic.items())))
+    arrays |= prefixed("carried", dict(sorted(posterior.carried.items())))
     description = {
         "policy": model.settings.model_dump(mode="json"),
         "observation_space": spaces.to_json(model.observation_space),
@@ -55,7 +57,13 @@ def unpack_posterior(arrays: Mapping[str, np.ndarray], description: Mapping[str,
         lineage=tuple(description["lineage"]),
         critic=part_of("critic", arrays),
         splits=tuple(description.get("splits", ())),
+        carried=part_of("carried", arrays),
     )
+
+
+def with_arrays(posterior: WeightPosterior, arrays: Mapping[str, np.ndarray]) -> WeightPosterior:
+    """Another policy of the same life, from the arrays that `pack_posterior` gave."""
+    return replace(unpack_posterior(arrays, pack_posterior(posterior)[1]), model=posterior.model)
 
 
 def weights_hash(posterior: WeightPosterior) -> str:

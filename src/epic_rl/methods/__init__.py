@@ -15,12 +15,16 @@ METHODS = {
     "t-hip-mdp": "epic_rl.methods.baselines.t_hip_mdp:T_HIP_MDP",
     "continual-dreamer": "epic_rl.methods.baselines.dreamer:CONTINUAL_DREAMER",
 }
+PLANT_METHOD = "epic-adaptive"  # the default for a user's own environment that has a requirement
 
 
 def plug_ins() -> dict[str, EntryPoint]:
     """The methods of other installed packages. None can replace one of ours."""
     found = {entry.name.lower(): entry for entry in entry_points(group="epic_rl.methods")}
     return {name: entry for name, entry in found.items() if name not in METHODS}
+
+
+PLANT_METHOD = "epic-adaptive"  # the default for a user's own environment that has a requirement
 
 
 def package_of(method: str) -> dict[str, str]:

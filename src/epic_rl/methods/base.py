@@ -18,7 +18,7 @@ from epic_rl.nn.normaliser import Moments
 from epic_rl.policies.belief import BeliefSettings
 from epic_rl.policies.model import PolicySettings
 from epic_rl.policies.posterior import Gaussian, WeightPosterior
-from epic_rl.rl.constraint import Constraint, CostPenalty
+from epic_rl.rl.constraint import CARRIED_STATE, Constraint, CostPenalty
 from epic_rl.rl.episode_replay import EpisodeReplay
 from epic_rl.rollouts.trajectory import Trajectory
 from epic_rl.schema import (
@@ -82,6 +82,7 @@ class Setup:
     constraint: Constraint | None = None
     lag: int = 0  # how many updates the policy that played a batch is behind
     penalty: ActorPenalty | None = None  # a plug-in's addition to the actor's loss
+    validates: bool = False  # its `validated` will be called
 
     @property
     def initial_state(self) -> State:
@@ -154,7 +155,13 @@ class Learner:
         """With a constraint, whose initial state must be part of this learner's."""
         if self.setup.constraint is None:
             return None
-        return self.setup.constraint.penalty(self.state, batch, context.progress, context.cut)
+        # An episode that a budget cut short says nothing of how often episodes fail.
+        holds = context.cut or self._multiplier_follows_validation
+        return self.setup.constraint.penalty(self.state, batch, context.progress, holds)
+
+    @property
+    def _multiplier_follows_validation(self) -> bool:
+        return False
 
     def behaviour(self, task: int, visit: int) -> WeightPosterior:
         """What gathers the next episodes. It is told only a task's index."""
@@ -170,6 +177,25 @@ class Learner:
 
     def end_block(self) -> Metrics:
         return {}
+
+    def validated(self, failures: int, episodes: int) -> None:
+        """Hears how often its policy has just failed on validation tasks."""
+        if self.setup.constraint and self._multiplier_follows_validation:
+            self.state = self.state | self.setup.constraint.after_validation(self.state, failures, episodes)
+
+    @property
+    def carried_names(self) -> tuple[str, ...]:
+        """The entries of the state that a later run goes on from, besides those that `posterior` has."""
+        return CARRIED_STATE if self.setup.constraint else ()
+
+    def carried(self) -> State:
+        return {name: self.state[name] for name in self.carried_names if name in self.state}
+
+    def go_on_from(self, carried: Mapping[str, np.ndarray]) -> None:
+        """Takes what an earlier run carried, as far as it fits this learner."""
+        for name, own in self.carried().items():
+            if name in carried and carried[name].shape == own.shape:
+                self.state = self.state | {name: carried[name]}
 
     def revisit(self, task: int) -> WeightPosterior:
         """How it would play an earlier task now, with no more learning."""

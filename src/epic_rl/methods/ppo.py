@@ -55,6 +55,10 @@ class Ppo(GradientLearner):
         self.state["value_scale"] = np.array([0.0, 1.0], np.float32)
         self.state["task_moments"] = Moments.empty(setup.task_parameters).to_array()
 
+    @property
+    def carried_names(self) -> tuple[str, ...]:
+        return (*super().carried_names, *self.objective.critics, "value_scale", "task_moments")
+
     def _priors(self, batch: Trajectory, context: UpdateContext) -> Any:
         """What the objective's penalty needs."""
 

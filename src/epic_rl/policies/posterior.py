@@ -41,9 +41,11 @@ class WeightPosterior:
     moments: Moments
     # The training seeds of every run that shaped it, oldest first.
     lineage: tuple[int, ...]
-    # For a method that stores one. Only adaptation reads it.
+    # For a method that stores one. Adaptation goes on from it, and so does a run that starts from this.
     critic: Mapping[str, np.ndarray] = field(default_factory=dict)
     splits: tuple[str, ...] = ()  # of every table of tasks that shaped it
+    # What else its learner had learned, for a run that starts from it. It has no part in acting.
+    carried: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @cached_property
     def normaliser(self) -> Normaliser:
@@ -69,7 +71,7 @@ def initial_posterior(
 ) -> WeightPosterior:
     if inherited:
         inherited.model.require_spaces(model.observation_space, model.action_space, "the new run")
-        return replace(inherited, lineage=(*inherited.lineage, seed))
+        return replace(inherited, lineage=(*inherited.lineage, seed), carried={})
     mean = model.initial_weights(Seeds(seed, Purpose.TRAIN).rng(Use.INITIAL))
     scale = np.abs(mean) if model.settings.noise == "multiplicative" else np.ones_like(mean)
     weights = Gaussian(mean, np.maximum(model.settings.sigma * scale, LEAST_STD))

@@ -18,6 +18,11 @@ _MOST_STEP = 0.5
 _LOG_RANGE = (math.log(0.05), math.log(300.0))  # above this, the cost critic's errors drown the reward
 _SQUARE_RATE = 0.1
 _FAILURE_COST = 10.0  # of a termination or a low return, where a usual costly step is 1
+# How far a validation moves the log multiplier.
+_STEP_AFTER_FAILURES = 0.4
+_STEP_AFTER_NONE = -0.2
+
+CARRIED_STATE = ("constraint_costs", "constraint_rewards", "log_multiplier")
 
 
 class CostPenalty(NamedTuple):
@@ -49,14 +54,14 @@ class Constraint:
         }
 
     def penalty(
-        self, state: Mapping[str, np.ndarray], batch: Trajectory, progress: float, cut: bool
+        self, state: Mapping[str, np.ndarray], batch: Trajectory, progress: float, holds: bool
     ) -> CostPenalty:
+        """If it `holds`, the batch's failures do not move the multiplier."""
         reported = np.where(batch.played, np.fmax(batch.costs, 0), 0)
         cost_moments = _including(state["constraint_costs"], reported[reported > 0])
         reward_moments = _including(state["constraint_rewards"], batch.rewards[batch.played])
 
-        # An episode that a budget cut short says nothing of how often episodes fail.
-        excess, variance = (0.0, 1.0) if cut else self._excess(failures_of(self.rule, batch))
+        excess, variance = (0.0, 1.0) if holds else self._excess(failures_of(self.rule, batch))
         # As in RMSprop, so that failures which are rare and still too many move it as surely as common ones.
         mean_square = (1 - _SQUARE_RATE) * state["constraint_excess"] + _SQUARE_RATE * excess**2
         rate = np.clip(_NATS_IN_A_LIFE * (progress - state["constraint_progress"]), _LEAST_STEP, _MOST_STEP)
@@ -75,6 +80,13 @@ class Constraint:
                 "constraint_excess": mean_square,
             },
         )
+
+    def after_validation(
+        self, state: Mapping[str, np.ndarray], failures: int, episodes: int
+    ) -> dict[str, np.ndarray]:
+        """The changes to the state, for a multiplier that answers to the controller without its noise."""
+        step = _STEP_AFTER_FAILURES if failures > self.aim * episodes else _STEP_AFTER_NONE
+        return {"log_multiplier": np.asarray(np.clip(state["log_multiplier"] + step, *_LOG_RANGE))}
 
     def _excess(self, failed: np.ndarray) -> tuple[float, float]:
         """Whether the block failed too often, less the chance of that at the aim; and its variance there.

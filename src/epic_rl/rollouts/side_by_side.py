@@ -41,8 +41,16 @@ class SideBySide:
         elif played := self._in_groups(policies, specs):
             yield played
         else:
-            # A fault of the episode's own shows here, on the right task, and the caller stops at it.
-            yield from self._simulator.play(policies, specs)
+            yield from self._singly(policies, specs)
+
+    def _singly(self, policies: PolicyBatch, specs: Sequence[EpisodeSpec]) -> Parts:
+        """After the groups went wrong. A fault of an episode's own shows here, on the right task."""
+        has_own_fault = False
+        with closing(self._simulator.play(policies, specs)) as parts:
+            for part in parts:
+                has_own_fault |= any(part.faults)
+                yield part
+        if not has_own_fault:
             self._has_failed = True
             _log.warning(
                 "Episodes came out differently when several instances ran in one process, so training "

@@ -39,6 +39,7 @@ _log = logging.getLogger("epic_rl")
 # Changing any other setting in mid-life could void a certificate.
 FREE_SETTINGS = {
     "train.tasks",
+    "train.patience",
     "train.workers",
     "train.checkpoint_seconds",
     "train.tensorboard",

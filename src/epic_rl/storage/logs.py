@@ -18,7 +18,6 @@ TASKS, BLOCKS, VISITS, UPDATES = TRAINING_LOGS = ("tasks.csv", "blocks.csv", "vi
 HELDOUT = "heldout.csv"
 
 _MOST_DRAWN_ROWS = 25_000
-_STRETCHES = 10
 _OWN_COLUMNS = {
     TASKS: ["task", "return", "return_after", "env_steps"],
     BLOCKS: ["tasks", "env_steps", "return", "kl", "lifetime_lower"],
@@ -99,19 +98,3 @@ def read_log(path: Path) -> dict[str, list[str]]:
             row for index, row in enumerate(csv.reader(file)) if not index or rng.random() < share
         )
     return {name: [row[index] for row in rows] for index, name in enumerate(names)}
-
-
-def best_trade_off(run: Path, limit: float) -> dict[str, float]:
-    """The tenth of training with the highest return within the limit, or else with the fewest failures."""
-    blocks = read_log(run / BLOCKS)
-    updates = read_log(run / UPDATES)
-    table = np.array([blocks["tasks"], blocks["return"], updates["failure_rate"]], float).T
-    stretches = [
-        {
-            "tasks": int(rows[-1, 0]),
-            "return": float(rows[:, 1].mean()),
-            "failure_rate": float(rows[:, 2].mean()),
-        }
-        for rows in np.array_split(table, min(_STRETCHES, len(table)))
-    ]
-    return max(stretches, key=lambda each: (-max(each["failure_rate"], limit), each["return"]))

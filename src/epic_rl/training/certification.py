@@ -15,6 +15,7 @@ from epic_rl.evaluation.conditions import Conditions, episode_limit
 from epic_rl.evaluation.evaluators import Evaluator, PolicyEvaluator, play_all
 from epic_rl.evaluation.held_out import Certified, EvalSet, Identity, certify_heldout
 from epic_rl.evaluation.history import changed_code, unfinished_run
+from epic_rl.evaluation.weak_corner import weak_corner
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.progress import OnProgress, counter
 from epic_rl.rollouts.rollout import Simulator
@@ -34,7 +35,9 @@ def _obstacle(life: StreamLife) -> str | None:
     if not life.is_over:
         return "Training was stopped early, so its number of tasks depends on the data."
     if life.tasks < life.planned_tasks:
-        return "The step budget cut the life short, so its number of tasks depends on the data."
+        return (
+            "A step budget or train.patience cut the life short, so its number of tasks depends on the data."
+        )
     if not life.snapshots:
         return (
             f"The life is too short for a block before a snapshot and {pac_bayes.LEAST_WINDOW} tasks after."
@@ -55,7 +58,7 @@ def certify_window(
         return withheld(reason), 0
     eligible = [snapshot for snapshot in life.snapshots if snapshot.shares_normaliser(posterior)]
     if not eligible:
-        return withheld("The normaliser changed after every snapshot, so it has seen the window."), 0
+        return withheld("The policy that was kept has another normaliser than every snapshot."), 0
     eligible = [snapshot for snapshot in eligible if snapshot.time >= life.code_changed_at]
     if not eligible:
         reason = (
@@ -153,7 +156,7 @@ def conclude(
     certified = certify_heldout(evaluator, final_eval_set(life), claims, on_progress, identity)
     heldout = certified.result
     window, window_steps = certify_window(
-        life, life.learner.posterior, evaluator.simulator, on_progress, identity, certified.conditions
+        life, life.policy, evaluator.simulator, on_progress, identity, certified.conditions
     )
     lifetime = _certify_lifetime(life, certified, history=review(doubts, claims.assume).notes)
     result = {
@@ -170,6 +173,32 @@ def conclude(
         "iid": life.family.stream.not_iid is None,
     }
     result |= {key: heldout[key] for key in _FROM_HELDOUT}
+    if life.validation:
+        result["validation"] = life.validation.summary() | {"stopped_early": life.has_stalled}
     if "verdict" in heldout:
         result["verdict"] = heldout["verdict"]
+    if result.get("verdict", "pass") != "pass":
+        result["trade_off"] = _trade_off(life, certified)
     return result, certified
+
+
+def _trade_off(life: StreamLife, certified: Certified) -> dict[str, Any]:
+    """What the policy that was kept reached on the held-out tasks, and where it did worst."""
+    requirement = life.config.requirement
+    failed = certified.evidence.failed(requirement)
+    returns = certified.episodes.seen_returns
+    eval_set = final_eval_set(life)
+    tasks = [eval_set.task(index) for index in range(len(returns))]
+    parameters = {name: [task.parameters[name] for task in tasks] for name in life.family.stream.names}
+    failure = certified.result["certificates"].get("failure", {})
+    is_unsafe = failed.any() and failure.get("verdict", "pass") != "pass"
+    conditions, inside = weak_corner(parameters, failed.astype(float) if is_unsafe else -returns)
+    trade_off: dict[str, Any] = {
+        "tasks": life.validation.summary()["kept"] if life.validation else life.tasks,
+        "return": certified.result["mean_return"],
+        "failure_rate": float(failed.mean()),
+    }
+    if conditions:
+        figures = {"return": float(returns[inside].mean()), "failure_rate": float(failed[inside].mean())}
+        trade_off["corner"] = {"where": conditions} | figures
+    return trade_off

@@ -26,7 +26,7 @@ class _Episodes(NamedTuple):
 
 def measure_inference(life: StreamLife, simulator: Simulator) -> tuple[dict[str, Any] | None, int]:
     """The mean return of each episode on a task, the belief after the first, and the steps that it took."""
-    posterior = life.learner.posterior
+    posterior = life.policy
     model = posterior.model
     measures = life.config.measures
     if not (isinstance(model, BeliefPolicy) and model.code and measures.probes):

@@ -237,7 +237,9 @@ def learn_one_task(
     return life.learn(simulator, on_update=on_update, consolidate=False)
 
 
-def setup_for(posterior: WeightPosterior, config: Config, stream: TaskDistribution | None) -> Setup:
+def setup_for(
+    posterior: WeightPosterior, config: Config, stream: TaskDistribution | None, validates: bool = False
+) -> Setup:
     return Setup(
         posterior=posterior,
         settings=config.learner,
@@ -249,12 +251,15 @@ def setup_for(posterior: WeightPosterior, config: Config, stream: TaskDistributi
         stream=stream,
         constraint=config.constraint,
         lag=config.train.lag,
+        validates=validates,
     )
 
 
-def new_learner(posterior: WeightPosterior, config: Config, stream: TaskDistribution | None) -> Learner:
+def new_learner(
+    posterior: WeightPosterior, config: Config, stream: TaskDistribution | None, validates: bool = False
+) -> Learner:
     assert config.method is not None
-    return config.method.learner(setup_for(posterior, config, stream))
+    return config.method.learner(setup_for(posterior, config, stream, validates))
 
 
 def require_block_fits(model: PolicyModel, train: TrainSettings, horizon: int) -> None:

@@ -26,6 +26,7 @@ from epic_rl.training.life import Life, TaskAdaptation, learn_one_task, new_lear
 from epic_rl.training.measures import Probe, take_probe
 from epic_rl.training.snapshots import Snapshot, pack_snapshots, unpack_snapshots
 from epic_rl.training.trainer import BlockResult, OnUpdate, Totals
+from epic_rl.training.validation import Validation
 
 
 def policy_model_for(family: Family, config: Config) -> PolicyModel:
@@ -65,6 +66,13 @@ class StreamLife(Life):
             adaptation=adaptation,
         )
         self.initial_posterior = self.learner.posterior
+        self.validation: Validation | None = None
+        self._inherited: WeightPosterior | None = None
+        if config.validates_on(self.family):
+            self.validation = Validation(self.family, config, self.seeds.generation)
+            if inherited:
+                self.learner.go_on_from(inherited.carried)
+                self._inherited = replace(start, carried=inherited.carried)
         self.probes: list[Probe] = []
         self.snapshots: list[Snapshot] = []
         self.code_changed_at = 0  # the tasks that were met under other code than the environment's now
@@ -81,7 +89,12 @@ class StreamLife(Life):
         return replace(start, splits=splits)
 
     def _new_learner(self, start: WeightPosterior) -> Learner:
-        return new_learner(start, self._config, self.family.stream)
+        return new_learner(start, self._config, self.family.stream, self._config.validates_on(self.family))
+
+    @property
+    def policy(self) -> WeightPosterior:
+        """The life's result so far: its best checkpoint, if checkpoints are judged."""
+        return (self.validation and self.validation.best) or self.learner.posterior
 
     @property
     def config(self) -> Config:
@@ -97,11 +110,18 @@ class StreamLife(Life):
         return self._affordable_tasks(self.env_steps) == 0
 
     @property
+    def has_stalled(self) -> bool:
+        patience = self.settings.patience
+        return bool(self.validation and patience and self.validation.has_stalled(patience))
+
+    @property
     def is_over(self) -> bool:
-        return self.tasks >= self.settings.tasks or self.out_of_steps
+        return self.tasks >= self.settings.tasks or self.out_of_steps or self.has_stalled
 
     def blocks(self, simulator: Simulator, on_update: OnUpdate | None = None) -> Iterator[BlockResult]:
         """After an error, restore an earlier state before going on."""
+        if self.validation and self._inherited and not self.validation.history:
+            self._judge(self._inherited, simulator, thorough=True)
         played_ahead = None
         while not self.is_over:
             if self.tasks in self.snapshot_times():
@@ -116,6 +136,9 @@ class StreamLife(Life):
             else:
                 block = self.learn(simulator, snapshot=self._snapshot_target(), on_update=on_update)
                 played_ahead = None
+            if self._validation_is_due(progress_before):
+                checkpoint = replace(self.learner.posterior, carried=self.learner.carried())
+                self._judge(checkpoint, simulator, thorough=self.is_over)
             if self._probe_is_due(progress_before):
                 self._probe(block, simulator)
             yield block
@@ -157,6 +180,19 @@ class StreamLife(Life):
                     upcoming, simulator, posterior=self._lagging, update=next_update
                 )
         return learning.result(), batch
+
+    def _validation_is_due(self, progress_before: float) -> bool:
+        if self.validation is None:
+            return False
+        steps_allowed = self.settings.validation * self.env_steps
+        return self.is_over or self.validation.is_due(progress_before, self.progress(), steps_allowed)
+
+    def _judge(self, checkpoint: WeightPosterior, simulator: Simulator, thorough: bool) -> None:
+        assert self.validation is not None
+        steps_before = self.validation.steps
+        score = self.validation.judge(checkpoint, self.tasks, simulator, thorough)
+        self.evaluation_steps += self.validation.steps - steps_before
+        self.learner.validated(score.failures, score.episodes)
 
     def _probe_is_due(self, progress_before: float) -> bool:
         """After the first block, the last, and evenly between."""
@@ -226,6 +262,8 @@ class StreamLife(Life):
         state = super().checkpoint() | pack_snapshots(self.snapshots)
         state["code_changed_at"] = np.array(self.code_changed_at)
         state |= {f"probe/{index}": probe.to_array() for index, probe in enumerate(self.probes)}
+        if self.validation:
+            state |= prefixed("validation", self.validation.checkpoint())
         if lagging := self._lagging:
             state |= prefixed("lagging", lagging.weights._asdict() | {"moments": lagging.moments.to_array()})
         return state
@@ -236,6 +274,8 @@ class StreamLife(Life):
         self.code_changed_at = int(state["code_changed_at"])
         probes = part_of("probe", state)
         self.probes = [Probe.from_array(probes[str(index)]) for index in range(len(probes))]
+        if self.validation:
+            self.validation.restore(part_of("validation", state), like=self.initial_posterior)
         self._lagging = None
         if lagging := part_of("lagging", state):
             weights = Gaussian(lagging["mean"], lagging["std"])

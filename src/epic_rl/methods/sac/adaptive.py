@@ -11,6 +11,7 @@ from epic_rl.envs.tasks import Task, TaskDistribution
 from epic_rl.envs.tasks.features import TaskFeatures
 from epic_rl.methods.base import NO_SNAPSHOT, MethodSpec, Setup, SnapshotTarget, Tuned, UpdateContext
 from epic_rl.methods.on_policy import PosteriorLearner, PriorSettings
+from epic_rl.methods.sac.critics import COST_CRITIC, target_of
 from epic_rl.methods.sac.learner import FIRST_TEMPERATURE, SacLearner
 from epic_rl.methods.sac.objective import Priors, UpdatePlan
 from epic_rl.methods.sac.update import METRICS
@@ -44,6 +45,7 @@ class AdaptiveSettings(PriorSettings):
     return_steps: Annotated[Whole, Field(ge=1, le=100)] = 3
     target_rate: OpenShare = 0.02
     exploration: OpenShare = 0.15
+    noise_free: bool = False
 
     def lr_scale(self, progress: float) -> float:
         """It falls only in the second half."""
@@ -86,7 +88,16 @@ class Adaptive(SacLearner, PosteriorLearner):
             replay_setting="learner.replay_steps",
             decoder=self._decoder(),
         )
+        self.objective = self.objective._replace(noise_free=self.settings.noise_free)
         self.replay = self._replay
+
+    @property
+    def _multiplier_follows_validation(self) -> bool:
+        return bool(self.settings.noise_free and self.setup.validates)
+
+    @property
+    def carried_names(self) -> tuple[str, ...]:
+        return (*super().carried_names, COST_CRITIC, target_of(COST_CRITIC), "decoder")
 
     def _with_open_belief(self, posterior: WeightPosterior) -> WeightPosterior:
         """It starts with no evidence, and infers each entry of the code that is in use."""

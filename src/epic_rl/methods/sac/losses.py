@@ -45,10 +45,13 @@ def critic_loss(
 
     next_inputs = batch["next_critic_inputs"]
     next_dist_params = actor_outputs(model, state["mean"], batch["next_actor_inputs"])
-    next_actions = (next_dist_params, batch["next_masks"], batch["next_noise"])
+    next_noise = jnp.zeros_like(batch["next_noise"]) if objective.noise_free else batch["next_noise"]
+    next_actions = (next_dist_params, batch["next_masks"], next_noise)
     target_critics = [state[target_of(name)] for name in REWARD_CRITICS]
     next_value, next_entropy = critic.value_and_entropy(target_critics, next_inputs, *next_actions)
-    soft_value = value_scale * next_value + jnp.exp(state["log_temperature"]) * next_entropy
+    soft_value = value_scale * next_value
+    if not objective.noise_free:
+        soft_value += jnp.exp(state["log_temperature"]) * next_entropy
     targets = (batch["rewards"] / update_inputs.reward_scale + batch["discounts"] * soft_value) / value_scale
 
     inputs = batch["critic_inputs"]

@@ -20,6 +20,7 @@ class SacObjective(NamedTuple):
     decoder: MLP | None  # if the tasks' codes are learned, and not given
     constrained: bool  # it has a cost critic too
     penalty: ActorPenalty | None  # a plug-in's
+    noise_free: bool = False  # the critics value the actor's mean actions, with no reward for entropy
 
     @property
     def critics(self) -> tuple[str, ...]:

@@ -1,0 +1,83 @@
+"""What a requirement, or a run to start from, changes in the defaults."""
+
+from epic_rl.certificates.requirement import Requirement
+from epic_rl.config.defaults import requirement_layer
+from epic_rl.config.settings import CertificateSettings
+from epic_rl.envs.family_settings import FamilySettings
+from epic_rl.envs.loading import load_family
+from epic_rl.methods import PLANT_METHOD
+from epic_rl.methods.base import MethodSpec, method_named
+from epic_rl.policies.posterior import WeightPosterior
+from epic_rl.schema import Layer
+
+_PLANT_STEPS = 240_000  # the most: a life ends sooner when it stops gaining
+_PLANT_TASKS = (600, 12_000)
+_STEPS_OF_A_BLOCK = 500
+_MOST_TASKS_IN_A_BLOCK = 25
+_STEPS_OF_A_CERTIFICATE = 120_000
+_MOST_CHEAP_TASKS = 2000
+
+
+def _is_plant(family: FamilySettings) -> bool:
+    """A user's own environment. The robots and the built-in families have defaults of their own."""
+    return bool(family.env or family.factory or family.vector)
+
+
+def _has_target(requirement: Requirement) -> bool:
+    return requirement.return_at_least is not None or requirement.failure_at_most is not None
+
+
+def _is_written_for_epic(asked: Layer) -> bool:
+    """A preset is, and so are learner and policy settings that are all `epic`'s."""
+    epic = method_named("epic")
+    fits = [key in epic.settings.model_fields for key in asked.get("learner", {})]
+    fits += [key in epic.policy.model_fields for key in asked.get("policy", {})]
+    return "preset" in asked["train"] or (bool(fits) and all(fits))
+
+
+def method_layer(
+    asked: Layer, family: FamilySettings, requirement: Requirement, inherited: WeightPosterior | None
+) -> Layer:
+    """A run that is started from keeps its kind of method."""
+    if inherited:
+        is_adaptive = inherited.model.settings.kind == "belief"
+    else:
+        is_adaptive = _is_plant(family) and _has_target(requirement) and not _is_written_for_epic(asked)
+    return {"train": {"method": PLANT_METHOD}} if is_adaptive else {}
+
+
+def validation_layer(method: MethodSpec, requirement: Requirement, continues: bool) -> Layer:
+    """A method that learns each task apart has no one controller to judge."""
+    if method.sequential or method.adapts or not (continues or _has_target(requirement)):
+        return {}
+    return {"train": {"validation": 0.05}, "certificate": {"deterministic": _has_target(requirement)}}
+
+
+def plant_layer(
+    asked: Layer, method_name: str, family: FamilySettings, requirement: Requirement, continues: bool
+) -> Layer:
+    if not (method_name == PLANT_METHOD and _is_plant(family) and _has_target(requirement)):
+        return {}
+    horizon = family.horizon or load_family(family).horizon
+    least_tasks, most_tasks = _PLANT_TASKS
+    train = {
+        "tasks": min(max(_PLANT_STEPS // horizon, least_tasks), most_tasks),
+        "memory": min(max(_STEPS_OF_A_BLOCK // horizon, 1), _MOST_TASKS_IN_A_BLOCK),
+        "validation": 3.0,
+        "failure_aim": 0.1,
+    }
+    # A PAC-Bayes certificate needs a number of tasks that was fixed beforehand.
+    has_length = asked["train"].keys() & {"tasks", "steps", "preset"}
+    if not (has_length or asked.get("certificate", {}).get("snapshots")):
+        train["patience"] = 4
+    learner = {"noise_free": True, "exploration": 0.04, "updates_per_step": 0.33}
+    if continues:
+        learner["warm_steps"] = 3000  # the replay starts empty, and the critics first learn the new family
+    certificate = {"snapshots": [], "tasks": _certificate_tasks(requirement, horizon)}
+    return {"train": train, "learner": learner, "certificate": certificate}
+
+
+def _certificate_tasks(requirement: Requirement, horizon: int) -> int:
+    """Short episodes are cheap, and more of them leave fewer good controllers undecided."""
+    least = CertificateSettings(**requirement_layer(requirement, {}).get("certificate", {})).tasks
+    return max(least, min(_STEPS_OF_A_CERTIFICATE // horizon, _MOST_CHEAP_TASKS))
