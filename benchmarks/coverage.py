@@ -119,6 +119,8 @@ def choosing(seed):
     result, _ = conclude(life, PolicyEvaluator.of(life.policy, simulator, deterministic=True))
     yield "Chosen checkpoint: its mean", [(result["certificates"]["heldout"]["lower"], 0.5)]
     yield "Chosen checkpoint: a false pass", [(float(result["verdict"] == "pass"), 0)]
+    best = max(checkpoint["return"] for checkpoint in result["validation"]["checkpoints"])
+    yield "Misuse: the best validation return read as a bound", [(best, 0.5)]
 
 
 def held_out(seed, tasks=200):
