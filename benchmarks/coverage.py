@@ -112,10 +112,13 @@ def choosing(seed):
     """Checkpoints differ only by luck, so the best on the validation tasks is no better than the rest."""
     cards = {"card": {"uniform": [0, 2**50]}, "answer": {"choice": [0, 1]}}
     settings = {"train.tasks": 80, "train.memory": 4, "train.validation": 100, "train.patience": 3}
-    settings |= {"learner.critic_hidden": [], "learner.learning_rate": 0.3, "learner.max_updates": 2}
+    settings |= {"learner.critic_hidden": [], "learner.max_updates": 1}
     settings |= {"requirement.return_at_least": 0.501, "certificate.tasks": 20}
     life, simulator = trainer_for("Flashcard", cards, seed, settings)
-    list(life.blocks(simulator))
+    rng = np.random.default_rng(seed)
+    for _ in life.blocks(simulator):
+        # Learning alone would leave the checkpoints too alike for the choice to matter.
+        life.learner.state |= {"mean": rng.standard_normal(life.learner.model.size, np.float32)}
     result, _ = conclude(life, PolicyEvaluator.of(life.policy, simulator, deterministic=True))
     yield "Chosen checkpoint: its mean", [(result["certificates"]["heldout"]["lower"], 0.5)]
     yield "Chosen checkpoint: a false pass", [(float(result["verdict"] == "pass"), 0)]
