@@ -1,7 +1,7 @@
 """Whether a new policy should replace the best so far, judged by returns and failures together."""
 
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal
 
 import numpy as np
 
@@ -13,11 +13,6 @@ Decision = Literal["accept", "continue", "revert"]
 
 _SETBACK = 0.15  # the share of the incumbent's return whose loss is more than noise
 _DELTA = 0.05  # the chance that a candidate's failure rate is above its upper bound
-
-
-class Guard(Protocol):
-    def judge(self, incumbent: Evidence, candidate: Evidence) -> Decision:
-        """Put the candidate in the incumbent's place, leave both as they are, or give the candidate up."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +32,7 @@ class KeepBest:
         return tasks_for_failure_rate(self.failure_margin, _DELTA) or 1
 
     def judge(self, incumbent: Evidence, candidate: Evidence) -> Decision:
+        """Put the candidate in the incumbent's place, leave both as they are, or give the candidate up."""
         if self.fails_more(incumbent, candidate):
             return "revert"
         bar = mean_return(incumbent)

@@ -77,19 +77,19 @@ def evaluate(
         family: A built-in name, a TOML file or a run folder, to play in place of the run's own family.
         on_progress: Called with a `Progress` as the work goes on.
     """
+    source = source_of(policy)
+    config = config_for(source, family)
     request = _request(
+        source,
+        config,
         tasks=tasks,
         seed=seed,
         draw=draw,
-        deterministic=bool(deterministic),
+        deterministic=deterministic,
         adapt_steps=adapt_steps,
         adapt_method=adapt_method,
         warm_episodes=warm_episodes,
     )
-    source = source_of(policy)
-    config = config_for(source, family)
-    if deterministic is None:
-        request = _as_its_run_was_judged(request, source, config)
     chosen = load_family(config.family).with_fixed(task or {})
     request.require_applies_to(source)
     with source.resolved(chosen, config, request) as controller:
@@ -177,20 +177,20 @@ def certify(
         out: A new folder for the record: certificate.json, episodes.csv and report.html.
         on_progress: Called with a `Progress` as the work goes on.
     """
+    source = source_of(policy)
+    config = config_for(source, family)
     request = _request(
+        source,
+        config,
         tasks=tasks,
         seed=seed,
         draw=draw,
-        deterministic=bool(deterministic),
+        deterministic=deterministic,
         adapt_steps=adapt_steps,
         adapt_method=adapt_method,
         warm_episodes=warm_episodes,
         certifies=True,
     )
-    source = source_of(policy)
-    config = config_for(source, family)
-    if deterministic is None:
-        request = _as_its_run_was_judged(request, source, config)
     old_source = None if against is None else source_of(against)
     asked = {
         "delta": config.certificate.delta if delta is None else delta,
@@ -275,12 +275,11 @@ def _replay(controller: ResolvedController, eval_set: EvalSet, task: Mapping[str
     return parse(Replay, controller.replay | episodes)
 
 
-def _request(**values: Any) -> Request:
-    return parse(Request, values)
-
-
-def _as_its_run_was_judged(request: Request, source: ControllerSource, config: Config) -> Request:
-    if not (source.run and config.certificate.deterministic) or request.adapt_steps:
+def _request(source: ControllerSource, config: Config, deterministic: bool | None, **values: Any) -> Request:
+    """Unless told which actions to take, a run plays as its own certificate did."""
+    request = parse(Request, values | {"deterministic": bool(deterministic)})
+    follows_its_run = deterministic is None and source.run and not request.adapt_steps
+    if not (follows_its_run and config.certificate.deterministic):
         return request
     draw = "mean" if request.draw is None else request.draw
     return request.model_copy(update={"draw": draw, "deterministic": True})

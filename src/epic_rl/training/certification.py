@@ -194,7 +194,7 @@ def _trade_off(life: StreamLife, certified: Certified) -> dict[str, Any]:
     is_unsafe = failed.any() and failure.get("verdict", "pass") != "pass"
     conditions, inside = weak_corner(parameters, failed.astype(float) if is_unsafe else -returns)
     trade_off: dict[str, Any] = {
-        "tasks": life.validation.summary()["kept"] if life.validation else life.tasks,
+        "tasks": life.validation.tasks_of_best if life.validation else life.tasks,
         "return": certified.result["mean_return"],
         "failure_rate": float(failed.mean()),
     }

@@ -54,6 +54,11 @@ class Validation:
     def best(self) -> WeightPosterior | None:
         return self._kept and self._kept.posterior
 
+    @property
+    def tasks_of_best(self) -> int | None:
+        """How many tasks the best checkpoint had learned from."""
+        return self._kept and self._kept.score.tasks
+
     def is_due(self, progress_before: float, progress: float, steps_allowed: float) -> bool:
         """At even intervals of the life, as long as the steps allow."""
         intervals = _CHECKPOINTS
@@ -146,7 +151,7 @@ class Validation:
             }
             for score in self.history
         ]
-        return {"kept": self._kept and self._kept.score.tasks, "checkpoints": checkpoints}
+        return {"kept": self.tasks_of_best, "checkpoints": checkpoints}
 
     def checkpoint(self) -> State:
         state = {"steps": np.array(self.steps), "history": np.array(self.history, float)}
