@@ -4,11 +4,24 @@ import argparse
 from pathlib import Path
 
 import epic_rl
-from benchmarks.tables import ROOT, RUNS, record, trained
+from benchmarks.tables import ROOT, RUNS, record, task_column, trained
 
 FOLDER = Path(__file__).parent
 PLANTS = {file.stem: file for file in sorted(FOLDER.glob("*.toml"))} | {"tank": ROOT / "examples/tank.toml"}
 _SEED_OF_A_CONTINUATION = 100  # added to the first run's
+SHIFTS = {
+    "cart": ("parameters.mass", [20.0, 40.0]),
+    "cooler": ("parameters.capacity", [1.5, 3.0]),
+    "crane": ("parameters.rope", [1.75, 3.25]),
+    "doser": ("parameters.strength", [3.25, 4.75]),
+    "flywheel": ("parameters.inertia", [0.5, 1.25]),
+    "heater": ("parameters.power", [5.0, 9.0]),
+    "levitator": ("parameters.strength", [1.0, 1.25]),
+    "mixer": ("parameters.hot", [65.0, 85.0]),
+    "tank": ("attributes.pump_power", [0.35, 0.7]),
+    "vessel": ("parameters.volume", [0.002, 0.005]),
+    "winch": ("parameters.drum_lag", [0.2, 0.4]),
+}
 
 
 def _figures(result, cost):
@@ -42,6 +55,35 @@ def continued(plant, seed):
     record("plants_continued", {"plant": plant, "seed": seed}, means | _figures(result, cost))
 
 
+def shifted(plant, seed):
+    """On a family with one range moved, from the fresh run of that seed and from nothing."""
+    name, ends = SHIFTS[plant]
+    arguments = [str(PLANTS[plant]), "--set", f"family.{name}={{uniform = {ends}}}"]
+    arguments += ["--seed", str(seed + _SEED_OF_A_CONTINUATION)]
+    for method, start in (("init", ["--init", str(RUNS / f"plant-{plant}-{seed}")]), ("fresh", [])):
+        result, cost = trained(f"plant-{plant}-{seed}-shifted-{method}", [*arguments, *start])
+        figures = _figures(result, cost) | {"steps_to_meet": _steps_to_meet(result)}
+        record("plants_shifted", {"plant": plant, "seed": seed, "method": method}, figures)
+
+
+def _steps_to_meet(result):
+    """Those before the first checkpoint that met the requirement on all the validation tasks."""
+    checkpoints = result["validation"]["checkpoints"]
+    required = {name: result["certificates"][name]["required"] for name in ("heldout", "failure")}
+    whole = max(checkpoint["episodes"] for checkpoint in checkpoints)
+    steps = [0, *task_column(result["run"], "env_steps")]
+    return next(
+        (
+            int(steps[each["tasks"]])
+            for each in checkpoints
+            if each["episodes"] == whole
+            and each["return"] >= required["heldout"]
+            and each["failure_rate"] <= required["failure"]
+        ),
+        None,
+    )
+
+
 def classical(plant, seed):
     """The tank's requirement was not set by one."""
     if plant == "tank":
@@ -53,7 +95,7 @@ def classical(plant, seed):
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (fresh, continued, classical)}
+    jobs = {job.__name__: job for job in (fresh, continued, shifted, classical)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("--plants", nargs="+", choices=PLANTS, default=list(PLANTS))

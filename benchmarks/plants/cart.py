@@ -19,6 +19,8 @@ class Cart(gymnasium.Env):
         super().reset(seed=seed)
         self.distance = self.np_random.uniform(1.0, 2.0)
         self.speed = self.np_random.uniform(0.0, 0.8)
+        if options:
+            self.distance, self.speed = options["observation"].tolist()
         return self._observe(), {}
 
     def step(self, action):

@@ -21,6 +21,9 @@ class Heater(gymnasium.Env):
         self.set_point = self.np_random.uniform(50.0, 80.0)
         self.temperature = self.set_point - self.np_random.uniform(15.0, 30.0)
         self.element = 0.0
+        if options:
+            self.temperature, error, _ = options["observation"].tolist()
+            self.set_point = self.temperature + error
         return self._observe(0.0), {}
 
     def step(self, action):

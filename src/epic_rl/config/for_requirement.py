@@ -1,5 +1,7 @@
 """What a requirement, or a run to start from, changes in the defaults."""
 
+from typing import Any
+
 from epic_rl.certificates.requirement import Requirement
 from epic_rl.config.defaults import requirement_layer
 from epic_rl.config.settings import CertificateSettings
@@ -16,6 +18,13 @@ _STEPS_OF_A_BLOCK = 500
 _MOST_TASKS_IN_A_BLOCK = 25
 _STEPS_OF_A_CERTIFICATE = 120_000
 _MOST_CHEAP_TASKS = 2000
+_PAST_ACTIONS = 6  # behind a dead time or a lag, those are part of a plant's state
+_PLANT_LEARNER: dict[str, Any] = {
+    "noise_free": True,
+    "exploration": 0.04,
+    "updates_per_step": 0.33,
+    "critic_hidden": [64, 64],
+}
 
 
 def _is_plant(family: FamilySettings) -> bool:
@@ -31,7 +40,8 @@ def _is_written_for_epic(asked: Layer) -> bool:
     """A preset is, and so are learner and policy settings that are all `epic`'s."""
     epic = method_named("epic")
     fits = [key in epic.settings.model_fields for key in asked.get("learner", {})]
-    fits += [key in epic.policy.model_fields for key in asked.get("policy", {})]
+    policy_keys = asked.get("policy", {}).keys() - {"past_actions", "reward_input"}  # these suit any method
+    fits += [key in epic.policy.model_fields for key in policy_keys]
     return "preset" in asked["train"] or (bool(fits) and all(fits))
 
 
@@ -43,7 +53,11 @@ def method_layer(
         is_adaptive = inherited.model.settings.kind == "belief"
     else:
         is_adaptive = _is_plant(family) and _has_target(requirement) and not _is_written_for_epic(asked)
-    return {"train": {"method": PLANT_METHOD}} if is_adaptive else {}
+    if not is_adaptive:
+        return {}
+    # A real plant has no reward signal.
+    policy = {} if inherited or "method" in asked["train"] else {"reward_input": False}
+    return {"train": {"method": PLANT_METHOD}, "policy": policy}
 
 
 def validation_layer(method: MethodSpec, requirement: Requirement, continues: bool) -> Layer:
@@ -54,7 +68,11 @@ def validation_layer(method: MethodSpec, requirement: Requirement, continues: bo
 
 
 def plant_layer(
-    asked: Layer, method_name: str, family: FamilySettings, requirement: Requirement, continues: bool
+    asked: Layer,
+    method_name: str,
+    family: FamilySettings,
+    requirement: Requirement,
+    inherited: WeightPosterior | None,
 ) -> Layer:
     if not (method_name == PLANT_METHOD and _is_plant(family) and _has_target(requirement)):
         return {}
@@ -63,18 +81,21 @@ def plant_layer(
     train = {
         "tasks": min(max(_PLANT_STEPS // horizon, least_tasks), most_tasks),
         "memory": min(max(_STEPS_OF_A_BLOCK // horizon, 1), _MOST_TASKS_IN_A_BLOCK),
-        "validation": 3.0,
-        "failure_aim": 0.1,
+        "validation": 10.0,
+        "failure_aim": 0.2,
     }
     # A PAC-Bayes certificate needs a number of tasks that was fixed beforehand.
     has_length = asked["train"].keys() & {"tasks", "steps", "preset"}
     if not (has_length or asked.get("certificate", {}).get("snapshots")):
         train["patience"] = 4
-    learner = {"noise_free": True, "exploration": 0.04, "updates_per_step": 0.33}
-    if continues:
+    learner = dict(_PLANT_LEARNER)
+    if inherited:
         learner["warm_steps"] = 3000  # the replay starts empty, and the critics first learn the new family
+    if inherited and inherited.critic:
+        learner["critic_hidden"] = inherited.critic["widths"][1:-1].tolist()
     certificate = {"snapshots": [], "tasks": _certificate_tasks(requirement, horizon)}
-    return {"train": train, "learner": learner, "certificate": certificate}
+    policy = {"past_actions": _PAST_ACTIONS}
+    return {"train": train, "policy": policy, "learner": learner, "certificate": certificate}
 
 
 def _certificate_tasks(requirement: Requirement, horizon: int) -> int:

@@ -47,7 +47,7 @@ def onnx_model(posterior: WeightPosterior, weights: np.ndarray, masked: bool) ->
     parts = dict(leaves(model.observation_space, "observation"))
     raw = {name: ports.take(name, space.shape or ()).reshape(0, -1) for name, space in parts.items()}
     observation = graph.concatenate([_flat(raw[name], space) for name, space in parts.items()], axis=-1)
-    reward = ports.take("reward", ()) if sizes else None
+    reward = ports.take("reward", ()) if model.reads_reward else None
     carry = split(ports.take("state", (sum(sizes.values()),)), sizes) if sizes else {}
     task, mask = ports.take("task", (known,)) if known else None, None
     if isinstance(codec, DiscreteActions):

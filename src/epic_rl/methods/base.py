@@ -193,8 +193,8 @@ class Learner:
 
     def go_on_from(self, carried: Mapping[str, np.ndarray]) -> None:
         """Takes what an earlier run carried, as far as it fits this learner."""
-        for name, own in self.carried().items():
-            if name in carried and carried[name].shape == own.shape:
+        for name in self.state.keys() & carried.keys() & {*self.carried_names}:
+            if carried[name].shape == self.state[name].shape:
                 self.state = self.state | {name: carried[name]}
 
     def revisit(self, task: int) -> WeightPosterior:

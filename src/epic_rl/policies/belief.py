@@ -75,7 +75,7 @@ class BeliefPolicy(PolicyModel):
 
     @property
     def reads_reward(self) -> bool:
-        return self.settings.infer
+        return self.settings.infer and self.settings.reward_input
 
     @cached_property
     def scaled(self) -> np.ndarray:
@@ -87,13 +87,14 @@ class BeliefPolicy(PolicyModel):
     def carry_sizes(self) -> dict[str, int]:
         """Clearing "steps" alone begins a new episode on the same task."""
         if not self.code:
-            return {}
-        return {
+            return super().carry_sizes
+        sizes = {
             "steps": 1,
             "observation": self.encoder.size,
             "action": self.distribution.outputs,
             "hidden": self.hidden_size,
         }
+        return sizes | super().carry_sizes
 
     def initial_weights(self, rng: np.random.Generator) -> np.ndarray:
         actor = self.network.initial(rng, self.settings.action_std)
@@ -116,10 +117,10 @@ class BeliefPolicy(PolicyModel):
         layers, log_std = self.network.unpack(parts["actor"])
         return BeliefParams(normaliser, layers, log_std, encoder, parts["start"], gate)
 
-    @staticmethod
-    def transition(xp: Any, before: Array, reward: Array, after: Array) -> Array:
+    def transition(self, xp: Any, before: Array, reward: Array, after: Array) -> Array:
         """What the normaliser scales. The change shows the dynamics, and is far smaller than the state."""
-        return xp.concatenate([before, reward[..., None], after - before], axis=-1)
+        reward = reward[..., None] if self.settings.reward_input else before[..., :1] * 0.0
+        return xp.concatenate([before, reward, after - before], axis=-1)
 
     def factor(
         self, xp: Any, params: BeliefParams, transition: Array, action_code: Array
@@ -161,19 +162,14 @@ class BeliefPolicy(PolicyModel):
     def observe(
         self, xp: Any, params: Any, carry: Carry, timestep: Timestep
     ) -> tuple[PolicyStep, Array, Carry]:
-        observation, _ = self.encoder.encode(xp, carry, timestep)
+        observation, carry = self.encoder.encode(xp, carry, timestep)
         if not self.code:
             inputs = self.actor_inputs(xp, params.normaliser, observation, hidden=None)
             return PolicyStep(observation, hidden=None), inputs, carry
-        reward = xp.asarray(timestep.reward, np.float32)
+        reward = xp.asarray(timestep.reward, np.float32) if self.reads_reward else None
         transition = self.transition(xp, carry["observation"], reward, observation)
         evidence = self.evidence(xp, *self.factor(xp, params, transition, carry["action"]))
         has_stepped = xp.minimum(carry["steps"], 1)  # an episode's first observation follows no transition
         sums = carry["hidden"] + has_stepped * evidence
         inputs = self.actor_inputs(xp, params.normaliser, observation, sums + params.start)
         return PolicyStep(observation, sums), inputs, carry | {"observation": observation, "hidden": sums}
-
-    def _after_action(self, xp: Any, carry: Carry, action: Array) -> Carry:
-        if not self.code:
-            return carry
-        return carry | {"steps": carry["steps"] + 1, "action": self.distribution.code(xp, action)}

@@ -29,10 +29,16 @@ class ObservationEncoder:
     distribution: ActionDistribution
     history: bool | Literal["gru"]
     task_inputs: tuple[str, ...]
+    past_actions: int = 0
+    reward_input: bool = True
 
     @property
     def size(self) -> int:
-        return self.observed + self._signals + len(self.task_inputs)
+        return self.observed + self._signals + self._past_size + len(self.task_inputs)
+
+    @property
+    def _past_size(self) -> int:
+        return self.past_actions * self.distribution.outputs
 
     @property
     def _signals(self) -> int:
@@ -45,11 +51,13 @@ class ObservationEncoder:
     @property
     def carry_sizes(self) -> dict[str, int]:
         """An exported model's state has these in this order."""
-        if not self.history:
-            return {}
-        sizes = {"steps": 1, "action": self.distribution.outputs}
-        if self.history != "gru":
+        sizes = {"steps": 1} if self.history or self.past_actions else {}
+        if self.history:
+            sizes["action"] = self.distribution.outputs
+        if self.history is True:
             sizes |= dict.fromkeys(("means", "squares", "products"), self._signals)
+        if self.past_actions:
+            sizes["past_actions"] = self._past_size
         return sizes
 
     def task_values(self, task: Mapping[str, Any]) -> np.ndarray:
@@ -61,18 +69,31 @@ class ObservationEncoder:
                 )
         return np.array([task[name] for name in self.task_inputs], np.float32)
 
+    def reward(self, xp: Any, carry: Carry, timestep: Timestep) -> Array:
+        """As a column. It is zero at an episode's start, and for a policy that reads none."""
+        if not self.reward_input:
+            return carry["steps"] * 0.0
+        return xp.minimum(carry["steps"], 1) * xp.asarray(timestep.reward, np.float32)[..., None]
+
     def encode(self, xp: Any, carry: Carry, timestep: Timestep) -> tuple[Array, Carry]:
         observed = xp.asarray(timestep.observation[..., : self.observed], np.float32)
-        task = [timestep.task] if self.task_inputs else []
-        if not self.history:
-            encoded = xp.concatenate([observed, *task], axis=-1) if task else observed
-            return encoded, carry
-        has_stepped = xp.minimum(carry["steps"], 1)
-        reward = has_stepped * xp.asarray(timestep.reward, np.float32)[..., None]
+        parts = [observed]
         if self.history == "gru":
-            return xp.concatenate([observed, reward, carry["action"], *task], axis=-1), carry
+            parts += [self.reward(xp, carry, timestep), carry["action"]]
+        elif self.history:
+            reward = self.reward(xp, carry, timestep)
+            correlations, carry = self._correlations(xp, carry, reward, observed)
+            parts += [reward, correlations]
+        if self.past_actions:
+            carry = carry | {"past_actions": xp.minimum(carry["steps"], 1) * carry["past_actions"]}
+            parts.append(carry["past_actions"])
+        if self.task_inputs:
+            parts.append(timestep.task)
+        return xp.concatenate(parts, axis=-1) if len(parts) > 1 else observed, carry
 
-        # Welford's running correlation of each signal with the reward, which is the first of them.
+    def _correlations(self, xp: Any, carry: Carry, reward: Array, observed: Array) -> tuple[Array, Carry]:
+        """Welford's running correlation of each signal with the reward, which is the first of them."""
+        has_stepped = xp.minimum(carry["steps"], 1)
         signals = xp.concatenate([reward, observed, carry["action"]], axis=-1)
         from_old_mean = has_stepped * (signals - carry["means"])
         means = carry["means"] + from_old_mean / xp.maximum(carry["steps"], 1)
@@ -80,10 +101,16 @@ class ObservationEncoder:
         squares = carry["squares"] + from_old_mean * from_new_mean
         products = carry["products"] + from_old_mean * from_new_mean[..., :1]
         correlations = products[..., 1:] / xp.sqrt(xp.abs(squares[..., 1:] * squares[..., :1]) + 1e-12)
-        carry = carry | {"means": means, "squares": squares, "products": products}
-        return xp.concatenate([observed, reward, correlations, *task], axis=-1), carry
+        return correlations, carry | {"means": means, "squares": squares, "products": products}
 
     def after_action(self, xp: Any, carry: Carry, action: Array) -> Carry:
-        if not self.history:
+        if "steps" not in carry:
             return carry
-        return carry | {"steps": carry["steps"] + 1, "action": self.distribution.code(xp, action)}
+        code = self.distribution.code(xp, action)
+        carry = carry | {"steps": carry["steps"] + 1}
+        if "action" in carry:
+            carry["action"] = code
+        if self.past_actions:
+            newest_first = xp.concatenate([code, carry["past_actions"]], axis=-1)
+            carry["past_actions"] = newest_first[..., : self._past_size]
+        return carry

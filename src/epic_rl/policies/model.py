@@ -19,6 +19,7 @@ from epic_rl.policies.encoder import Carry, ObservationEncoder, Timestep
 from epic_rl.policies.spaces import continuous_entries, layout, require_supported
 from epic_rl.schema import IdleIf, Positive, Section, Whole, Widths
 
+_MOST_PAST_INPUTS = 256  # with hundreds of options, past actions would swamp the observation
 ActionStd = Annotated[Positive, Field(ge=1e-6, le=1e6)]
 
 
@@ -36,6 +37,9 @@ _NOTHING_SCALED = IdleIf(
     "nothing is scaled",
 )
 _NO_GRU = IdleIf(lambda run: run.config.policy.history != "gru", 'policy.history is not "gru"')
+_NO_MEMORY = IdleIf(
+    lambda run: not (run.config.policy.history or run.model.remembers), "it reads no reward anyway"
+)
 _FEWER_ENTRIES = IdleIf(
     lambda run: run.model.encoder.observed != run.config.policy.observed, "the observation has fewer entries"
 )
@@ -51,6 +55,8 @@ class PolicySettings(Section):
     normalise: Annotated[bool, _NOTHING_SCALED] = True
     history: Annotated[Literal[False, True, "gru"], BeforeValidator(_in_any_case)] = False
     gru_units: Annotated[Whole, Field(ge=1, le=1024), _NO_GRU] = 32
+    past_actions: Annotated[Whole, Field(ge=0, le=256)] = 0
+    reward_input: Annotated[bool, _NO_MEMORY] = True
     task_inputs: tuple[str, ...] = ()
     observed: Annotated[Annotated[Whole, Field(ge=1)] | None, _FEWER_ENTRIES] = None
     noise: Literal["additive", "multiplicative"] = "additive"
@@ -94,7 +100,14 @@ class PolicyModel:
         self.distribution = self.codec.distribution
         entries = spaces.flatdim(observation_space)
         observed = min(settings.observed or entries, entries)
-        self.encoder = ObservationEncoder(observed, self.distribution, settings.history, settings.task_inputs)
+        self.encoder = ObservationEncoder(
+            observed,
+            self.distribution,
+            settings.history,
+            settings.task_inputs,
+            min(settings.past_actions, _MOST_PAST_INPUTS // self.distribution.outputs),
+            settings.reward_input,
+        )
 
     def __eq__(self, other: object) -> bool:
         """Equal models share compiled code."""
@@ -114,7 +127,7 @@ class PolicyModel:
     @property
     def reads_reward(self) -> bool:
         """From an episode's second step on."""
-        return bool(self.settings.history)
+        return bool(self.settings.history) and self.settings.reward_input
 
     @cached_property
     def scaled(self) -> np.ndarray:
@@ -156,10 +169,7 @@ class PolicyModel:
         seen, inputs, carry = self.observe(xp, params, carry, timestep)
         action, dist_params = self._act(xp, params, carry, inputs, noise, timestep.mask)
         step = PolicyStep(seen.observation, seen.hidden, action, dist_params)
-        return step, self._after_action(xp, carry, action)
-
-    def _after_action(self, xp: Any, carry: Carry, action: Array) -> Carry:
-        return self.encoder.after_action(xp, carry, action)
+        return step, self.encoder.after_action(xp, carry, action)
 
     def observe(
         self, xp: Any, params: Any, carry: Carry, timestep: Timestep
@@ -232,7 +242,8 @@ class NetworkPolicy(PolicyModel):
             )
         if self.input_size != spaces.flatdim(self.observation_space):
             raise InputError(
-                "policy.kind = 'features' cannot have history, task_inputs or observed. Remove them."
+                "policy.kind = 'features' cannot have history, past_actions, task_inputs or observed. "
+                "Remove them."
             )
         return FeatureScores(outputs, shape[1])
 

@@ -21,6 +21,9 @@ _FAILURE_COST = 10.0  # of a termination or a low return, where a usual costly s
 # How far a validation moves the log multiplier.
 _STEP_AFTER_FAILURES = 0.4
 _STEP_AFTER_NONE = -0.2
+# The step is doubled while the multiplier is small and far too many episodes fail.
+_MANY_TIMES_THE_AIM = 25
+_LOG_SMALL_MULTIPLIER = math.log(5.0)
 
 CARRIED_STATE = ("constraint_costs", "constraint_rewards", "log_multiplier")
 
@@ -85,8 +88,16 @@ class Constraint:
         self, state: Mapping[str, np.ndarray], failures: int, episodes: int
     ) -> dict[str, np.ndarray]:
         """The changes to the state, for a multiplier that answers to the controller without its noise."""
+        log_multiplier = float(state["log_multiplier"])
         step = _STEP_AFTER_FAILURES if failures > self.aim * episodes else _STEP_AFTER_NONE
-        return {"log_multiplier": np.asarray(np.clip(state["log_multiplier"] + step, *_LOG_RANGE))}
+        if failures > _MANY_TIMES_THE_AIM * self.aim * episodes and log_multiplier < _LOG_SMALL_MULTIPLIER:
+            step *= 2
+        return {"log_multiplier": np.asarray(np.clip(log_multiplier + step, *_LOG_RANGE))}
+
+    @staticmethod
+    def with_empty_replay(state: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """A cost critic that has few costs to learn from errs, and a large multiplier would follow it."""
+        return {"log_multiplier": np.minimum(state["log_multiplier"], _LOG_SMALL_MULTIPLIER)}
 
     def _excess(self, failed: np.ndarray) -> tuple[float, float]:
         """Whether the block failed too often, less the chance of that at the aim; and its variance there.

@@ -10,6 +10,8 @@ from epic_rl.certificates.scores import ReturnRange
 from epic_rl.config.settings import Config
 
 _LEAST_GAIN = 0.01  # as a share of the return, or of the way to the requirement
+_SLIGHT_GAIN = 0.005
+_LARGE_GAIN = 0.05
 # A certificate's bound lies below the mean by about so many standard errors, and so many worst episodes.
 _STANDARD_ERRORS = 3
 _WORST_EPISODES = 4
@@ -72,6 +74,16 @@ class Ranking:
         if not self.clears(earlier):
             return self._missing_room(score) < self._missing_room(earlier)
         return score.mean_return > earlier.mean_return + _LEAST_GAIN * abs(earlier.mean_return)
+
+    def gains_little(self, score: Score, best: Score) -> bool:
+        """Whether it is not worth a whole validation, where the best is already good enough."""
+        return self.clears(best) and score.mean_return < best.mean_return + _SLIGHT_GAIN * abs(
+            best.mean_return
+        )
+
+    def is_tempting(self, score: Score, best: Score) -> bool:
+        """Whether it returns far more, and only fails too often. A larger multiplier may yet mend that."""
+        return score.mean_return > best.mean_return + _LARGE_GAIN * abs(best.mean_return)
 
     def _rank(self, score: Score) -> tuple[bool, float, float, float]:
         keeps_return = score.mean_return >= self._return_to_keep

@@ -25,6 +25,7 @@ _RULE_OF_THREE = 3  # so many episodes for each allowed failure are the fewest t
 _LEAST_EPISODES = 10
 _AMPLE_EPISODES = 1000
 _MORE_PATIENCE_WHILE_SHORT = 3
+_MORE_PATIENCE_WHILE_TEMPTED = 2
 
 
 class _Kept(NamedTuple):
@@ -76,8 +77,8 @@ class Validation:
     def judge(self, posterior: WeightPosterior, tasks: int, simulator: Simulator, thorough: bool) -> Score:
         """Keeps it if it is the best so far. `tasks` is how many it has learned from in this life.
 
-        Unless `thorough`, its episodes stop as soon as they show that it falls behind. In a life with no
-        start to live up to, they also stop if it falls short of the requirement.
+        Unless `thorough`, its episodes stop as soon as they show that it falls behind, or gains next to
+        nothing. In a life with no start to live up to, they also stop if it falls short of the requirement.
         """
         evaluator = PolicyEvaluator.of(posterior, simulator, self._deterministic)
         parts: list[EvalResults] = []
@@ -89,6 +90,8 @@ class Validation:
             returns = self._known_returns(results)
             score = self._score(results, returns, tasks)
             is_best = self._kept is None or self._ranked.is_at_least(score, self._kept.score)
+            if self._kept and end < self.episodes and self._ranked.gains_little(score, self._kept.score):
+                is_best = False
             if not (is_best and (self._start or self._ranked.meets(score))):
                 break
         self.steps += results.steps
@@ -139,6 +142,8 @@ class Validation:
                 last_gain = index
         if not ranking.clears(self._kept.score):
             patience *= _MORE_PATIENCE_WHILE_SHORT
+        elif any(ranking.is_tempting(score, self._kept.score) for score in self.history[-patience:]):
+            patience *= _MORE_PATIENCE_WHILE_TEMPTED
         return len(self.history) - 1 - last_gain >= patience
 
     def summary(self) -> dict[str, Any]:

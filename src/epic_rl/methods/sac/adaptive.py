@@ -1,5 +1,6 @@
 """`epic-adaptive`: a world policy that infers its task, learned by SAC from a replay across tasks."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, cast
 
@@ -9,13 +10,14 @@ from pydantic import Field
 from epic_rl.certificates.kl import gaussian_kl
 from epic_rl.envs.tasks import Task, TaskDistribution
 from epic_rl.envs.tasks.features import TaskFeatures
-from epic_rl.methods.base import NO_SNAPSHOT, MethodSpec, Setup, SnapshotTarget, Tuned, UpdateContext
+from epic_rl.methods.base import NO_SNAPSHOT, MethodSpec, Setup, SnapshotTarget, State, Tuned, UpdateContext
 from epic_rl.methods.on_policy import PosteriorLearner, PriorSettings
 from epic_rl.methods.sac.critics import COST_CRITIC, target_of
 from epic_rl.methods.sac.learner import FIRST_TEMPERATURE, SacLearner
 from epic_rl.methods.sac.objective import Priors, UpdatePlan
+from epic_rl.methods.sac.recoding import Recoding, meaning_of
 from epic_rl.methods.sac.update import METRICS
-from epic_rl.nn.network import MLP
+from epic_rl.nn.network import MLP, split
 from epic_rl.nn.normaliser import Moments, Normaliser
 from epic_rl.policies.belief import BeliefPolicy, BeliefSettings
 from epic_rl.policies.model import PolicyModel
@@ -98,6 +100,42 @@ class Adaptive(SacLearner, PosteriorLearner):
     @property
     def carried_names(self) -> tuple[str, ...]:
         return (*super().carried_names, COST_CRITIC, target_of(COST_CRITIC), "decoder")
+
+    def validated(self, failures: int, episodes: int) -> None:
+        """Until the actor learns, no multiplier could mend its failures."""
+        if self.state["steps"] > 1.5 * self.settings.warm_steps:
+            super().validated(failures, episodes)
+
+    def carried(self) -> State:
+        return super().carried() | ({"code_meaning": meaning_of(self._features)} if self._features else {})
+
+    def go_on_from(self, carried: Mapping[str, np.ndarray]) -> None:
+        super().go_on_from(carried)
+        if self.setup.constraint:
+            self.state = self.state | self.setup.constraint.with_empty_replay(self.state)
+        if self.settings.noise_free:
+            self._explore_anew()
+        old = carried.get("code_meaning")
+        if old is None or not self._features or self.model.settings.network:
+            return
+        if not np.array_equal(old, new := meaning_of(self._features)):
+            self._recode(Recoding.between(old, new, self.model.code))
+
+    def _explore_anew(self) -> None:
+        """A safe policy seldom fails, and the cost critic needs failures in the empty replay."""
+        mean = self.state["mean"].copy()
+        _, log_std = self.model.network.unpack(split(mean, self.model.sizes)["actor"])
+        log_std[:] = np.log(self.model.settings.action_std)
+        self.state = self.state | {"mean": mean, "prior_mean": mean}
+
+    def _recode(self, recoding: Recoding) -> None:
+        critics = [*self.objective.critics, *map(target_of, self.objective.critics)]
+        observed = self.model.encoder.size
+        changes = {
+            name: recoding.critic(self.objective.critic, self.state[name], observed) for name in critics
+        }
+        mean = recoding.policy(self.model, self.state["mean"])
+        self.state = self.state | changes | {"mean": mean, "prior_mean": mean}
 
     def _with_open_belief(self, posterior: WeightPosterior) -> WeightPosterior:
         """It starts with no evidence, and infers each entry of the code that is in use."""
