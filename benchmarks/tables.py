@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 from filelock import FileLock
@@ -23,11 +24,21 @@ def fresh_run(name: str) -> Path:
 
 def trained(name: str, arguments: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The result and the cost of `epic train`, in a process of its own."""
-    command = [sys.executable, "-m", "epic_rl", "train", *arguments, "--out", str(fresh_run(name)), "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+    return epic("train", *arguments, "--out", fresh_run(name))
+
+
+def epic(*arguments: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    command = [sys.executable, "-m", "epic_rl", *map(str, arguments), "--json"]
+    with (
+        TemporaryFile() as errors,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors) as process,
+    ):
         assert process.stdout is not None
-        result = json.load(process.stdout)
+        if not (output := process.stdout.read()):
+            errors.seek(0)
+            sys.exit(errors.read()[-2000:].decode(errors="replace"))
         usage = os.wait4(process.pid, 0)[2]
+    result = json.loads(output)
     cost = {"cpu_seconds": round(usage.ru_utime + usage.ru_stime), "peak_megabytes": usage.ru_maxrss // 1024}
     return result, cost | {"machine": machine()}
 

@@ -21,6 +21,9 @@ class Tank(gymnasium.Env):
         super().reset(seed=seed)
         self.set_point = self.np_random.uniform(0.2, 0.8)
         self.level = self.set_point * self.np_random.uniform(0.2, 0.9)
+        if options and "observation" in options:  # `epic calibrate` starts it from a logged state
+            level, error = options["observation"].tolist()
+            self.level, self.set_point = max(level, 0.0), level + error
         return self._observe(), {}
 
     def step(self, action):

@@ -13,12 +13,14 @@ from epic_rl.errors import DivergenceError, EpicError, EpisodeError, InputError
 
 if TYPE_CHECKING:
     from epic_rl.api.adapting import adapt
+    from epic_rl.api.calibrating import calibrate
     from epic_rl.api.exporting import export, play
     from epic_rl.api.inspection import check, families, report
     from epic_rl.api.lifelong import Lifelong
     from epic_rl.api.monitoring import monitor
     from epic_rl.api.scoring import certify, evaluate, load
-    from epic_rl.api.statistics import certify_returns, theory
+    from epic_rl.api.statistics import certify_returns
+    from epic_rl.api.theory import theory
     from epic_rl.api.training import resume, train
     from epic_rl.envs.robots.robot import Robot
     from epic_rl.methods.base import Learner, MethodSpec, Setup, UpdateContext
@@ -49,6 +51,7 @@ __all__ = [
     "UpdateContext",
     "WorldPolicy",
     "adapt",
+    "calibrate",
     "certify",
     "certify_returns",
     "check",
@@ -68,12 +71,14 @@ __all__ = [
 
 # Imported on first use, so that `epic --help` and `gymnasium.make` stay quick.
 _HOMES = {
+    "api.calibrating": ("calibrate",),
     "api.exporting": ("export", "play"),
     "api.inspection": ("check", "families", "report"),
     "api.lifelong": ("Lifelong",),
     "api.monitoring": ("monitor",),
     "api.scoring": ("certify", "evaluate", "load"),
-    "api.statistics": ("certify_returns", "theory"),
+    "api.statistics": ("certify_returns",),
+    "api.theory": ("theory",),
     "api.adapting": ("adapt",),
     "api.training": ("resume", "train"),
     "envs.robots.robot": ("Robot",),

@@ -17,6 +17,8 @@ from epic_rl.errors import InputError
 NO_SUMMARIES = "# no summary rows"
 SEPARATORS = ",;\t|"
 NO_SUMMARIES_LINE = re.compile(rf"^{NO_SUMMARIES}[{SEPARATORS} ]*$", re.IGNORECASE | re.MULTILINE)
+MISSING = ("", "nan", "na", "n/a", "#n/a", "none", "null")  # in lower case, like the flags
+FLAGS = dict.fromkeys(("false", "no", "f", "n"), 0.0) | dict.fromkeys(("true", "yes", "t", "y"), 1.0)
 
 # In order of preference. A sheet has too few words to tell by its language: even UTF-8 would be misjudged.
 _ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252", "cp932"]
@@ -84,8 +86,8 @@ class _Header(NamedTuple):
 class Sheet:
     """`recognises` picks out column names, which is how the header is told from a title."""
 
-    def __init__(self, path: Path, recognises: Callable[[str], bool]) -> None:
-        limits.require_file(path, limits.CSV_BYTES)
+    def __init__(self, path: Path, recognises: Callable[[str], bool], most_bytes: int | None = None) -> None:
+        limits.require_file(path, most_bytes or limits.CSV_BYTES)
         self.path = path
         self._text, self.vouched = self._read()
         headers = {separator: self._find_header(separator, recognises) for separator in SEPARATORS}
@@ -149,13 +151,27 @@ class Sheet:
         return next((header for header in (best, last_text) if header.names), first_data)
 
     def body(self, indices: Sequence[int], most_rows: int) -> Body:
+        return next(self.bodies(indices, most_rows, part_rows=None))
+
+    def bodies(self, indices: Sequence[int], most_rows: int, part_rows: int | None) -> Iterator[Body]:
+        """A part at a time, since a cell takes many times more memory than it does in the file."""
         self._require_at_most(most_rows)
+        remaining = self._rows_under_header()
+        if not (part := self._next_body(remaining, indices, part_rows)):
+            raise InputError(f"{self.path} has a header but no rows.")
+        while part:
+            yield part
+            part = self._next_body(remaining, indices, part_rows)
+
+    def _next_body(
+        self, remaining: Iterator[tuple[int, list[str]]], indices: Sequence[int], most_rows: int | None
+    ) -> Body | None:
         width = len(self.names)
         rows: list[int] = []
         widths: list[int] = []
         empty_rows: dict[int, int] = {}
         table: list[str] = []  # row after row
-        for number, cells in self._rows_under_header():
+        for number, cells in remaining:
             # In a single column, "" is how a data frame writes a missing value.
             if _is_filled(cells) or (width == 1 and cells == [""]):
                 rows.append(number)
@@ -163,8 +179,10 @@ class Sheet:
                 table += cells[:width] + [""] * (width - len(cells))
             else:
                 empty_rows[number] = len(cells)
+            if len(rows) == most_rows:
+                break
         if not rows:
-            raise InputError(f"{self.path} has a header but no rows.")
+            return None
         columns = [Column(name, rows, table[index::width]) for index, name in enumerate(self.names)]
         others = [column for index, column in enumerate(columns) if index not in indices]
         return Body([columns[index] for index in indices], others, widths, empty_rows)
@@ -193,23 +211,26 @@ class Sheet:
 
     def numbers(self, columns: Sequence[Column]) -> list[list[float]]:
         """The columns' values. One decimal mark must serve them all."""
-        to_plain = _TO_PLAIN[self._decimal_mark(columns)]
-        values = [[float(cell.translate(to_plain)) for cell in column.cells] for column in columns]
-        for column, numbers in zip(columns, values, strict=True):
-            for position, number in enumerate(numbers):
-                if not math.isfinite(number):
-                    raise self.bad_cell(column, position, "is too large")
+        return self.numbers_with(self.decimal_mark(columns), columns)
+
+    def numbers_with(self, mark: str, columns: Sequence[Column]) -> list[list[float]]:
+        """For cells that `decimal_mark` has passed."""
+        values = []
+        for column in columns:
+            plain = "\n".join(column.cells).translate(_TO_PLAIN[mark]).split()
+            numbers = list(map(float, plain))
+            if not all(map(math.isfinite, numbers)):
+                raise self.bad_cell(column, list(map(math.isfinite, numbers)).index(False), "is too large")
+            values.append(numbers)
         return values
 
-    def _decimal_mark(self, columns: Sequence[Column]) -> str:
-        marks = list(_NUMBER)
+    def decimal_mark(self, columns: Sequence[Column], earlier_mark: str | None = None) -> str:
+        marks = [earlier_mark] if earlier_mark else list(_NUMBER)
         for column in columns:
-            for position, cell in enumerate(column.cells):
-                marks = [mark for mark in marks if _NUMBER[mark].fullmatch(cell)]
-                if not marks and is_number(cell):
-                    raise self.bad_cell(column, position, "has another decimal mark than the cells before it")
-                if not marks:
-                    raise self.bad_cell(column, position, "is not a number")
+            fitting = [mark for mark in marks if all(map(_NUMBER[mark].fullmatch, column.cells))]
+            if not fitting:
+                raise self._first_misfit(column, marks)
+            marks = fitting
         if len(marks) == 1:
             return marks[0]
         # 1,234 and 1.234 read both ways, but each separator has its usual decimal mark.
@@ -224,6 +245,15 @@ class Sheet:
                     remedy="Drop the mark if it groups, or else write a fourth decimal",
                 )
         return usual
+
+    def _first_misfit(self, column: Column, marks: list[str]) -> InputError:
+        position = max(
+            next(at for at, cell in enumerate(column.cells) if not _NUMBER[mark].fullmatch(cell))
+            for mark in marks
+        )
+        if is_number(column.cells[position]):
+            return self.bad_cell(column, position, "has another decimal mark than the cells before it")
+        return self.bad_cell(column, position, "is not a number")
 
     def _may_group(self, column: Column, mark: str) -> bool:
         """Whether there is a sign that the usual decimal mark groups thousands here."""

@@ -62,6 +62,10 @@ def _numbers_episodes(column: Column) -> bool:
     return is_named_so and all(cell.isdecimal() and len(cell) < 19 for cell in column.cells)
 
 
+def episode_numbers(columns: Sequence[Column]) -> Column | None:
+    return next((column for column in columns if column.name and _numbers_episodes(column)), None)
+
+
 def require_no_skipped_episode(path: Path, columns: Sequence[Column], groups: Column | None) -> None:
     for column in filter(_numbers_episodes, columns):
         numbers = list(map(int, column.cells))

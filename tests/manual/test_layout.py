@@ -17,7 +17,8 @@ DOCS = ROOT / "docs"
 LAYERS = """
     errors limits seeding schema labels csv_reader summary_rows label_columns files.migrations.tables
     compiling progress user_code processes certificates envs nn policies controllers rollouts rl methods
-    files config evaluation training adaptation storage reports exports api studies cli
+    files config evaluation training adaptation storage step_logs calibration reports exports api
+    studies cli
 """.split()  # noqa: SIM905
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,13 @@ import numpy as np
 from epic_rl.certificates.claims import Claims, Evidence
 from epic_rl.certificates.doubts import Doubt
 from epic_rl.certificates.scores import ReturnRange
+from epic_rl.config.settings import Config, LogSettings
 from epic_rl.csv_reader import key_of
+from epic_rl.envs.loading import load_family
 from epic_rl.errors import InputError
-from epic_rl.labels import label_numbers
+from epic_rl.labels import label_key, label_numbers
+from epic_rl.step_logs.episodes import StepLog
+from epic_rl.step_logs.returns import returns_of, step_log_at
 from epic_rl.storage.returns_file import BROKEN, COST, FAILED, SUCCESS, TERMINATED, Returns, read_returns
 
 GivenReturns = str | Path | Sequence[float | str | None] | np.ndarray
@@ -26,16 +31,27 @@ def given_returns(
     missing_as_broken: bool,
     against: Any = None,
     group: Any = None,
+    arm: Any = None,
+    config: Config | None = None,
+    is_growing: bool = False,
 ) -> Returns:
+    """`config` is of the family, without which a step log cannot be read."""
     is_file = isinstance(returns, str | Path)
-    companions = {
-        name: value for name, value in (("against", against), ("group", group)) if value is not None
-    }
+    named = {"against": against, "group": group, "arm": arm}
+    companions = {name: value for name, value in named.items() if value is not None}
     for name, value in companions.items():
         if isinstance(value, str) != is_file or not isinstance(value, Collection):
             raise InputError(f"{name} must be a column's name for a file, and a sequence for a sequence.")
     if isinstance(returns, str | Path):
-        given = read_returns(Path(returns), column, missing_as_broken, old=against, group=group)
+        logs = config.logs if config else LogSettings()
+        log = (
+            None
+            if column
+            else step_log_at(Path(returns), logs.model_copy(update={"machine": group or logs.machine}))
+        )
+        if log:
+            return _returns_of_steps(log, config, against, arm, is_growing)
+        given = read_returns(Path(returns), column, missing_as_broken, against, group, arm, is_growing)
         # At the bottom of the range, a header that is taken for a return can only lower the bounds.
         if _may_begin_with_header(given) and not (return_range and return_range.low >= 0):
             raise InputError(
@@ -49,15 +65,36 @@ def given_returns(
             raise InputError(
                 f"{name} has {len(value)} entries for {len(values)} returns, so some are unpaired."
             )
-    if group is not None and any(
-        label is None or label != label or not str(label).strip() for label in group
-    ):
-        raise InputError("group has a missing label. Name the machine of every return.")
+    for name, what in (("group", "machine"), ("arm", "controller")):
+        if any(
+            label is None or label != label or not str(label).strip() for label in companions.get(name, ())
+        ):
+            raise InputError(f"{name} has a missing label. Name the {what} of every return.")
     return Returns(
         values,
         old=None if against is None else _checked(against, missing_as_broken),
         groups=None if group is None else [str(label) for label in group],
+        arms=None if arm is None else [str(label) for label in arm],
     )
+
+
+def _returns_of_steps(
+    log: StepLog, config: Config | None, against: str | None, arm: str | None, is_growing: bool
+) -> Returns:
+    if config is None:
+        raise InputError(
+            f"{log.path} has a row for each step. Give --family, whose horizon says what is whole. "
+            "If each row is an episode, name its returns with --column."
+        )
+    if against is not None:
+        raise InputError("In a step log, --against needs --arm, the column that names each row's controller.")
+    horizon = config.family.horizon or load_family(config.family).horizon
+    given = returns_of(log, horizon, config.family.cost_key, arm, is_growing)
+    if is_growing or given.groups is None:
+        return given
+    # Machines that are all alike, or all different, group nothing.
+    is_fleet = 1 < len(set(map(label_key, given.groups))) < len(given.groups)
+    return given if is_fleet else replace(given, groups=None)
 
 
 def _checked(returns: Sequence[float | str | None] | np.ndarray, missing_as_broken: bool) -> np.ndarray:

@@ -25,6 +25,7 @@ from epic_rl.policies.policy import WorldPolicy
 from epic_rl.progress import OnProgress
 from epic_rl.schema import Section, parse
 from epic_rl.seeding import Purpose, Seeds
+from epic_rl.step_logs.writing import logging_simulator
 from epic_rl.storage.checkpoints import training_doubts
 from epic_rl.storage.folder import RunFolder
 from epic_rl.storage.records import Episodes, Record, Replay
@@ -59,6 +60,8 @@ def evaluate(
     adapt_method: str | None = None,
     warm_episodes: int = 0,
     family: FamilySource | None = None,
+    episodes: int | None = None,
+    log: str | Path | None = None,
     on_progress: OnProgress = None,
 ) -> dict[str, Any]:
     """Measure the mean return on new tasks. Returns what `epic evaluate --json` prints.
@@ -75,8 +78,14 @@ def evaluate(
         adapt_method: How to learn it: "sac" or "fine-tune".
         warm_episodes: First play this many unscored episodes on each task, and keep what was inferred.
         family: A built-in name, a TOML file or a run folder, to play in place of the run's own family.
+        episodes: How many to play on each task, if not one.
+        log: A new CSV file to write, with a row for each step. Each task is a machine in it.
         on_progress: Called with a `Progress` as the work goes on.
     """
+    if log is not None and (adapt_steps or warm_episodes):
+        raise InputError(
+            "--log is for episodes of a frozen controller. Leave out --adapt-steps and --warm-episodes."
+        )
     source = source_of(policy)
     config = config_for(source, family)
     request = _request(
@@ -92,9 +101,15 @@ def evaluate(
     )
     chosen = load_family(config.family).with_fixed(task or {})
     request.require_applies_to(source)
-    with source.resolved(chosen, config, request) as controller:
-        eval_set = _eval_set(chosen, config, request, Purpose.EVALUATE, controller)
-        results = eval_set.play_unbroken(controller.evaluator, on_progress)
+    with ExitStack() as stack:
+        controller = stack.enter_context(source.resolved(chosen, config, request))
+        eval_set = _eval_set(chosen, config, request, Purpose.EVALUATE, controller, episodes)
+        eval_set = replace(eval_set, repeats_tasks=episodes is not None)
+        evaluator: Any = controller.evaluator
+        if log is not None:
+            logging = logging_simulator(chosen, config.logs, Path(log), eval_set.repeats)
+            evaluator = replace(evaluator, simulator=stack.enter_context(logging))
+        results = eval_set.play_unbroken(evaluator, on_progress)
     returns = eval_set.evidence(results).by_unit(results.returns)
     costs = results.costs[~np.isnan(results.costs)]
     return {
@@ -107,7 +122,7 @@ def evaluate(
         "terminated": float(results.terminated.mean()),
         "tasks": len(returns),
         "evaluation_steps": results.steps,
-    }
+    } | ({} if log is None else {"log": str(log)})
 
 
 @checked

@@ -14,6 +14,12 @@ from epic_rl.schema import parse
 from epic_rl.storage.folder import CONFIG, RunFolder
 
 
+def config_of(family: FamilySource) -> Config:
+    """A run folder stands for its own family."""
+    is_run = isinstance(family, str | Path) and (Path(family) / CONFIG).exists()
+    return RunFolder(Path(str(family))).read_config() if is_run else resolve(family, {})[0]
+
+
 def config_for(source: ControllerSource, family: FamilySource | None) -> Config:
     """A controller keeps its run's requirement unless the family states one. The smaller δ holds."""
     if family is None:
@@ -22,8 +28,7 @@ def config_for(source: ControllerSource, family: FamilySource | None) -> Config:
                 "A policy without its run folder needs a family: a built-in name, a TOML file or a run."
             )
         return RunFolder(source.folder).read_config()
-    is_run = isinstance(family, str | Path) and (Path(family) / CONFIG).exists()
-    config = RunFolder(Path(str(family))).read_config() if is_run else resolve(family, {})[0]
+    config = config_of(family)
     if source.run is None:
         return _with_carried_terms(config, source)
     own = RunFolder(source.run).read_config()
@@ -40,7 +45,9 @@ def config_for(source: ControllerSource, family: FamilySource | None) -> Config:
         "assume": config.certificate.assume,  # what was assumed of one family says nothing of another
     }
     certificate = own.certificate.model_copy(update=terms)
-    return replace(own, family=config.family, requirement=judged.requirement, certificate=certificate)
+    return replace(
+        own, family=config.family, requirement=judged.requirement, certificate=certificate, logs=config.logs
+    )
 
 
 def _with_carried_terms(config: Config, source: ControllerSource) -> Config:

@@ -1,6 +1,6 @@
 """What a user asks to have certified, and the episodes that answer it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,8 @@ import numpy as np
 
 from epic_rl.certificates import heldout
 from epic_rl.certificates.doubts import Assumption, Doubt
+from epic_rl.certificates.growing_log import USUAL_BETS, Bets, GrowingLog
+from epic_rl.certificates.kl import largest_refuted
 from epic_rl.certificates.requirement import FailureRule, Requirement
 from epic_rl.certificates.scores import ReturnRange
 from epic_rl.errors import InputError
@@ -89,6 +91,9 @@ class Evidence:
     # What each episode had earned when it ended or broke, where that is known.
     seen_returns: np.ndarray | None = None
     old_seen_returns: np.ndarray | None = None
+    growing: GrowingLog | None = (
+        None  # if these are the finished episodes of a log that is read again and again
+    )
 
     @property
     def known_returns(self) -> np.ndarray:
@@ -113,10 +118,18 @@ class Evidence:
         return np.bincount(self.machines, values) / np.bincount(self.machines)
 
     def mean_lower(self, scores: np.ndarray, claims: Claims) -> float:
-        bound = (
-            heldout.order_free_mean_lower if self.order_free or claims.until_decided else heldout.mean_lower
-        )
-        return bound(self.by_unit(scores), claims.delta)
+        if self.order_free or claims.until_decided:
+            return self.anytime_mean_lower(scores, claims.delta)
+        return heldout.mean_lower(self.by_unit(scores), claims.delta)
+
+    def anytime_mean_lower(self, scores: np.ndarray, delta: float) -> float:
+        return largest_refuted(self.refutes(scores, delta))
+
+    def refutes(self, scores: np.ndarray, delta: float, bets: Bets = USUAL_BETS) -> Callable[[float], bool]:
+        """Whether the scores show a new unit's mean to be above a given one. `bets` are for a log."""
+        if self.growing:
+            return self.growing.refutes(scores, delta, bets)
+        return heldout.mixture_refutes(self.by_unit(scores), delta)
 
     def failed(self, rule: FailureRule) -> np.ndarray:
         failed = rule.failed(self.returns, self.terminated, self.costs, self.successes)

@@ -11,6 +11,7 @@ ASSUMPTIONS = {
     "independent:": "rows that share a value of {!r} are independent",
     "harmless:": "the column {!r} marks no failure",
     "lowest-returns": "returns at the bottom of the range are those of finished episodes",
+    "all-finished": "every episode that was started is in the log",
     "new-machines": "none of the held-out machines had a part in training",
     "true-noise": "the environment's unseeded noise is truly random, and its parameters are applied",
     "random-controller": "the controller keeps nothing between episodes, and varies by chance alone",

@@ -191,6 +191,10 @@ def _good_return(claims: Claims) -> float | None:
     return claims.require if claims.good_return is None else claims.good_return
 
 
+def _asks_good_share(evidence: Evidence, claims: Claims) -> bool:
+    return evidence.machines is not None and _good_return(claims) is not None and not evidence.growing
+
+
 def _good_share(evidence: Evidence, claims: Claims) -> Certificate:
     span = _range_of(evidence)
     good = _good_return(claims)
@@ -239,7 +243,7 @@ def _improvement(evidence: Evidence, claims: Claims) -> Certificate:
     test = _improvement_test(evidence, claims)
     if np.isnan(old).all():
         return withheld("Every episode of the old controller broke, so there is nothing to compare with.")
-    lower = span.width * (2 * heldout.order_free_mean_lower(evidence.by_unit(test.scores), claims.delta) - 1)
+    lower = span.width * (2 * evidence.anytime_mean_lower(test.scores, claims.delta) - 1)
     statement = (
         f"{confidence(claims.delta)}, on a new {evidence.unit} the new controller's expected return minus "
         f"the old one's is at least {at_least(lower)}, with returns clipped to {span}. {evidence.scope} "
@@ -291,7 +295,7 @@ KINDS = {
     "good_share": Kind(
         "Share of new machines that are good (held-out)",
         "share of good machines",
-        is_asked=lambda evidence, claims: evidence.machines is not None and _good_return(claims) is not None,
+        is_asked=_asks_good_share,
         build=_good_share,
         is_share=True,
     ),

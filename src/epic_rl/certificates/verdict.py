@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from epic_rl.certificates import heldout
 from epic_rl.certificates.claims import Claims, Evidence
 from epic_rl.certificates.doubts import review
+from epic_rl.certificates.growing_log import USUAL_BETS, bets_on_failures
 from epic_rl.certificates.kinds import KINDS, Kind, MeanTest, certificates_of
 from epic_rl.certificates.lifetime import BETS, LOG_WEIGHTS
 from epic_rl.certificates.wording import CAUTION, Certificate
@@ -19,6 +19,7 @@ _NO_RETRY = (
     "another kind of test, adds its own δ to the chance of a false pass. Divide --delta among them all."
 )
 _GO_ON = "The test may go on: run it again with the same seed and a larger --tasks."
+_LET_GROW = "The test may go on: run it again when the log has grown."
 _WIDEN = "so the bound is on the clipped mean only. Declare a range that holds every possible return."
 
 
@@ -34,8 +35,8 @@ def _sides(test: MeanTest, evidence: Evidence) -> list[tuple[np.ndarray, float, 
     return [(scores, mean, bars[0]), (1 - scores, 1 - mean, bars[1] | (test.threshold <= 0))]
 
 
-def certify(evidence: Evidence, claims: Claims) -> dict[str, Any]:
-    """A false pass needs a false part to pass, so each passes at the full δ. Failing splits δ among them."""
+def certify(evidence: Evidence, claims: Claims, fail_share: float = 1.0) -> dict[str, Any]:
+    """A false pass needs a false part to pass, so each passes at the full δ. Failing splits its share."""
     reviewed = review(evidence.doubts, claims.assume)
     evidence = replace(evidence, scope=evidence.scope + reviewed.notes)
     certificates = certificates_of(evidence, claims, reviewed.obstacle)
@@ -46,7 +47,8 @@ def certify(evidence: Evidence, claims: Claims) -> dict[str, Any]:
         certificate = certificates[name]
         verdict = "undecided"
         if not reviewed.doubts:
-            verdict = _verdict(kind, certificate, value, evidence, claims, claims.delta / len(required))
+            fail_delta = fail_share * claims.delta / len(required)
+            verdict = _verdict(kind, certificate, value, evidence, claims, fail_delta)
         certificates[name] = certificate | {"required": value, "verdict": verdict}
         if verdict != "pass":
             unmet.append(_shortfall(kind, certificates[name], evidence))
@@ -60,7 +62,7 @@ def certify(evidence: Evidence, claims: Claims) -> dict[str, Any]:
     short = [certificates[name] for name in required if certificates[name]["verdict"] != "pass"]
     has_cause = reviewed.doubts or any("reason" in each or each.get("clipped_below") for each in short)
     if verdict == "undecided" and not has_cause:
-        unmet.append(_GO_ON if claims.until_decided else _NO_RETRY)
+        unmet.append(_LET_GROW if evidence.growing else _GO_ON if claims.until_decided else _NO_RETRY)
     return result | {"verdict": verdict}
 
 
@@ -69,10 +71,13 @@ def _verdict(
 ) -> str:
     if (bound := certificate[kind.side]) is None or kind.test is None:
         return "undecided"
-    (_, _, bars_pass), (shortfalls, most, bars_fail) = _sides(kind.test(evidence, claims), evidence)
+    test = kind.test(evidence, claims)
+    (_, _, bars_pass), (_, most, bars_fail) = _sides(test, evidence)
     if (bound >= required if kind.side == "lower" else bound <= required) and not bars_pass.any():
         return "pass"
-    return "fail" if heldout.mixture_refutes(shortfalls, delta)(most) and not bars_fail.any() else "undecided"
+    bets = bets_on_failures(most) if kind is KINDS["failure"] else USUAL_BETS
+    is_refuted = evidence.refutes(1 - test.scores, delta, bets)(most)
+    return "fail" if is_refuted and not bars_fail.any() else "undecided"
 
 
 def _shortfall(kind: Kind, certificate: Certificate, evidence: Evidence) -> str:

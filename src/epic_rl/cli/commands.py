@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 import epic_rl
 from epic_rl.cli import summaries
@@ -23,6 +24,21 @@ class _App(typer.Typer):
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         spell_out_what_cannot_be_encoded()  # before --help, which has Greek letters too
         return super().__call__(*arguments, **named)
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """A flag that takes files takes all that follow it, as a shell expands logs/*.csv."""
+        takes_files = {each.opts[0] for each in self.params if each.metavar == "FILE..."}
+        repeated: list[str] = []
+        flag = ""
+        for argument in args:
+            if argument.startswith("-"):
+                flag = argument
+            elif flag in takes_files and repeated[-1] != flag:
+                repeated.append(flag)
+            repeated.append(argument)
+        return super().parse_args(ctx, repeated)
 
 
 app = _App(
@@ -122,7 +138,7 @@ def _command(summarise: Callable[[Result], None], work: Callable[..., Result] | 
             run(partial(call, flags), summarise, as_json)
 
         vars(command)["__signature__"] = Signature([*signature(declared).parameters.values(), _JSON])
-        app.command()(command)
+        app.command(cls=_Command)(command)
 
     return register
 
@@ -143,14 +159,12 @@ def _train(on_progress: OnProgress, tensorboard: bool = False, **given: Any) -> 
 def _certify(folder: Path | None = None, *, on_progress: OnProgress, **given: Any) -> Result:
     if bool(folder) == ("returns" in given):
         raise InputError(
-            "Give either a run folder or other controller, or --returns FILE with --range LOW HIGH."
+            "Give either a run folder or other controller, or --returns FILE with --family or --range."
         )
     if folder:
         _require_flags_of(epic_rl.certify, given, others_need="--returns")
         return epic_rl.certify(folder, on_progress=on_progress, **given)
     _require_flags_of(epic_rl.certify_returns, given, others_need="a run folder")
-    if "return_range" not in given:
-        raise InputError("--returns needs --range LOW HIGH, chosen before looking at the returns.")
     return epic_rl.certify_returns(**given)
 
 
@@ -219,6 +233,8 @@ def evaluate(
     adapt_steps: AdaptSteps = None,
     adapt_method: AdaptMethod = None,
     warm_episodes: WarmEpisodes = None,
+    episodes: Annotated[int | None, Option(help="Episodes on each task, if not one.")] = None,
+    log: Annotated[Path | None, Option(metavar="FILE.csv", help="Write a row for each step.")] = None,
 ) -> None:
     """Measure the mean return on new tasks."""
 
@@ -254,7 +270,7 @@ def certify(
         float | None, Option(help="Exit 1 unless this failure rate is certified.")
     ] = None,
     returns: Annotated[
-        Path | None, Option(metavar="FILE", help="Certify a CSV file of returns, not a run.")
+        Path | None, Option(metavar="FILE", help="Certify a file of returns or a step log, not a run.")
     ] = None,
     return_range: Annotated[
         tuple[float, float] | None,
@@ -265,11 +281,22 @@ def certify(
     missing_as_broken: MissingAsBroken = False,
     task: FixedTask = None,
     until_decided: Annotated[
-        bool, Option("--until-decided", help="Stop at the verdict, or else at --tasks.")
+        bool,
+        Option(
+            "--until-decided",
+            help="Stop at the verdict, or else at --tasks. A file may be read again as it grows.",
+        ),
     ] = False,
     against: Annotated[
         str | None,
-        Option(metavar="OTHER", help="An old controller to beat, or the file's column of its returns."),
+        Option(
+            metavar="OTHER",
+            help="An old controller to beat, the file's column of its returns, or its name under --arm.",
+        ),
+    ] = None,
+    arm: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="For a staged release: the column that names each controller."),
     ] = None,
     margin: Annotated[float | None, Option(help="Pass if no more than this much worse than the old.")] = None,
     episodes: Annotated[int | None, Option(help="Episodes on each held-out machine.")] = None,
@@ -280,6 +307,19 @@ def certify(
     out: Annotated[Path | None, Option(metavar="DIR", help="Save a record to review and sign.")] = None,
 ) -> None:
     """Certify a controller on new tasks, or a file of returns."""
+
+
+@_command(summaries.calibration)
+def calibrate(
+    family: FamilyName,
+    logs: Annotated[list[Path], Option(metavar="FILE...", help="CSV or Parquet, with a row for each step.")],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the fleet's family and the report.")],
+    test: Annotated[
+        list[Path] | None, Option(metavar="FILE...", help="Other logs of the same machines, to score on.")
+    ] = None,
+    sets: Sets = None,
+) -> None:
+    """Fit a simulator to real machines' logs, and write the family of their fleet."""
 
 
 @_command(summaries.monitor)

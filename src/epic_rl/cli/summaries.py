@@ -1,8 +1,10 @@
 """Each command's result for a person to read."""
 
+import shlex
 import shutil
 import textwrap
 from pathlib import Path
+from typing import Any
 
 from epic_rl.certificates.wording import short_of_requirement
 from epic_rl.cli.running import Result
@@ -29,6 +31,8 @@ def _certificates(result: Result) -> None:
     if "verdict" in result:
         place = "on the recorded episodes" if "source" in result else "in simulation"
         print(f"\nVerdict: {result['verdict'].upper()}, {place}")
+    if "release" in result:
+        print(f"Release: {result['release'].upper()}")
     for name, certificate in result["certificates"].items():
         if "verdict" in certificate:
             kind = KINDS[name]
@@ -88,10 +92,42 @@ def evaluation(result: Result) -> None:
     print(f"{result['terminated']:.1%} of episodes were terminated, as a robot's is by a fall.{cost}")
     if result["success_rate"] is not None:
         print(f"{result['success_rate']:.1%} of episodes succeeded.")
+    if "log" in result:
+        print(f"Log: {result['log']}")
+
+
+def calibration(result: Result) -> None:
+    from epic_rl.calibration.wording import judgement
+
+    machines = list(result["machines"].values())
+    print(
+        f"Fitted {result['fitted_rows']:,} steps of {len(machines):,} machines in {result['seconds']:.1f} s."
+    )
+    width = max(map(len, machines[0]), default=0)
+    for name, first in machines[0].items():
+        print(f"  {name:<{width}}  {_span(first, [machine[name]['estimate'] for machine in machines])}")
+    error = result["error"]
+    print(f"Error on steps that were not fitted: {error['before']:.3g} before, {error['after']:.3g} after.")
+    print(f"\nThe model is {'adequate' if result['adequate'] else 'NOT adequate'}.")
+    for paragraph in (*judgement(result), *(f"Warning: {warning}" for warning in result["warnings"])):
+        _paragraph(paragraph)
+    print(f"\nReport: {Path(result['folder']) / 'report.html'}")
+    print(f"Retrain with: epic train {shlex.quote(result['family'])} --init RUN")
+
+
+def _span(first: Result, estimates: list[Any]) -> str:
+    if not isinstance(first["estimate"], float):
+        return ", ".join(sorted(set(map(str, estimates))))
+    if len(estimates) == 1:
+        return "{estimate:.4g} (95%: {lower:.4g} to {upper:.4g})".format(**first)
+    return f"{min(estimates):.4g} to {max(estimates):.4g}"
 
 
 def _reading(result: Result) -> None:
-    if read := result.get("read"):
+    read = result.get("read")
+    if read and "steps" in read:
+        print(f"Read {read['steps']:,} steps, with their rewards in the column {read['header']!r}.")
+    elif read:
         header = f"Header: {read['header']!r}, in row {read['header_row']}" if read["header"] else "No header"
         first = f"First value: {read['first_value']!r}, in row {read['first_row']}"
         print(f"{header}. {first}. Empty rows skipped: {read['empty_rows']}.")

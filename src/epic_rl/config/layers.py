@@ -16,7 +16,17 @@ from epic_rl.schema import Layer
 from epic_rl.user_code.imports import root_of
 from epic_rl.user_code.names import name_of
 
-_SECTIONS = ("family", "requirement", "train", "policy", "learner", "adapt", "certificate", "measures")
+_SECTIONS = (
+    "family",
+    "requirement",
+    "train",
+    "policy",
+    "learner",
+    "adapt",
+    "certificate",
+    "measures",
+    "logs",
+)
 _CODE = ("factory", "vector", "task")
 _PATHS = (
     ("family", "table"),

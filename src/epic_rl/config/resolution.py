@@ -10,7 +10,7 @@ from epic_rl.certificates.wording import NO_POSTERIOR
 from epic_rl.config.defaults import LONG_TASKS, default_layers, preset_layers, requirement_layer
 from epic_rl.config.for_requirement import method_layer, plant_layer, validation_layer
 from epic_rl.config.layers import dotted_layer, merged, read_layer, written_layer
-from epic_rl.config.settings import CertificateSettings, Config, MeasureSettings, TrainSettings
+from epic_rl.config.settings import CertificateSettings, Config, LogSettings, MeasureSettings, TrainSettings
 from epic_rl.envs.builtin import FAMILIES, family_named
 from epic_rl.envs.family_settings import FamilySettings
 from epic_rl.errors import InputError, require_extra
@@ -75,10 +75,9 @@ def resolve_layers(
         family = parse(FamilySettings, merged([*presets, chosen])["family"], "family.")
         defaults = [default_method, _base_layer(family, method), *default_layers(method, family.base)]
         long_tasks = LONG_TASKS if train.task_steps and not method.sequential else {}
-        continues = inherited is not None
         defaults.append(requirement_layer(requirement, merged(defaults)))
-        defaults.append(validation_layer(method, requirement, continues))
-        defaults.append(plant_layer(stated, str(train.method), family, requirement, continues))
+        defaults.append(validation_layer(method, requirement, continues=inherited is not None))
+        defaults.append(plant_layer(stated, str(train.method), family, requirement, inherited))
         layers = [*defaults, long_tasks, *presets, inherited_layer, chosen]
     config = parsed(merged(layers), method)
     if inherited and config.policy != inherited.model.settings:
@@ -136,6 +135,7 @@ def parsed(layer: Layer, method: MethodSpec | None = None) -> Config:
         measures=parse(MeasureSettings, layer.get("measures", {}), "measures."),
         adapt=adapt,
         requirement=parse(Requirement, layer.get("requirement", {}), "requirement."),
+        logs=parse(LogSettings, layer.get("logs", {}), "logs."),
         method=method,
     )
 

@@ -10,6 +10,7 @@ from epic_rl.certificates.doubts import Assumption
 from epic_rl.certificates.requirement import Requirement
 from epic_rl.envs.family import Family
 from epic_rl.envs.family_settings import FamilySettings
+from epic_rl.errors import InputError
 from epic_rl.methods.base import NO_SNAPSHOT, AdaptSettings, MethodSpec
 from epic_rl.methods.user_methods import canonical_name
 from epic_rl.policies.model import PolicyModel, PolicySettings
@@ -80,6 +81,31 @@ class MeasureSettings(Section):
     episodes: Annotated[Whole, Field(ge=1, le=1000), _NO_PROBES] = 4
 
 
+class LogSettings(Section):
+    """The columns of a step log. None stands for the usual names, and "" for no such column."""
+
+    observations: tuple[str, ...] | None = None
+    actions: tuple[str, ...] | None = None
+    machine: str | None = None
+    episode: str | None = None
+    time: str | None = None
+    per_episode: tuple[str, ...] = ()
+
+    def observation_names(self, count: int) -> list[str]:
+        return _column_names("observation", self.observations, count)
+
+    def action_names(self, count: int) -> list[str]:
+        return _column_names("action", self.actions, count)
+
+
+def _column_names(kind: str, stated: tuple[str, ...] | None, count: int) -> list[str]:
+    if stated is None:
+        return [f"{kind}_{index}" for index in range(count)]
+    if len(stated) != count:
+        raise InputError(f"logs.{kind}s names {len(stated)} columns, but an {kind} has {count} entries.")
+    return list(stated)
+
+
 @dataclass(frozen=True)
 class Config:
     family: FamilySettings
@@ -91,6 +117,7 @@ class Config:
     adapt: AdaptSettings | None  # only for an adaptation, or a method that adapts
     requirement: Requirement
     method: MethodSpec | None = field(compare=False, repr=False)  # the one that train.method names
+    logs: LogSettings = field(default_factory=LogSettings)
     asked: frozenset[str] = field(default=frozenset(), compare=False)  # the settings that the user wrote
 
     @property
@@ -141,6 +168,8 @@ class Config:
         written = {name: section.model_dump(exclude_none=True) for name, section in self.sections.items()}
         if not self.requirement.is_stated:
             del written["requirement"]
+        if self.logs == LogSettings():
+            del written["logs"]
         return written
 
     def warnings(self, model: PolicyModel, family: Family | None) -> list[str]:

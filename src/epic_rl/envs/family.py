@@ -198,7 +198,10 @@ class Family:
             examples = stream.examples(name)
             if len(examples) == 1:
                 fixed[name] = examples[0]
-        written = {name: self._as_written(name, value) for name, value in fixed.items()}
+        return self.with_written({name: self.as_written(name, value) for name, value in fixed.items()})
+
+    def with_written(self, parameters: Mapping[str, Any]) -> FamilySettings:
+        """The settings of the same environment with only these parameters, as a file would write them."""
         no_table = {
             "table": None,
             "table_order": "random",
@@ -206,9 +209,10 @@ class Family:
             "holdout": None,
             "group": None,
         }
-        return self.settings.model_copy(update=no_table | self.env_factory.sections(written))
+        sections = self.env_factory.sections(parameters)
+        return self.settings.model_copy(update=no_table | {"correlation": None} | sections)
 
-    def _as_written(self, name: str, constant: Any) -> Any:
+    def as_written(self, name: str, constant: Any) -> Any:
         if name in self.env_factory.arrays:  # a vector environment must still get an array
             return {"choice": [constant]}
         return {"constant": constant} if isinstance(constant, Mapping) else constant

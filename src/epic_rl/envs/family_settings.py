@@ -64,6 +64,7 @@ class FamilySettings(Section):
     physics: dict[str, Any] = Field(default_factory=dict)
     effects: dict[str, Any] = Field(default_factory=dict)
     reset_options: dict[str, Any] = Field(default_factory=dict)
+    correlation: dict[str, Any] | None = None
 
     @property
     def source(self) -> str:

@@ -17,6 +17,7 @@ from epic_rl.envs.parameters import WrittenParameter, named_paths, written_param
 from epic_rl.envs.sources import EnvSource
 from epic_rl.envs.sources.resolution import source_for
 from epic_rl.envs.tasks import TaskDistribution
+from epic_rl.envs.tasks.correlation import Correlation
 from epic_rl.envs.tasks.distributions import is_constant, parse_distribution
 from epic_rl.envs.tasks.holdout import Split
 from epic_rl.envs.tasks.independent import IndependentParameters
@@ -92,8 +93,11 @@ class _Loader:
                 )
         base = self._settings.base
         known = family_named(base).environment.parameters if base else {}
+        distributions = {each.name: parse_distribution(each.setting, each.value) for each in self._written}
+        correlation = self._settings.correlation
         independent = IndependentParameters(
-            distributions={each.name: parse_distribution(each.setting, each.value) for each in self._written},
+            distributions=distributions,
+            correlation=None if correlation is None else Correlation.of(correlation, distributions),
             known_angles=frozenset(name for name, parameter in known.items() if parameter.is_angle),
         )
         if not table:

@@ -40,7 +40,7 @@ def _may_nest(section: str, default: Any, settings: FamilySettings) -> bool:
     """Where it may not, a table must be a distribution."""
     if section == "parameters":
         return not (settings.vector or isinstance(default, int | float))
-    return section in ("physics", "reset_options")
+    return section in ("physics", "effects", "reset_options")
 
 
 def _parameter(section: str, keys: tuple[str, ...], value: Any) -> WrittenParameter:

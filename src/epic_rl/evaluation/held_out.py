@@ -34,6 +34,7 @@ class EvalSet:
     most_tasks: int
     lifespan: int  # how many tasks of a changing stream there are to choose from
     machine_episodes: int = 1
+    repeats_tasks: bool = False  # each new task is a machine too, and gets that many episodes
 
     def __post_init__(self) -> None:
         if self.count > limits.EVALUATION_TASKS:
@@ -48,7 +49,11 @@ class EvalSet:
 
     @property
     def repeats(self) -> int:
-        return self.machine_episodes if self.family.held_out else 1
+        return self.machine_episodes if self._has_machines else 1
+
+    @property
+    def _has_machines(self) -> bool:
+        return bool(self.family.held_out) or self.repeats_tasks
 
     @property
     def count(self) -> int:
@@ -56,9 +61,11 @@ class EvalSet:
         return self.units * self.repeats
 
     def task(self, index: int) -> Task:
-        held_out = self.family.held_out
-        tasks = replace(held_out, episodes=self.repeats) if held_out else self.family.stream
-        return tasks.task(self.seeds, index, self.lifespan)
+        if held_out := self.family.held_out:
+            return replace(held_out, episodes=self.repeats).task(self.seeds, index, self.lifespan)
+        return Task(
+            index, self.family.stream.task(self.seeds, index // self.repeats, self.lifespan).parameters
+        )
 
     def spec(self, index: int) -> EpisodeSpec:
         return EpisodeSpec(self.task(index), self.seeds)
@@ -82,7 +89,7 @@ class EvalSet:
             terminated=new.terminated,
             costs=new.costs,
             successes=new.successes,
-            machines=np.arange(len(new.returns)) // self.repeats if self.family.held_out else None,
+            machines=np.arange(len(new.returns)) // self.repeats if self._has_machines else None,
             seen_returns=new.seen_returns,
             old_returns=old.returns if old else None,
             old_seen_returns=old.seen_returns if old else None,

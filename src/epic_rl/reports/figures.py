@@ -60,7 +60,7 @@ def _encoded(figure: Figure, kind: str) -> bytes:
 
 
 @contextmanager
-def _drawing(svg: io.BytesIO, x_label: str, y_label: str, size: tuple[float, float]) -> Iterator[Axes]:
+def drawing(svg: io.BytesIO, x_label: str, y_label: str, size: tuple[float, float]) -> Iterator[Axes]:
     with style():
         figure = Figure(figsize=size, layout="constrained")
         axes = figure.add_subplot(xlabel=x_label[:60], ylabel=y_label)
@@ -83,7 +83,7 @@ def _marker(points: Any) -> str:
 def learning_curve(tasks: Log, blocks: Log, heldout_lower: float | None) -> bytes:
     svg = io.BytesIO()
     seen = binned(numbers(blocks["tasks"]))
-    with _drawing(svg, "Tasks seen", "Return", (8, 3.6)) as axes:
+    with drawing(svg, "Tasks seen", "Return", (8, 3.6)) as axes:
         returns = binned(numbers(blocks["return"]))
         axes.plot(
             seen, returns, color=_BLUE, marker=_marker(seen), label="Return before learning from the task"
@@ -104,7 +104,7 @@ def learning_curve(tasks: Log, blocks: Log, heldout_lower: float | None) -> byte
 def practice_curve(visits: Log) -> bytes:
     svg = io.BytesIO()
     steps = binned(numbers(visits["env_steps"]))
-    with _drawing(svg, "Environment steps", "Return", (8, 3)) as axes:
+    with drawing(svg, "Environment steps", "Return", (8, 3)) as axes:
         axes.plot(steps, binned(numbers(visits["return"])), color=_BLUE, marker=_marker(steps))
     return svg.getvalue()
 
@@ -138,7 +138,7 @@ def return_by_parameter(name: str, given: Sequence[Any], returns: np.ndarray, fa
     svg = io.BytesIO()
     whole = np.isfinite(returns)
     cells = np.array([str(cell) for cell in given])[whole]
-    with _drawing(svg, name, "Held-out return", (4, 3)) as axes:
+    with drawing(svg, name, "Held-out return", (4, 3)) as axes:
         try:
             values = cells.astype(float)
         except ValueError:
@@ -174,7 +174,7 @@ def _mark_failures(axes: Axes, x: np.ndarray, y: np.ndarray, failed: np.ndarray)
 def parameter_map(pair: Mapping[str, np.ndarray], returns: np.ndarray, failed: np.ndarray) -> bytes:
     svg = io.BytesIO()
     (x_name, x), (y_name, y) = pair.items()
-    with _drawing(svg, x_name, y_name[:60], (4, 3)) as axes:
+    with drawing(svg, x_name, y_name[:60], (4, 3)) as axes:
         shown = slice(_MOST_DOTS)
         dots = axes.scatter(
             x[shown], y[shown], s=12, c=returns[shown], cmap="Blues_r", linewidths=0.2, edgecolors=_GREY
@@ -190,7 +190,7 @@ def return_histogram(returns: np.ndarray, failed: np.ndarray) -> bytes:
     edges = []
     if whole.any():
         edges = np.unique(np.linspace(returns[whole].min(), returns[whole].max(), 31)).tolist()
-    with _drawing(svg, "Return", "Episodes", (4, 3)) as axes:
+    with drawing(svg, "Return", "Episodes", (4, 3)) as axes:
         parts = [returns[whole & failed], returns[whole & ~failed]]
         axes.hist(parts, bins=edges if len(edges) > 1 else 1, stacked=True, color=[_ORANGE, _BLUE])
     return svg.getvalue()
@@ -198,7 +198,7 @@ def return_histogram(returns: np.ndarray, failed: np.ndarray) -> bytes:
 
 def belief_against_truth(name: str, true: Sequence[float], inferred: Sequence[float]) -> bytes:
     svg = io.BytesIO()
-    with _drawing(svg, f"True {name}", "Inferred", (4, 3)) as axes:
+    with drawing(svg, f"True {name}", "Inferred", (4, 3)) as axes:
         ends = (min(true), max(true))
         axes.plot(ends, ends, color=_GREY, linestyle=":")
         axes.plot(true, inferred, "o", color=_BLUE, alpha=0.6, markeredgewidth=0)
@@ -207,7 +207,7 @@ def belief_against_truth(name: str, true: Sequence[float], inferred: Sequence[fl
 
 def return_by_episode(returns: Sequence[float]) -> bytes:
     svg = io.BytesIO()
-    with _drawing(svg, "Episode on a new task", "Mean return", (4, 3)) as axes:
+    with drawing(svg, "Episode on a new task", "Mean return", (4, 3)) as axes:
         axes.plot(range(1, len(returns) + 1), returns, color=_BLUE, marker=_marker(returns))
         axes.locator_params(axis="x", integer=True)
     return svg.getvalue()

@@ -120,7 +120,7 @@ class Record:
         if not self.path.is_dir():
             raise InputError(f"{self.path} is a file. {remedy}")
         if {path.name for path in self.path.iterdir()} - {LOCK, DRAFT, *half_written(self.path)}:
-            raise InputError(f"{self.path} is not empty, and a record is never overwritten. {remedy}")
+            raise InputError(f"{self.path} is not empty, and what is in it is never overwritten. {remedy}")
 
     def family_files(self, config: Config, table: Table | None) -> dict[str, bytes]:
         """What playing an episode again needs of the family, by name."""

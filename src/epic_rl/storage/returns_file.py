@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from epic_rl import limits
-from epic_rl.csv_reader import Body, Column, Sheet, is_number, key_of
+from epic_rl.csv_reader import FLAGS, MISSING, Body, Column, Sheet, is_number, key_of
 from epic_rl.errors import InputError, unknown
-from epic_rl.label_columns import holds_labels, require_no_skipped_episode, shared_labels
+from epic_rl.label_columns import episode_numbers, holds_labels, require_no_skipped_episode, shared_labels
 from epic_rl.summary_rows import refuse_summaries
 
 BROKEN = "broken"
+RUNNING = "running"
 COST = "cost"
 FAILED = "failed"
 SUCCESS = "is_success"
@@ -38,9 +39,7 @@ _OUTCOME_NAMES = {
     SUCCESS: (SUCCESS, "success", "succeeded"),
     TERMINATED: (TERMINATED, "is_terminated"),
 }
-_MISSING = ("", "nan", "na", "n/a", "#n/a", "none", "null")
 _COUNT = re.compile(r"([0-9]+)([.,]0*)?(e\+0+)?")  # as a flag, or of failures
-_FLAGS = dict.fromkeys(("false", "no", "f", "n"), 0.0) | dict.fromkeys(("true", "yes", "t", "y"), 1.0)
 
 
 @dataclass(frozen=True)
@@ -51,6 +50,10 @@ class Returns:
     outcomes: Mapping[str, np.ndarray] = field(default_factory=dict)  # costs and flags, by their usual names
     shared_labels: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # by column: two such rows
     read: dict[str, Any] | None = None  # enough for a person to see that the file was read as they meant
+    arms: Sequence[str] | None = None  # the controller that played each episode
+    is_running: np.ndarray | None = None  # None where the file cannot show it. Such an episode's value is NaN
+    numbers: np.ndarray | None = None  # those that the log gives its episodes
+    cut_short: int = 0  # episodes that a time limit ended before the horizon
 
 
 def read_returns(
@@ -59,19 +62,24 @@ def read_returns(
     missing_as_broken: bool = False,
     old: str | None = None,
     group: str | None = None,
+    arm: str | None = None,
+    is_growing: bool = False,
 ) -> Returns:
-    """`column`, `old` and `group` name the columns of returns, of old returns and of machines."""
-    named = {role: name for role, name in (("old", old), ("group", group)) if name is not None}
+    """The names are those of the columns of returns, old returns, machines and controllers."""
+    named = {role: name for role, name in (("old", old), ("group", group), ("arm", arm)) if name is not None}
     known = {*_keys_of(column), *map(key_of, named.values())}
     sheet = Sheet(path, recognises=lambda name: key_of(name) in known)
     indices = {role: _index(sheet, name) for role, name in ({"new": column} | named).items()}
     if len(set(indices.values())) < len(indices):
-        raise InputError(f"{path}: --column, --against and --group must each name a column of its own.")
+        raise InputError(
+            f"{path}: --column, --against, --group and --arm must each name a column of its own."
+        )
     body = sheet.body(list(indices.values()), limits.RETURN_ROWS)
     _require_whole_rows(sheet, body)
-    body = _with_missing_episodes(sheet, body, has_groups=group is not None)
+    body = _with_missing_episodes(sheet, body, has_groups=group is not None or arm is not None)
     columns = dict(zip(indices, body.columns, strict=True))
     groups = columns.pop("group", None)
+    arms = columns.pop("arm", None)
     others = [other for other in body.labels if _outcome_in(other) is None]
     outcomes = _outcomes(sheet, body.labels)
     if BROKEN in outcomes and old is not None:
@@ -79,7 +87,13 @@ def read_returns(
             f"{path}: its column {BROKEN!r} does not say whose episode broke. Write that word in the cell."
         )
 
-    values = _returns(sheet, list(columns.values()), outcomes.get(BROKEN), missing_as_broken)
+    is_running = np.array([cell.lower() == RUNNING for cell in columns["new"].cells])
+    if is_running.any() and not is_growing:
+        remedy = "Wait for it to finish, or add --until-decided"
+        raise sheet.bad_cell(columns["new"], int(np.argmax(is_running)), "is not a number", remedy)
+    values = _returns(
+        sheet, list(columns.values()), outcomes.get(BROKEN, False) | is_running, missing_as_broken
+    )
     is_whole = ~np.isnan(values).any(axis=0)
     labels = others if groups is None else [groups, *others]
     refuse_summaries(
@@ -89,9 +103,17 @@ def read_returns(
         rows=columns["new"].where(is_whole).rows,
         drawn=True,
     )
-    if groups is not None:
-        _require_named(sheet, groups)
-    require_no_skipped_episode(path, others, groups)
+    if groups:
+        _require_named(sheet, groups, "machine")
+    if arms:
+        _require_named(sheet, arms, "controller")
+    numbers = episode_numbers(others) if is_growing else None
+    if numbers and (groups is None or len(set(numbers.cells)) == len(numbers.cells)):
+        others.remove(numbers)  # in a growing log, a number that is skipped is an episode that still runs
+        if groups is None:
+            others += _unless_unique(numbers, arms)
+    else:
+        require_no_skipped_episode(path, others, groups)
     return Returns(
         values=values[0],
         old=None if old is None else values[1],
@@ -99,7 +121,16 @@ def read_returns(
         outcomes=outcomes,
         shared_labels=shared_labels(others, groups),
         read=_reading(sheet, columns["new"], body),
+        arms=arms.cells if arms else None,
+        is_running=is_running if is_running.any() else None,
+        numbers=np.array(numbers.cells, np.int64) if numbers else None,
     )
+
+
+def _unless_unique(numbers: Column, arms: Column | None) -> list[Column]:
+    """Numbers that recur within an arm are labels, which may show that rows belong together."""
+    pairs = set(zip(numbers.cells, arms.cells if arms else numbers.cells, strict=True))
+    return [numbers] if len(pairs) < len(numbers.cells) else []
 
 
 def _keys_of(column: str | None) -> tuple[str, ...]:
@@ -182,21 +213,18 @@ def _with_missing_episodes(sheet: Sheet, body: Body, has_groups: bool) -> Body:
     )
 
 
-def _returns(
-    sheet: Sheet, columns: list[Column], flagged: np.ndarray | None, missing_as_broken: bool
-) -> np.ndarray:
+def _returns(sheet: Sheet, columns: list[Column], flagged: np.ndarray, missing_as_broken: bool) -> np.ndarray:
     """A row for each column, with NaN for a broken episode."""
     remedy = f"If that episode broke, write {BROKEN!r} there, or add --missing-as-broken"
     if len(columns) > 1:
         remedy = f"The row is unpaired, and both controllers must play every task. {remedy}"
     is_broken = np.zeros((len(columns), len(columns[0].cells)), bool)
-    if flagged is not None:
-        is_broken |= flagged
+    is_broken |= flagged
     for column, broken in zip(columns, is_broken, strict=True):
         for position, cell in enumerate(map(str.lower, column.cells)):
-            if cell == BROKEN or (missing_as_broken and cell in _MISSING):
+            if cell == BROKEN or (missing_as_broken and cell in MISSING):
                 broken[position] = True
-            elif cell in _MISSING and not broken[position]:
+            elif cell in MISSING and not broken[position]:
                 raise sheet.bad_cell(column, position, "is not a number", remedy)
             elif " " in cell and not column.name:
                 raise sheet.bad_cell(
@@ -225,7 +253,7 @@ def _outcomes(sheet: Sheet, columns: list[Column]) -> dict[str, np.ndarray]:
 
 
 def _costs(sheet: Sheet, column: Column) -> np.ndarray:
-    is_given = np.array([cell.lower() not in (*_MISSING, BROKEN) for cell in column.cells])
+    is_given = np.array([cell.lower() not in (*MISSING, BROKEN) for cell in column.cells])
     costs = np.full(len(is_given), np.nan)
     costs[is_given] = sheet.numbers([column.where(is_given)])[0]
     return costs
@@ -234,31 +262,34 @@ def _costs(sheet: Sheet, column: Column) -> np.ndarray:
 def _flags(sheet: Sheet, column: Column, outcome: str) -> np.ndarray:
     values = np.full(len(column.cells), np.nan)
     for position, cell in enumerate(map(str.lower, column.cells)):
-        if cell in _FLAGS:
-            values[position] = _FLAGS[cell]
+        if cell in FLAGS:
+            values[position] = FLAGS[cell]
         elif (count := _COUNT.fullmatch(cell)) and (outcome != SUCCESS or count[1] in ("0", "1")):
             values[position] = bool(count[1].strip("0"))
-        elif cell not in _MISSING:
+        elif cell not in MISSING:
             raise sheet.bad_cell(column, position, "is neither true nor false")
     # Some people mark only the failures. But where other rows say that all went well, a gap is a failure.
     gap_is_true = outcome in (FAILED, TERMINATED) and (values == 0).any()
     return np.nan_to_num(values, nan=float(gap_is_true)).astype(bool)
 
 
-def _require_named(sheet: Sheet, groups: Column) -> None:
-    for position, cell in enumerate(groups.cells):
+def _require_named(sheet: Sheet, labels: Column, what: str) -> None:
+    for position, cell in enumerate(labels.cells):
         if cell.lower() in ("", "nan", "n/a", "#n/a", "null"):
-            raise sheet.bad_cell(groups, position, "names no machine", "Name the machine in every row")
+            raise sheet.bad_cell(labels, position, f"names no {what}", f"Name the {what} in every row")
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:12]
 
 
 def _reading(sheet: Sheet, returns: Column, body: Body) -> dict[str, Any]:
-    with sheet.path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()[:12]
     return {
         "header": returns.name or None,
         "header_row": sheet.header_row or None,
         "first_value": returns.cells[0],
         "first_row": returns.rows[0],
         "empty_rows": len(body.empty_rows),
-        "sha256": digest,
+        "sha256": file_hash(sheet.path),
     }

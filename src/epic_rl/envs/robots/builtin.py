@@ -20,6 +20,7 @@ class Runner(Robot):
     alive_bonus = 0.0
     reset_noise: float
     normal_velocity_noise = False
+    unobserved = 2  # the leading entries of qpos, which say where on the floor it is
     parameters: ClassVar[Mapping[str, float]] = {"gravity_scale": 1.0, "direction": 0.0}
     # The geoms that BODY_PARTS scale, each with how many of its size entries change.
     parts: tuple[tuple[str, int], ...] = ()
@@ -44,6 +45,10 @@ class Runner(Robot):
             return qpos, noise * rng.standard_normal(model.nv)
         return qpos, rng.uniform(-noise, noise, model.nv)
 
+    def state_of(self, model: Any, observation: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        state = np.concatenate([np.zeros(self.unobserved), observation])
+        return state[: model.nq], state[model.nq : model.nq + model.nv]
+
     def control(self, data: Any) -> np.ndarray:
         self._before = self._progress(data)
         return super().control(data)
@@ -53,7 +58,7 @@ class Runner(Robot):
         self._is_healthy = self._healthy(data)
 
     def observe(self, data: Any) -> np.ndarray:
-        return np.concatenate([data.qpos[..., 2:], data.qvel], axis=-1)
+        return np.concatenate([data.qpos[..., self.unobserved :], data.qvel], axis=-1)
 
     def reward(self, data: Any) -> Any:
         cost = self.control_cost * np.square(data.action).sum(axis=-1) + self._contact_cost(data)
@@ -91,6 +96,7 @@ def _per_body(field: np.ndarray) -> np.ndarray:
 
 class _Planar(Runner):
     parameters = dict.fromkeys(("gravity_scale", *BODY_PARTS), 1.0)
+    unobserved = 1
 
     def _progress(self, data: Any) -> Any:
         return data.qpos[..., 0].copy()
@@ -103,9 +109,6 @@ class HalfCheetah(_Planar):
     reset_noise = 0.1
     normal_velocity_noise = True
     parts = (("torso", 1), ("fthigh", 2), ("fshin", 2), ("ffoot", 2))
-
-    def observe(self, data: Any) -> np.ndarray:
-        return np.concatenate([data.qpos[..., 1:], data.qvel], axis=-1)
 
 
 class _Upright(_Planar):

@@ -50,6 +50,7 @@ class RobotTask(MujocoEnv, EzPickle):
         view_names = _VIEW_ARGUMENTS.intersection(arguments).difference(self._robot.parameters)
         view = {name: arguments.pop(name) for name in view_names}
         self._task = task_of(self._robot, arguments)
+        self._logged_observation = None
         self._textured = bool(view.get("render_mode"))
         self._first_model = self.compiled_with([])
         if not any("camera" in name for name in view):
@@ -85,9 +86,16 @@ class RobotTask(MujocoEnv, EzPickle):
         for name, copy in self._copies.items():
             copy[0] = getattr(self.data, name)
 
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        self._logged_observation = (options or {}).get("observation")
+        return super().reset(seed=seed, options=options)
+
     def reset_model(self) -> Any:
         mujoco.mj_resetDataKeyframe(self.model, self.data, first_keyframe(self._robot, self.model))
-        self.data.qpos[:], self.data.qvel[:] = self._robot.start(self.model, self.np_random)
+        state = None
+        if self._logged_observation is not None:
+            state = self._robot.state_of(self.model, np.asarray(self._logged_observation, float))
+        self.data.qpos[:], self.data.qvel[:] = state or self._robot.start(self.model, self.np_random)
         mujoco.mj_forward(self.model, self.data)
         return self._begin()
 

@@ -49,6 +49,17 @@ class Robot:
         keyframe = model.key(self.keyframe)
         return keyframe.qpos.copy(), keyframe.qvel.copy()
 
+    def state_of(self, model: Any, observation: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """The qpos and qvel behind a logged observation. Write it for `calibrate` if you write `observe`.
+
+        Args:
+            model: That episode's MjModel.
+            observation: One row, as `observe` gives it.
+        """
+        if type(self).observe is not Robot.observe:
+            return None
+        return observation[: model.nq], observation[model.nq :]
+
     def begin(self, data: Any) -> None:
         """Set up any state, before the first observation.
 

@@ -23,6 +23,8 @@ class Distribution:
     examples: list[Any]
     description: str
     iid: bool = True
+    # The value below which a share of it lies. Only a distribution with one can be correlated with others.
+    quantile: Callable[[float], Any] | None = None
 
 
 def parse_distribution(key: str, written: Any, depth: int = 0) -> Distribution:
@@ -107,51 +109,75 @@ class _Form:
 def _constant(form: _Form) -> Distribution:
     value = form.written["constant"]
     form.require(value == value, "a value other than NaN")
-    return Distribution(lambda rng, position: value, [value], repr(value))
+    return Distribution(lambda rng, position: value, [value], repr(value), quantile=lambda share: value)
+
+
+def _continuous(quantile: Callable[[float], float], examples: list[float], description: str) -> Distribution:
+    return Distribution(lambda rng, _: quantile(rng.random()), examples, description, quantile=quantile)
 
 
 def _uniform(form: _Form) -> Distribution:
     low, high = form.pair("[low, high]")
     form.require(low <= high, "the lower end first")
-    return Distribution(lambda rng, _: rng.uniform(low, high), [low, high], f"uniform on [{low:g}, {high:g}]")
+    return _continuous(
+        lambda share: low + (high - low) * share, [low, high], f"uniform on [{low:g}, {high:g}]"
+    )
 
 
 def _log_uniform(form: _Form) -> Distribution:
     low, high = form.pair("[low, high]")
     form.require(0 < low <= high, "ends above zero, the lower first")
 
-    def draw(rng: np.random.Generator, position: int) -> float:
-        return min(max(math.exp(rng.uniform(math.log(low), math.log(high))), low), high)
+    def quantile(share: float) -> float:
+        return min(max(math.exp(math.log(low) + (math.log(high) - math.log(low)) * share), low), high)
 
-    return Distribution(draw, [low, high], f"log-uniform on [{low:g}, {high:g}]")
+    return _continuous(quantile, [low, high], f"log-uniform on [{low:g}, {high:g}]")
 
 
 def _normal(form: _Form) -> Distribution:
     mean, std = form.pair("[mean, standard deviation]")
     form.require(std > 0, "a standard deviation above zero")
+    low, high = _limits(form)
+    description = f"normal with mean {mean:g} and sd {std:g}"
+    return _within(form, _normal_quantile(form, mean, std, low, high), description)
+
+
+def _log_normal(form: _Form) -> Distribution:
+    median, log_std = form.pair("[median, standard deviation of the logarithm]")
+    form.require(
+        median > 0 and 0 < log_std < 30, "a median above zero, and a standard deviation from 0 to 30"
+    )
+    low, high = (math.log(end) if end > 0 else -math.inf for end in _limits(form))
+    log_quantile = _normal_quantile(form, math.log(median), log_std, low, high)
+    description = f"log-normal with median {median:g} and sd {log_std:g} in the logarithm"
+    return _within(form, lambda share: math.exp(log_quantile(share)), description)
+
+
+def _limits(form: _Form) -> tuple[float, float]:
     given = {end: form.written[end] for end in ("min", "max") if end in form.written}
     form.require(all(map(_is_number, given.values())), "finite numbers for min and max")
-    low = given.get("min", -math.inf)
-    high = given.get("max", math.inf)
+    return given.get("min", -math.inf), given.get("max", math.inf)
 
-    def share_below(value: float) -> float:
-        from scipy.special import ndtr  # it would slow the start of every worker
 
-        return min(max(float(ndtr((value - mean) / std)), 1e-16), 1 - 1e-16)
+def _normal_quantile(
+    form: _Form, mean: float, std: float, low: float, high: float
+) -> Callable[[float], float]:
+    from scipy.special import ndtr, ndtri  # it would slow the start of every worker
 
-    first = share_below(low)
-    last = share_below(high)
+    first, last = (min(max(float(ndtr((end - mean) / std)), 1e-16), 1 - 1e-16) for end in (low, high))
     form.require(last - first > 1e-6, "min below max, with some of its probability between them")
+    return lambda share: float(mean + std * ndtri(first + share * (last - first)))
 
-    def at(share: float) -> float:
-        from scipy.special import ndtri
 
-        return float(min(max(mean + std * ndtri(first + share * (last - first)), low), high))
-
-    description = f"normal with mean {mean:g} and sd {std:g}"
-    if given:
+def _within(form: _Form, quantile: Callable[[float], float], description: str) -> Distribution:
+    low, high = _limits(form)
+    if form.written.keys() & {"min", "max"}:
         description += f" within [{low:g}, {high:g}]"
-    return Distribution(lambda rng, _: at(rng.random()), [at(1e-6), at(1 - 1e-6)], description)
+
+    def clipped(share: float) -> float:
+        return float(min(max(quantile(share), low), high))
+
+    return _continuous(clipped, [clipped(1e-6), clipped(1 - 1e-6)], description)
 
 
 def _weighted(form: _Form, parts: list[Distribution]) -> Distribution:
@@ -228,6 +254,7 @@ _KINDS: dict[str, tuple[Callable[[_Form], Distribution], tuple[str, ...]]] = {
     "uniform": (_uniform, ()),
     "log_uniform": (_log_uniform, ()),
     "normal": (_normal, ("min", "max")),
+    "log_normal": (_log_normal, ("min", "max")),
     "choice": (_choice, ("weights",)),
     "mixture": (lambda form: _weighted(form, form.parts()), ("weights",)),
     "drift": (_drift, ("over",)),

@@ -1,12 +1,13 @@
-"""Tasks whose parameters are drawn apart from each other, each from its own distribution or schedule."""
+"""Tasks whose parameters each have a distribution or a schedule of their own."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from epic_rl.envs.tasks import Task, TaskDistribution, place_in_stream
+from epic_rl.envs.tasks.correlation import Correlation
 from epic_rl.envs.tasks.distributions import Distribution, parse_distribution
 from epic_rl.seeding import Seeds
 
@@ -15,6 +16,7 @@ from epic_rl.seeding import Seeds
 class IndependentParameters(TaskDistribution):
     distributions: Mapping[str, Distribution]
     known_angles: frozenset[str] = frozenset()
+    correlation: Correlation | None = None
 
     @property
     def names(self) -> list[str]:
@@ -27,6 +29,8 @@ class IndependentParameters(TaskDistribution):
     @property
     def description(self) -> str:
         parts = [f"{name} {self.distributions[name].description}" for name in self.names]
+        if self.correlation:
+            parts.append(self.correlation.description)
         return ", ".join(parts) or "one task, with no parameter that varies"
 
     @property
@@ -38,7 +42,8 @@ class IndependentParameters(TaskDistribution):
         return Task(index, self.draw(rng, position))
 
     def draw(self, rng: np.random.Generator, position: int) -> dict[str, Any]:
-        return {name: self.distributions[name].draw(rng, position) for name in self.names}
+        drawn = {name: self.distributions[name].draw(rng, position) for name in self.names}
+        return drawn | self.correlation.draw(rng, self.distributions) if self.correlation else drawn
 
     def values(self, name: str) -> list[Any]:
         return self.distributions[name].examples
@@ -48,4 +53,4 @@ class IndependentParameters(TaskDistribution):
 
     def with_fixed(self, values: Mapping[str, Any]) -> "IndependentParameters":
         constants = {name: parse_distribution(name, {"constant": value}) for name, value in values.items()}
-        return IndependentParameters({**self.distributions, **constants}, self.known_angles)
+        return replace(self, distributions={**self.distributions, **constants})
