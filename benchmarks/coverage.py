@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import stats
 
-from benchmarks import coverage_field
+from benchmarks import coverage_field, coverage_release
 from benchmarks.coverage_field import DELTA
 from benchmarks.coverage_tasks import expected_aim
 from benchmarks.tables import record
@@ -168,6 +168,7 @@ EXPERIMENTS = (
     held_out,
     finishing_order,
     *coverage_field.EXPERIMENTS,
+    coverage_release.staged_release,
 )
 
 

@@ -26,6 +26,11 @@ _EXCESSES = {1.3: 0.05, 2.0: 0.05, 4.0: 0.15, 10.0: 0.6, 30.0: 0.15}
 class Bets(NamedTuple):
     sizes: np.ndarray
     log_weights: np.ndarray
+    are_on_rare_events: bool = False
+
+    def on_means_of(self, episodes: int) -> np.ndarray:
+        """A mean of several episodes is less often zero, so the best bet on it is larger."""
+        return np.minimum(self.sizes * episodes, BETS[0]) if self.are_on_rare_events else self.sizes
 
 
 USUAL_BETS = Bets(BETS, LOG_WEIGHTS)
@@ -34,7 +39,7 @@ USUAL_BETS = Bets(BETS, LOG_WEIGHTS)
 def bets_on_failures(limit: float) -> Bets:
     """Each is the best bet against one true failure rate. The usual ones waste most of their stake on it."""
     sizes = (np.array(list(_EXCESSES)) - 1) * limit / (1 - limit)
-    return Bets(np.minimum(sizes, BETS[0]), np.log(list(_EXCESSES.values())))
+    return Bets(np.minimum(sizes, BETS[0]), np.log(list(_EXCESSES.values())), are_on_rare_events=True)
 
 
 @dataclass(frozen=True)
@@ -57,10 +62,12 @@ class GrowingLog:
         prefixes = [
             [np.unique(each[:end], return_counts=True) for each in means] for end in self._prefix_ends()
         ]
+        sizes = [bets.on_means_of(count)[:, None] for count in stakes]
         log_stakes = np.log(list(stakes.values()))[:, None] + bets.log_weights
 
         def log_wealth(tallies: list[tuple[np.ndarray, np.ndarray]], mean: float) -> float:
-            gains = [np.log1p(np.outer(bets.sizes, values / mean - 1)) @ counts for values, counts in tallies]
+            pairs = zip(sizes, tallies, strict=True)
+            gains = [np.log1p(own * (values / mean - 1)) @ counts for own, (values, counts) in pairs]
             return float(np.logaddexp.reduce(log_stakes + gains, axis=None))
 
         return lambda mean: any(log_wealth(tallies, mean) >= -math.log(delta) for tallies in prefixes)
