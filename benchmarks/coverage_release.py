@@ -22,7 +22,7 @@ def verdict(rows, limit, **options):
 
 
 def _log_at(time, failed, lengths):
-    """Machines start together, and each plays one episode after another. The first half has the new controller."""
+    """Machines start together, and play one episode after another. Half have the new controller."""
     ends = lengths.cumsum(axis=1)
     return [
         {
@@ -35,7 +35,7 @@ def _log_at(time, failed, lengths):
 
 
 def staged_release(seed):
-    """Each machine has a failure rate of its own, whose mean is 10%. The limit is just above or below that."""
+    """Each machine has its own failure rate, with a mean of 10%. The limit is just above or below that."""
     rng = np.random.default_rng(seed)
     failed = rng.random((2 * _MACHINES, _EPISODES)) < rng.beta(0.2, 1.8, (2 * _MACHINES, 1))
     usual = rng.uniform(0.8, 1.2, failed.shape)
@@ -69,7 +69,7 @@ def staged_release(seed):
 
 
 def episodes_to_roll_back(seed, machines=None):
-    """Of a controller that fails one episode in ten, against a limit of 1%. `machines` take turns in each arm."""
+    """Of a controller that fails one episode in ten, against a limit of 1%. `machines` take turns."""
     failed = np.random.default_rng(seed).random(1000) < 0.1
     options = {"arm": "controller", "against": "old", "require": 0.5} | (
         {"group": "machine"} if machines else {}

@@ -8,6 +8,7 @@ import pytest
 from ovens import HEADER, family, rows_of, saved
 
 import epic_rl
+from epic_rl.config.resolution import resolve
 
 TRUTH = [(2.0, 0.2), (2.4, 0.15)]  # far outside the guess
 _folders = count()
@@ -72,6 +73,28 @@ def test_a_missing_effect_is_named_and_its_lines_mend_the_family(effect, size):
     assert_finds_the_truth(mended, within=0.05)
     (name,) = mended["machines"]["oven-0"].keys() - {"power", "loss"}
     assert estimates(mended, name) == pytest.approx([size] * 2, rel=0.15)
+
+
+def test_a_lagging_actuator_may_start_off():
+    guess = family(effects={"action_lag": {"uniform": [0.0, 0.4]}})
+    result = calibrated(rows_of(TRUTH, lag=0.6, rest=0.0), guess)
+    assert_finds_the_truth(result)
+    assert result["adequate"]
+    assert resolve(result["family"], {})[0].family.effects["default_action"] == {"constant": [0.0]}
+
+
+def test_a_parameter_of_noise_or_of_the_reward_keeps_its_distribution():
+    stated = {"noise": {"uniform": [0.04, 0.06]}, "price": {"uniform": [1.0, 2.0]}}
+    result = calibrated(rows_of(TRUTH), family(parameters=stated))
+    assert_finds_the_truth(result, within=0.04)
+    assert (result["not_fitted"], result["unidentified"]) == (["noise"], ["price"])
+    written = resolve(result["family"], {})[0].family.parameters
+    assert {name: written[name] for name in stated} == stated
+
+
+def test_a_machine_with_next_to_no_log_is_refused():
+    with pytest.raises(epic_rl.InputError, match="'oven-1' is too short"):
+        calibrated(rows_of(TRUTH)[:85])
 
 
 def test_the_score_is_on_steps_that_were_not_fitted():

@@ -123,6 +123,14 @@ def test_failures_that_finish_first_do_not_roll_a_good_controller_back():
     assert certified(steps([3] * 6 + [2] * 4, costs=range(6)), until_decided=True)["verdict"] == "fail"
 
 
+def test_a_count_that_begins_far_up_is_refused_and_names_are_no_count():
+    columns = {"return": [1.0] * 30, "cost": [1, 0] * 15}
+    with pytest.raises(epic_rl.InputError, match="go from 5000 to 5029"):
+        certified(columns | {"episode": range(5000, 5030)}, until_decided=True)
+    named = columns | {"episode": [f"e{number}" for number in range(5000, 5030)]}
+    assert certified(named, until_decided=True)["verdict"] == "fail"
+
+
 def test_episodes_that_still_run_may_yet_fail_unless_they_started_last():
     assert certified(steps([3] * 200), until_decided=True)["verdict"] == "pass"
     assert certified(steps([3] * 200 + [1] * 30), until_decided=True)["verdict"] == "undecided"

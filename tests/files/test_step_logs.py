@@ -149,5 +149,5 @@ def test_evaluate_logs_what_the_environment_saw_and_certify_reads_it_back():
     assert 0 < certified["certificates"]["failure"]["failures"] == costs.any(axis=1).sum() < 12
     with pytest.raises(epic_rl.InputError, match="never overwritten"):
         epic_rl.evaluate(lambda seen: [0.5], family=guess, log="log.csv")
-    with pytest.raises(epic_rl.InputError, match="Give --family"):
+    with pytest.raises(epic_rl.InputError, match="with --family"):
         epic_rl.certify_returns("log.csv", (0, 40))

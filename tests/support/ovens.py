@@ -15,7 +15,7 @@ class Oven(gymnasium.Env):
     observation_space = spaces.Box(-100.0, 100.0, (1,))
     action_space = spaces.Box(0.0, 1.0, (1,))
 
-    def __init__(self, power=1.0, loss=0.1, mass=1.0, noise=0.0, stored_heat=None):
+    def __init__(self, power=1.0, loss=0.1, mass=1.0, noise=0.0, stored_heat=None, price=1.0):
         self.power, self.loss, self.mass, self.noise, self.stored_heat = power, loss, mass, noise, stored_heat
 
     def reset(self, *, seed=None, options=None):
@@ -91,14 +91,24 @@ def family(factory="Oven", workers=0, **changes):
 
 
 def rows_of(
-    machines, episodes=2, steps=40, noise=0.05, seed=0, lag=0.0, delay=0, offset=0.0, rail=np.inf, heat=None
+    machines,
+    episodes=2,
+    steps=40,
+    noise=0.05,
+    seed=0,
+    lag=0.0,
+    delay=0,
+    offset=0.0,
+    rail=np.inf,
+    heat=None,
+    rest=0.5,
 ):
     """`machines` are pairs of power and loss. With `heat`, an element that starts so warm lags behind."""
     rng = np.random.default_rng(seed)
     rows = []
     for number, (power, loss) in enumerate(machines):
         for episode in range(episodes):
-            temperature, applied, pipe, element = rng.uniform(0, 5), 0.5, [0.5] * delay, heat
+            temperature, applied, pipe, element = rng.uniform(0, 5), rest, [rest] * delay, heat
             for step, action in enumerate(rng.uniform(0, 1, steps).repeat(3)[:steps]):
                 reading = min(temperature + offset + noise * rng.standard_normal(), rail)
                 rows.append([f"oven-{number}", episode, 2.0 * step, reading, action])

@@ -10,6 +10,8 @@ from epic_rl.labels import label_key, label_numbers
 from epic_rl.storage.returns_file import Returns
 
 _MOST_UNSEEN = 1_000_000
+_ENOUGH_NUMBERS = 20
+_FAR = 10  # times the largest step between two numbers
 
 
 def is_old_arm(given: Returns, old_name: str) -> np.ndarray:
@@ -57,15 +59,24 @@ def _unseen(given: Returns, chosen: np.ndarray) -> np.ndarray | None:
     """The numbers of episodes that have started and have no row. None unless the numbers give one order."""
     if given.numbers is None or not len(chosen):
         return None
-    for numbers in (given.numbers, given.numbers[chosen]):  # one count for all, or one for each arm
-        if len(np.unique(numbers)) == len(numbers):
-            if numbers.max() - len(numbers) > _MOST_UNSEEN:
-                raise InputError(
-                    "The episodes' numbers must count those that were started, from 0 or 1. "
-                    "If that column only names them, give it another name."
-                )
-            return np.setdiff1d(np.arange(1, numbers.max()), numbers)
+    counts = (
+        [given.numbers] if given.groups else [given.numbers, given.numbers[chosen]]
+    )  # or one for each arm
+    for numbers in counts:
+        if len(ordered := np.unique(numbers)) == len(numbers):
+            _require_count_from_the_start(ordered)
+            return np.setdiff1d(np.arange(1, ordered[-1]), ordered)
     return None
+
+
+def _require_count_from_the_start(numbers: np.ndarray) -> None:
+    """A count that begins far up would stand for very many running episodes, and so block every verdict."""
+    begins_far_up = len(numbers) >= _ENOUGH_NUMBERS and numbers[0] > _FAR * np.diff(numbers).max()
+    if begins_far_up or numbers[-1] - len(numbers) > _MOST_UNSEEN:
+        raise InputError(
+            f"The episodes' numbers go from {numbers[0]} to {numbers[-1]}. They must count "
+            "those that were started, from 0 or 1. Number them so, or write them as names such as e17."
+        )
 
 
 def _turns(units: np.ndarray) -> np.ndarray:

@@ -83,7 +83,7 @@ def _returns_of_steps(
 ) -> Returns:
     if config is None:
         raise InputError(
-            f"{log.path} has a row for each step. Give --family, whose horizon says what is whole. "
+            f"{log.path} has a row for each step. `certify --returns` reads that with --family. "
             "If each row is an episode, name its returns with --column."
         )
     if against is not None:

@@ -155,6 +155,7 @@ def remedies_for(problem: Problem, fit: Fit) -> dict[str, Remedy]:
     def refitted(numbers: list[Number], choices: list[Choice]) -> Fit:
         others = {**unknowns.others, **fit.point.choices}
         wider = replace(unknowns, numbers=[*unknowns.numbers, *numbers], choices=choices, others=others)
+        wider = wider.with_default_action(problem.model.replay.action_space)
         coordinates = np.append(fit.point.coordinates, [number.guess for number in numbers])
         start = fit.point._replace(coordinates=coordinates, choices=wider.guessed_choices)
         return fitted_with_choices(problem.with_unknowns(wider), start)
@@ -165,7 +166,8 @@ def remedies_for(problem: Problem, fit: Fit) -> dict[str, Remedy]:
         refit = refitted(numbers, choices)
         added = refit.point.coordinates[len(unknowns.numbers) :].tolist()
         values = dict(zip((number.name for number in numbers), added, strict=True))
-        return Remedy(1 - float(np.exp(refit.misfit - control.misfit)), values | dict(refit.point.choices))
+        values |= {choice.name: refit.point.choices[choice.name] for choice in choices}
+        return Remedy(1 - float(np.exp(refit.misfit - control.misfit)), values)
 
     return {
         kind: max((remedy(*each) for each in variants), key=lambda each: each.gain)

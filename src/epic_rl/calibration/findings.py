@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from epic_rl.calibration.fitting import Calibration
 from epic_rl.calibration.fleet import fleet_noise, fleet_parameters
 from epic_rl.calibration.fleet_logs import FleetLogs
 from epic_rl.calibration.machine import MachineFit, Score, covariance_of
-from epic_rl.calibration.unknowns import field_of
+from epic_rl.calibration.unknowns import DEFAULT_ACTION, field_of
 from epic_rl.envs.effects import real_entries
 from epic_rl.envs.family import Family
 from epic_rl.envs.family_settings import FamilySettings
@@ -73,7 +74,9 @@ def _estimates(calibration: Calibration, fit: MachineFit) -> dict[str, dict[str,
         number.name: _interval(*(number.value(centre + side * reach) for side in (0, -1, 1)))
         for number, centre, reach in zip(unknowns.numbers, fit.coordinates, reaches, strict=True)
     }
-    estimates |= {name: _interval(value, value, value) for name, value in fit.choices.items()}
+    estimates |= {
+        name: _interval(value, value, value) for name, value in fit.choices.items() if name != DEFAULT_ACTION
+    }
     for name in unknowns.noises:
         entry = name.rpartition(".")[2]
         noise = float(fit.noise[int(entry)] if entry.isdecimal() else np.sqrt(np.mean(fit.noise**2)))
@@ -122,7 +125,7 @@ def fleet_family(family: Family, calibration: Calibration) -> FamilySettings:
         for name in family.stream.names
         if name not in fitted and not name.startswith("effects.observation_noise")
     }
-    settings = family.with_written(kept | fitted)
+    settings = replace(family, env_factory=calibration.model.replay.env_factory).with_written(kept | fitted)
     effects: Mapping[str, Any] = settings.effects
     if any(noise := _noise(calibration)):
         effects = {**effects, "observation_noise": noise}

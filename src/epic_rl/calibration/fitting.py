@@ -12,11 +12,11 @@ from gymnasium import spaces
 from epic_rl.calibration.adequacy import is_adequate, missing_effects
 from epic_rl.calibration.fleet_logs import FleetLogs
 from epic_rl.calibration.machine import Machine, MachineFit
-from epic_rl.calibration.plan import Plan, plan_for
+from epic_rl.calibration.plan import noise_parameters, plan_for
 from epic_rl.calibration.problem import Model
 from epic_rl.calibration.replay import Replay
 from epic_rl.calibration.segments import Rails, Segment, sound_rows, within_budget
-from epic_rl.calibration.unknowns import Unknowns, field_of, is_random_force, values_of
+from epic_rl.calibration.unknowns import Unknowns, is_random_force
 from epic_rl.controllers.protocol import Heartbeat
 from epic_rl.envs.effects import EffectSettings
 from epic_rl.envs.family import Family
@@ -93,9 +93,12 @@ def _model_for(
     replay: Replay,
     heartbeat: Heartbeat,
 ) -> Model:
-    numbers = [*unknowns.numbers, *unknowns.per_episode]
-    guess = {**unknowns.others, **values_of(numbers, field_of(numbers, "guess")), **unknowns.guessed_choices}
-    plan: Plan = plan_for(replace(replay, heartbeat=heartbeat), guess, sample, names, is_robot)
+    watched = replace(replay, heartbeat=heartbeat)
+    guess = unknowns.guess
+    plan = plan_for(watched, guess, sample, names, is_robot)
+    if not is_robot:
+        unknowns = unknowns.left_to_chance(noise_parameters(watched, unknowns, sample, plan))
+    unknowns = unknowns.with_default_action(replay.action_space)
     if unknowns.per_episode:
         plan = plan._replace(window_rows=None)
     if any(is_random_force(name) and np.any(value) for name, value in guess.items()):

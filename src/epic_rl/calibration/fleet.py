@@ -2,19 +2,21 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from epic_rl.calibration.machine import MachineFit
-from epic_rl.calibration.unknowns import Choice, Number, Unknowns, field_of
+from epic_rl.calibration.unknowns import DEFAULT_ACTION, Choice, Number, Unknowns, field_of
 
 _ROUNDS = 100
 _REACH = 4.0  # in standard deviations, where a distribution is cut off
 _COVERED = 0.95  # the quantile at which a normal distribution is matched to Student's
 _LONE_WIDTH = 2.0  # in standard errors
 _LEAST_WIDTH = 1e-3  # of the guess's
+_LEAST_INFORMATION = 1e-3  # against the guess's
 _NOISE_QUANTILE = 0.9
 _QUIET = 1e-3  # in spreads: less is rounding, and no noise
 
@@ -63,23 +65,27 @@ def _population(
 def fleet_parameters(
     unknowns: Unknowns, fits: Sequence[MachineFit]
 ) -> tuple[dict[str, Any], dict[str, Any] | None]:
-    """Each fitted parameter as a family's file writes it, and their [family.correlation]."""
+    """Each fitted parameter as a family's file writes it, and their [family.correlation].
+
+    One that no log shows at all is left out, and so keeps its stated distribution.
+    """
     written = {choice.name: _options(choice, fits) for choice in unknowns.choices}
-    if not unknowns.numbers:
+    information = np.max([np.diag(fit.information) for fit in fits], axis=0)
+    is_shown = information * field_of(unknowns.numbers, "guess_std") ** 2 > _LEAST_INFORMATION
+    if not is_shown.any():
         return written, None
     mean, covariance = new_machine(unknowns.numbers, fits)
+    numbers = list(compress(unknowns.numbers, is_shown))
+    covariance = covariance[np.ix_(is_shown, is_shown)]
     std = np.sqrt(np.diag(covariance))
     written |= {
         number.name: _marginal(number, *each)
-        for number, *each in zip(unknowns.numbers, mean, std, strict=True)
+        for number, *each in zip(numbers, mean[is_shown], std, strict=True)
     }
-    if len(mean) == 1:
+    if len(numbers) == 1:
         return written, None
     matrix = (covariance + covariance.T) / 2 / np.outer(std, std)
-    return written, {
-        "names": [number.name for number in unknowns.numbers],
-        "matrix": matrix.round(6).tolist(),
-    }
+    return written, {"names": [number.name for number in numbers], "matrix": matrix.round(6).tolist()}
 
 
 def _marginal(number: Number, mean: float, std: float) -> dict[str, Any]:
@@ -90,8 +96,8 @@ def _marginal(number: Number, mean: float, std: float) -> dict[str, Any]:
 
 def _options(choice: Choice, fits: Sequence[MachineFit]) -> Any:
     counts = Counter(choice.options.index(fit.choices[choice.name]) for fit in fits)
-    if len(counts) == 1:
-        return {"constant": choice.options[next(iter(counts))]}
+    if len(counts) == 1 or choice.name == DEFAULT_ACTION:
+        return {"constant": choice.options[counts.most_common()[0][0]]}
     return {
         "choice": [choice.options[at] for at in sorted(counts)],
         "weights": [counts[at] for at in sorted(counts)],

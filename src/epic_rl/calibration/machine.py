@@ -19,6 +19,8 @@ _MOST_ENTRIES = 100_000
 _MOST_ROBOT_ROWS = 2000
 _TRIAL_ROWS = 2000  # to try a missing effect on
 _TRIAL_ROBOT_ROWS = 250
+_LEAST_READINGS = 4
+_LEAST_READINGS_AN_UNKNOWN = 1.5
 _HELD_OUT_SHARE = 4  # one part in so many
 _LEAD_IN = 50
 _OUTLIER = 6  # standard deviations
@@ -67,6 +69,14 @@ class Machine:
         """`known` are the coordinates of other machines, which may be good places to start."""
         model = _with_heartbeat(model, heartbeat)
         whole = self._problem(model, self.segments)
+        unknowns = len(model.unknowns.numbers) + len(whole.segments) * (1 + len(model.unknowns.per_episode))
+        if (
+            whole.is_measured.sum() * len(model.plan.spread)
+            < _LEAST_READINGS_AN_UNKNOWN * unknowns + _LEAST_READINGS
+        ):
+            raise InputError(
+                f"The log of {self.name!r} is too short to fit. Log more steps, or remove its rows."
+            )
         segments, test = self._split(model, whole.segments)
         part = Problem(model, segments)
         fit = fitted_with_choices(part, first_point(part, known))

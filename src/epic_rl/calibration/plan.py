@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from epic_rl.calibration.replay import Player, Replay
-from epic_rl.calibration.segments import Rails, Segment, Window, sound_rows
+from epic_rl.calibration.segments import Rails, Segment, Window, sound_rows, windows_of, within_budget
+from epic_rl.calibration.unknowns import Number, Unknowns
 from epic_rl.envs.effects import real_entries
 from epic_rl.envs.factory import explained
 from epic_rl.errors import InputError
@@ -15,6 +16,8 @@ _TRIED_STATES = 24
 _TRIED_SEGMENTS = 6
 _LONGEST_WINDOW = 100
 _ROBOT_WINDOW = 4  # contacts make a robot chaotic
+_NOISE_ROWS = 2000
+_LEAST_AGREEMENT = 0.4  # between what a parameter changes under two seeds
 _NUDGE = 1e-3  # of each observation's spread
 _MOST_GROWTH = 10  # of a nudge, within a window
 _START_REMEDY = (
@@ -53,6 +56,28 @@ def plan_for(
             return Plan(_ROBOT_WINDOW, is_state, spread, is_disturbed=False, rails=rails)
         rows = None if probe.has_hidden_state(tried) else probe.stable_rows(tried)
         return Plan(rows, is_state, spread, probe.is_disturbed(tried), rails)
+
+
+def noise_parameters(
+    replay: Replay, unknowns: Unknowns, segments: Sequence[Segment], plan: Plan
+) -> list[str]:
+    """Those that only scale the simulator's own noise, which a fit would drive to zero."""
+    tried = within_budget(segments, _NOISE_ROWS)
+    windows = windows_of(tried, plan.window_rows, plan.rails)
+    starts = np.array([tried[window.segment].observations[window.start] for window in windows])
+
+    def predictions(changes: Mapping[str, float]) -> np.ndarray:
+        tasks = [unknowns.guess | dict(changes)] * len(windows)
+        runs = [replay.predictions(tasks, tried, windows, starts, seed) for seed in (0, len(windows))]
+        return np.nan_to_num(np.array(runs) / plan.spread)
+
+    def is_noise(number: Number) -> bool:
+        one, other = predictions({number.name: number.value(number.guess + number.guess_std)}) - unchanged
+        return bool(np.sum(one * other) < _LEAST_AGREEMENT * np.sum(one**2 + other**2) / 2)
+
+    unchanged = predictions({})
+    is_random = not np.array_equal(*unchanged)
+    return [number.name for number in unknowns.numbers if is_random and is_noise(number)]
 
 
 def _entries_taken(

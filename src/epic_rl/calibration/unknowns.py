@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from epic_rl.envs.effects import is_real
 from epic_rl.envs.family import Family
 from epic_rl.errors import InputError, unknown
 from epic_rl.seeding import Purpose, Seeds
 
 LAG = "effects.action_lag"
+DEFAULT_ACTION = "effects.default_action"
 _MOST_LAG = 0.99
 _GUESSED_TASKS = 400
 _PRIOR_WIDTHS = 10  # the fit may leave the guess, which only settles what the logs do not
@@ -101,6 +103,32 @@ class Unknowns:
             by_chance=by_chance,
             others={name: value for name, value in tasks[0].items() if name not in fitted},
         )
+
+    @property
+    def guess(self) -> dict[str, Any]:
+        """A whole task."""
+        numbers = [*self.numbers, *self.per_episode]
+        return {**self.others, **values_of(numbers, field_of(numbers, "guess")), **self.guessed_choices}
+
+    def left_to_chance(self, names: Sequence[str]) -> "Unknowns":
+        return replace(
+            self,
+            numbers=[number for number in self.numbers if number.name not in names],
+            by_chance=[*self.by_chance, *names],
+            others={**self.others, **{name: self.guess[name] for name in names}},
+        )
+
+    def with_default_action(self, space: Any) -> "Unknowns":
+        """Before its first action arrives, a real actuator may be off, and not at the middle of its range."""
+        guess = self.guess
+        is_late = any(name in guess for name in (LAG, "effects.action_delay"))
+        if DEFAULT_ACTION in guess or not (is_late and is_real(space) and space.is_bounded()):
+            return self
+        middle = ((space.low + space.high) / 2).tolist()
+        off = np.clip(0, space.low, space.high).tolist()
+        if middle == off:
+            return self
+        return replace(self, choices=[*self.choices, Choice(DEFAULT_ACTION, [middle, off], guess=middle)])
 
     @property
     def guessed_choices(self) -> dict[str, Any]:
