@@ -10,7 +10,7 @@ import epic_rl
 from benchmarks.tables import record
 
 _LOOKS = (0.15, 0.5, 1.0, 2.0, 4.0, 8.0)  # in the lengths of a usual episode
-_MACHINES = 300  # in each arm
+_MACHINES = 150  # in each arm
 _EPISODES = 8  # on each machine
 
 

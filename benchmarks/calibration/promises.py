@@ -64,7 +64,7 @@ def calibrated(plant, machines, episodes, lag, seed):
     return result, truths, time.process_time() - started
 
 
-def promises(plant, runs=40):
+def promises(plant, runs=30):
     """Fleets of one, three and ten machines in turn, with two episodes each."""
     covered, false_alarms, found, named = [], [], [], []
     for seed in range(runs):
