@@ -95,6 +95,22 @@ def held_out_fleet(seed):
     )
 
 
+def retention(seed):
+    qualities = {"a": 0.5, "b": 0.8, "c": 0.9}
+    phases = "".join(
+        f'[[family.phases]]\nname = "{name}"\ntasks = 1\nparameters.quality = {quality}\n'
+        for name, quality in qualities.items()
+    )
+    result = certified(phases, seed=seed, tasks=60)
+    bounds = result["certificates"]["retention"]["phases"]
+    yield (
+        "Retention: three phases together",
+        [(bounds[name]["lower"], quality) for name, quality in qualities.items()],
+    )
+    mean_bound = np.mean([each["lower"] for each in bounds.values()])
+    yield "Misuse: the phases' mean bound read as each one's", [(mean_bound, min(qualities.values()))]
+
+
 def monitoring(seed):
     """The truth is exactly the certified mean, which is where a false alarm is likeliest."""
     rng = np.random.default_rng(seed)
@@ -117,4 +133,4 @@ def _record():
     return result["record"], result["certificates"]["heldout"]["lower"]
 
 
-EXPERIMENTS = (verdicts, comparisons, fleet_logs, held_out_fleet, monitoring)
+EXPERIMENTS = (verdicts, comparisons, fleet_logs, held_out_fleet, retention, monitoring)

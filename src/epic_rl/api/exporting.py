@@ -13,6 +13,7 @@ from typing import Any, Literal
 from epic_rl.api.arguments import checked
 from epic_rl.config.settings import Seed
 from epic_rl.envs.loading import load_family
+from epic_rl.envs.phased_family import load_whole, phase_of
 from epic_rl.errors import InputError, require_extra
 from epic_rl.files.migrations.policies import splits_of
 from epic_rl.files.outputs import output_path, write_output
@@ -100,6 +101,7 @@ def play(
     draw: int | Literal["mean"] = "mean",
     deterministic: bool = False,
     episode: int | None = None,
+    phase: str | None = None,
 ) -> dict[str, Any]:
     """Record one episode. Returns what `epic play --json` prints.
 
@@ -111,18 +113,22 @@ def play(
         draw: A seed or "mean": which set of weights.
         deterministic: Take the likeliest actions, not sampled ones.
         episode: Play this row of the certificate's episodes.csv again, with its controller, task and seed.
+        phase: Which of family.phases to play. Parameters that `task` leaves out are then drawn.
     """
     require_extra("av", "video")
     choice = parse(_Choice, {"draw": draw, "seed": seed, "episode": episode})
     if choice.episode is None:
-        load_family(RunFolder(Path(run)).read_config().family).with_fixed(task or {})
+        settings = RunFolder(Path(run)).read_config().family
+        family = load_family(settings) if phase is None else phase_of(load_whole(settings), phase)
+        family.with_fixed(task or {})
         wanted = {
+            "phase": phase,
             "values": dict(task or {}),
             "seed": choice.seed,
             "draw": choice.draw,
             "deterministic": deterministic,
         }
-    elif task or seed or draw != "mean" or deterministic:
+    elif task or seed or draw != "mean" or deterministic or phase:
         raise InputError("--episode fixes the task, the seed and the controller. Leave out the other flags.")
     else:
         Record(Path(run)).replay(choice.episode)

@@ -9,7 +9,8 @@ from typing import Any
 from epic_rl.api.arguments import checked
 from epic_rl.config.resolution import FamilySource, resolve
 from epic_rl.envs.builtin import FAMILIES, gymnasium_id
-from epic_rl.envs.loading import load_family
+from epic_rl.envs.family import Family
+from epic_rl.envs.phased_family import load_whole
 from epic_rl.errors import InputError
 from epic_rl.evaluation.check import check_family
 from epic_rl.files.outputs import output_path
@@ -45,11 +46,22 @@ def check(family: FamilySource, *, settings: Mapping[str, Any] | None = None) ->
         settings: Any settings by their dotted names, as with `--set`: {"learner.discount": 0.9}.
     """
     config = resolve(family, settings or {})[0]
-    chosen = load_family(config.family)
-    model = policy_model_for(chosen, config)
-    with closing(simulator_for(chosen, config.train.workers)) as simulator:
-        found = check_family(chosen, model, simulator, config.requirement, config.certificate.assume)
-    return found | {"warnings": config.warnings(model, chosen) + found["warnings"]}
+    whole = load_whole(config.family)
+    model = policy_model_for(whole, config)
+
+    def findings_on(part: Family) -> dict[str, Any]:
+        with closing(simulator_for(part, config.train.workers)) as simulator:
+            return check_family(part, model, simulator, config.requirement, config.certificate.assume)
+
+    if not whole.phases:
+        found = findings_on(whole)
+    else:
+        phases = {name: findings_on(part) for name, part in whole.phases.items()}
+        warnings = [
+            f"In the phase {name!r}: {text}" for name, own in phases.items() for text in own["warnings"]
+        ]
+        found = next(iter(phases.values())) | {"phases": phases, "iid": False, "warnings": warnings}
+    return found | {"warnings": config.warnings(model, whole) + found["warnings"]}
 
 
 @checked

@@ -5,9 +5,10 @@ from typing import Any
 from epic_rl.adaptation.adapt import AdaptEachTask
 from epic_rl.adaptation.evaluator import AdaptingEvaluator
 from epic_rl.adaptation.run import AdaptationLife
-from epic_rl.certificates.claims import Evidence
 from epic_rl.config.settings import Config
+from epic_rl.envs.phased_family import load_whole
 from epic_rl.evaluation.evaluators import Evaluator, PolicyEvaluator
+from epic_rl.evaluation.held_out import Certified
 from epic_rl.files.archive import damage_reported
 from epic_rl.files.policy_file import weights_hash
 from epic_rl.methods.sac import require_can_adapt
@@ -18,16 +19,23 @@ from epic_rl.storage.checkpoints import Checkpointer
 from epic_rl.storage.folder import CHECKPOINT, RunFolder
 from epic_rl.training.certification import conclude
 from epic_rl.training.inference import measure_inference
+from epic_rl.training.phased_life import PhasedLife
 from epic_rl.training.stream import StreamLife
 
 
 def life_for(config: Config, inherited: WeightPosterior | None = None) -> StreamLife:
     if config.is_adaptation:
         return AdaptationLife(config, inherited)
-    if config.per_task_adaptation is None:
-        return StreamLife(config, inherited)
-    life = StreamLife(config, inherited, AdaptEachTask(config.per_task_adaptation, config.requirement))
-    require_can_adapt(life.learner.model, config.per_task_adaptation)
+    family = load_whole(config.family)
+    settings = config.per_task_adaptation
+    adaptation = AdaptEachTask(settings, config.requirement) if settings else None
+    # Where each task is long, it is itself what may be forgotten, and the probes measure that.
+    if family.phases or (family.stream.plan and not (config.train.task_steps or adaptation)):
+        life: StreamLife = PhasedLife(config, family, inherited, adaptation)
+    else:
+        life = StreamLife(config, inherited, adaptation, family)
+    if settings:
+        require_can_adapt(life.learner.model, settings)
     return life
 
 
@@ -43,7 +51,7 @@ def attach_to_folder(life: StreamLife, folder: RunFolder) -> Checkpointer:
 
 def result_of(
     life: StreamLife, simulator: Simulator, on_progress: OnProgress
-) -> tuple[dict[str, Any], Evidence]:
+) -> tuple[dict[str, Any], Certified]:
     """With the held-out episodes that it rests on."""
     posterior = life.policy
     result, certified = conclude(
@@ -54,7 +62,7 @@ def result_of(
     elif posterior.model.remembers:
         result["inference"], steps = measure_inference(life, simulator)
         result["evaluation_steps"] += steps
-    return result, certified.evidence
+    return result, certified
 
 
 def _heldout_evaluator(life: StreamLife, simulator: Simulator) -> Evaluator:

@@ -15,11 +15,13 @@ from epic_rl.certificates.claims import Claims
 from epic_rl.config.resolution import FamilySource
 from epic_rl.config.settings import Config, MachineEpisodes
 from epic_rl.envs.family import Family
-from epic_rl.envs.loading import load_family
+from epic_rl.envs.phased_family import load_whole, phase_of
+from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.errors import InputError
 from epic_rl.evaluation.check import require_reported
 from epic_rl.evaluation.evaluators import Draw
 from epic_rl.evaluation.held_out import Certified, EvalSet, certify_heldout
+from epic_rl.evaluation.retention import certify_retention
 from epic_rl.files.policy_file import read_posterior
 from epic_rl.policies.policy import WorldPolicy
 from epic_rl.progress import OnProgress
@@ -62,6 +64,7 @@ def evaluate(
     family: FamilySource | None = None,
     episodes: int | None = None,
     log: str | Path | None = None,
+    phase: str | None = None,
     on_progress: OnProgress = None,
 ) -> dict[str, Any]:
     """Measure the mean return on new tasks. Returns what `epic evaluate --json` prints.
@@ -79,6 +82,7 @@ def evaluate(
         warm_episodes: First play this many unscored episodes on each task, and keep what was inferred.
         family: A built-in name, a TOML file or a run folder, to play in place of the run's own family.
         episodes: How many to play on each task, if not one.
+        phase: Which of family.phases to play. By default, each task is of a random one.
         log: A new CSV file to write, with a row for each step. Each task is a machine in it.
         on_progress: Called with a `Progress` as the work goes on.
     """
@@ -99,7 +103,9 @@ def evaluate(
         adapt_method=adapt_method,
         warm_episodes=warm_episodes,
     )
-    chosen = load_family(config.family).with_fixed(task or {})
+    chosen = phase_of(load_whole(config.family), phase).with_fixed(task or {})
+    if chosen.phases and (log or warm_episodes):
+        raise InputError("--log and --warm-episodes play one phase. Name it with --phase.")
     request.require_applies_to(source)
     with ExitStack() as stack:
         controller = stack.enter_context(source.resolved(chosen, config, request))
@@ -153,6 +159,7 @@ def certify(
     episodes: int | None = None,
     good_return: float | None = None,
     fail_unless_success: bool = False,
+    phase: str | None = None,
     assume: Sequence[str] = (),
     out: str | Path | None = None,
     on_progress: OnProgress = None,
@@ -188,6 +195,7 @@ def certify(
         episodes: With family.holdout, how many to play on each machine. By default, `certificate.episodes`.
         good_return: With family.holdout, also bound the share of machines that reach this expected return.
         fail_unless_success: An episode is a failure unless its last info has a true "is_success".
+        phase: Which of family.phases to certify. By default, one certificate covers them all.
         assume: Doubts to overrule because you know better, such as "time-limit". The record lists them.
         out: A new folder for the record: certificate.json, episodes.csv and report.html.
         on_progress: Called with a `Progress` as the work goes on.
@@ -225,11 +233,12 @@ def certify(
         "assume": (*config.certificate.assume, *([assume] if isinstance(assume, str) else assume)),
     }
     claims = Claims.of(config.requirement, asked)
-    whole = load_family(config.family)
-    chosen = whole.with_fixed(task or {})
+    whole = load_whole(config.family)
+    chosen = phase_of(whole, phase).with_fixed(task or {})
     record = None if out is None else Record(Path(out))
-    claims.require_consistent(chosen.return_range, bool(chosen.held_out))
-    config.requirement.require_decidable(chosen.return_range)
+    for part in chosen.parts:
+        claims.require_consistent(part.return_range, bool(part.held_out))
+        config.requirement.require_decidable(part.return_range)
     request.require_applies_to(source, old_source)
     if episodes is not None and not chosen.held_out:
         raise InputError("--episodes is for held-out machines, and there is no family.holdout. Use --tasks.")
@@ -245,15 +254,13 @@ def certify(
             doubts = training_doubts(run, RunFolder(run).read_config(), whole, is_own_family=family is None)
             identity = replace(identity, doubts=tuple(doubts))
         eval_set = _eval_set(chosen, config, request, Purpose.CERTIFY, controller, episodes)
-        require_reported(chosen, config.requirement, controller.evaluator)
-        certified = certify_heldout(
-            controller.evaluator,
-            eval_set,
-            claims,
-            on_progress,
-            identity,
-            (old.evaluator, old.identity) if old else None,
-        )
+        for part in chosen.parts:
+            require_reported(part, config.requirement, controller.evaluator)
+        if chosen.phases:
+            certified = certify_retention(controller.evaluator, eval_set, claims, on_progress, identity)
+        else:
+            rival = (old.evaluator, old.identity) if old else None
+            certified = certify_heldout(controller.evaluator, eval_set, claims, on_progress, identity, rival)
         result = certified.result | {
             "code_file": next(map(str, chosen.files.paths()), None),
             "family": chosen.heldout_description,
@@ -271,18 +278,21 @@ def certify(
             certified.evidence,
             claims,
             _episodes(certified, claims, eval_set),
-            replay=_replay(controller, eval_set, task or {}),
+            replay=None if chosen.phases else _replay(controller, eval_set, task or {}, phase),
             inputs=record.family_files(config, whole.table) | controller.files(),
         )
 
 
-def _replay(controller: ResolvedController, eval_set: EvalSet, task: Mapping[str, Any]) -> Replay | None:
+def _replay(
+    controller: ResolvedController, eval_set: EvalSet, task: Mapping[str, Any], phase: str | None
+) -> Replay | None:
     if not controller.replay:
         return None
     episodes = {
         "seed": eval_set.seeds.seed,
         "generation": controller.generation,
         "task": dict(task),
+        "phase": phase,
         "tasks": eval_set.most_tasks,
         "lifespan": eval_set.lifespan,
         "machine_episodes": eval_set.repeats,
@@ -317,10 +327,10 @@ def _eval_set(
 
 def _episodes(certified: Certified, claims: Claims, eval_set: EvalSet) -> Episodes:
     played, machines, held = certified.episodes, certified.evidence.machines, eval_set.family.held_out
-    specs = [eval_set.spec(index) for index in range(len(played.returns))]
+    specs = [EpisodeSpec(task, eval_set.seeds) for task in certified.tasks]
     further = {"terminated": played.terminated.astype(int), "seed": [spec.randomness()[0] for spec in specs]}
     further["machine"] = np.array(held.rows)[machines] if held else None
     parameters = {
-        name: [spec.task.parameters[name] for spec in specs] for name in eval_set.family.stream.names
+        name: [spec.task.parameters.get(name) for spec in specs] for name in eval_set.family.stream.names
     }
     return Episodes.of(certified.evidence, claims, further, parameters)

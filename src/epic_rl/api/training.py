@@ -92,7 +92,9 @@ def given_settings(section: str, **values: Any) -> dict[str, Any]:
 
 
 def _usual_name(family: FamilySource, config: Config) -> str:
-    stem = config.family.source if isinstance(family, Mapping) else Path(family).name.removesuffix(".toml")
+    stem = (
+        config.family.source[:100] if isinstance(family, Mapping) else Path(family).name.removesuffix(".toml")
+    )
     return re.sub(r"[^\w.-]+", "-", f"{stem}-{config.method_name}-seed{config.train.seed}")
 
 
@@ -110,10 +112,13 @@ def train_into(
         _log.warning("%s holds this run, unfinished. It goes on from its last checkpoint.", folder.path)
         return continued(folder, {}, on_progress, config.method)
     folder.require_room_for_a_run()
-    for warning in (*config.warnings(life.learner.model, life.family), *robot_warnings(life.family)):
+    for warning in config.warnings(life.learner.model, life.family):
         _log.warning("Warning: %s", warning)
-    with closing(simulator_for(life.family, config.train.workers)) as simulator:
-        require_learnable(life.family, config.requirement, PolicyEvaluator(life.initial_posterior, simulator))
+    for family in life.family.parts:
+        for warning in robot_warnings(family):
+            _log.warning("Warning: %s", warning)
+        with closing(simulator_for(family, config.train.workers)) as simulator:
+            require_learnable(family, config.requirement, PolicyEvaluator(life.initial_posterior, simulator))
     final_eval_set(life)  # it refuses too many episodes
     with folder.created(life.config, inherited):
         result = _train(folder, life, attach_to_folder(life, folder), on_progress)
@@ -195,6 +200,8 @@ def _require_room_to_grow(folder: RunFolder, life: StreamLife, stored: Config) -
         raise InputError(
             f"{folder.path} is adapted to one task, and cannot be extended. Adapt it again instead."
         )
+    if wanted > stored.train.tasks and stored.family.phases:
+        raise InputError(f"{folder.path} is as long as its phases. Start a new run from it with --init.")
     if wanted > stored.train.tasks and life.out_of_steps:
         raise InputError(f"{folder.path} has spent its train.steps. Start a new run from it with --init.")
 
@@ -229,14 +236,13 @@ def _train(
         with closing(simulator_for(life.family, life.settings.workers)) as simulator:
             _learn_blocks(folder, life, checkpointer, simulator, report)
             checkpointer.save()
-            result, evidence = result_of(life, simulator, report)
+            result, certified = result_of(life, simulator, report)
     except BaseException as error:
         checkpointer.save_if_possible()
         _note_how_to_go_on(error, folder, life.config)
         raise
     requirement = life.config.requirement
-    tasks = map(final_eval_set(life).task, range(len(evidence.returns)))
-    heldout = logs.heldout_bytes(tasks, life.family.stream.names, evidence, requirement)
+    heldout = logs.heldout_bytes(certified.tasks, life.family.stream.names, certified.evidence, requirement)
     write_atomically(folder.path / logs.HELDOUT, heldout)
     folder.write_json(RESULT, result)
     return result
@@ -253,11 +259,12 @@ def _learn_blocks(
             totals = life.totals
             plot(block, totals)
             checkpointer.record(block, totals, life.checkpoint(), life.policy)
-            if index == 0 and not (life.is_over or life.family.is_stock):
+            if index == 0 and not (life.is_over or life.family.is_stock or life.family.phases):
                 _warn_early(life, simulator)
             if not is_adaptation:
                 figures = (float(block.first.mean()), totals.lifetime_lower, block.metrics)
-                report(Progress("Training", totals.tasks, settings.tasks, *figures))
+                done, total = life.extent
+                report(Progress("Training", done, total, *figures))
             if report.should_stop:
                 return
 

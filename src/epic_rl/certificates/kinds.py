@@ -312,6 +312,7 @@ KINDS = {
         is_asked=lambda evidence, claims: claims.cvar,
         build=_cvar,
     ),
+    "retention": Kind("Mean return on every phase (retention)", "mean return on every phase"),
     "lifetime": Kind("Mean return over the life (lifetime)"),
     "pac_bayes": Kind("Mean return on a new task (PAC-Bayes)"),
 }

@@ -21,6 +21,10 @@ class ReturnRange(NamedTuple):
             )
         return cls(float(ends[0]), float(ends[1]))
 
+    @classmethod
+    def spanning(cls, ranges: Sequence["ReturnRange"]) -> "ReturnRange":
+        return cls(min(each.low for each in ranges), max(each.high for each in ranges))
+
     @property
     def width(self) -> float:
         return self.high - self.low

@@ -90,6 +90,7 @@ Assume = Annotated[
 AdaptSteps = Annotated[int | None, Option(help="First adapt to each task for this many steps.")]
 AdaptMethod = Annotated[str | None, Option(metavar="sac|fine-tune", help="How to adapt.")]
 WarmEpisodes = Annotated[int | None, Option(help="First play this many unscored episodes on each task.")]
+Phase = Annotated[str | None, Option(metavar="NAME", help="One of family.phases, and not all of them.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder. By default, a new one in runs/.")]
 Delta = Annotated[float | None, Option(help="The chance that a statement is false. Usually 0.05.")]
 
@@ -235,6 +236,7 @@ def evaluate(
     warm_episodes: WarmEpisodes = None,
     episodes: Annotated[int | None, Option(help="Episodes on each task, if not one.")] = None,
     log: Annotated[Path | None, Option(metavar="FILE.csv", help="Write a row for each step.")] = None,
+    phase: Phase = None,
 ) -> None:
     """Measure the mean return on new tasks."""
 
@@ -303,6 +305,7 @@ def certify(
     good_return: Annotated[
         float | None, Option(help="Bound the share of machines that reach this return.")
     ] = None,
+    phase: Phase = None,
     assume: Assume = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Save a record to review and sign.")] = None,
 ) -> None:
@@ -394,6 +397,7 @@ def play(
     draw: OneDraw = "mean",
     deterministic: Deterministic = False,
     episode: Annotated[int | None, Option(help="Play this episode of a saved certificate again.")] = None,
+    phase: Phase = None,
 ) -> None:
     """Record a video of one episode."""
 

@@ -61,7 +61,12 @@ def training(result: Result) -> None:
         print(f"Held-out return: {result['heldout_return']:.5g}")
     if measures := result["measures"]:
         shown = (f"{name.replace('_', ' ')} {_figure(measures[name])}" for name in measures["formulas"])
-        print(f"Measures, on {len(measures['probe_tasks'])} probe tasks: {', '.join(shown)}")
+        basis = (
+            f"{len(measures['phases'])} phases"
+            if "phases" in measures
+            else f"{len(measures['probe_tasks'])} probe tasks"
+        )
+        print(f"Measures, on {basis}: {', '.join(shown)}")
         _paragraph(f"Forward transfer is the {measures['formulas']['forward_transfer']}.", "  ")
     _certificates(result)
     if result.get("verdict", "pass") != "pass":
@@ -168,9 +173,19 @@ def families(result: Result) -> None:
 
 
 def check(result: Result) -> None:
+    for name, found in result.get("phases", {"": result}).items():
+        _findings(name, found)
+    for warning in result["warnings"]:
+        _paragraph(f"Warning: {warning}")
+    if not result["warnings"]:
+        print("No problem found.")
+
+
+def _findings(phase: str, result: Result) -> None:
     returns = result["returns"]
     declared = result["return_range"] or "none"
     rows = {
+        "Phase": phase,
         "Family": f"{result['family']}, at most {result['horizon']} steps an episode",
         "Observations": result["observation_space"],
         "Actions": result["action_space"],
@@ -182,10 +197,6 @@ def check(result: Result) -> None:
         if text:
             print(f"{label + ':':<14}{text}")
     print()
-    for warning in result["warnings"]:
-        _paragraph(f"Warning: {warning}")
-    if not result["warnings"]:
-        print("No problem found.")
 
 
 def theory(result: Result) -> None:

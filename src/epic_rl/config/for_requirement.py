@@ -29,7 +29,7 @@ _PLANT_LEARNER: dict[str, Any] = {
 
 def _is_plant(family: FamilySettings) -> bool:
     """A user's own environment. The robots and the built-in families have defaults of their own."""
-    return bool(family.env or family.factory or family.vector)
+    return bool(family.env or family.factory or family.vector) and not family.phases
 
 
 def _has_target(requirement: Requirement) -> bool:

@@ -68,20 +68,33 @@ def written_layer(written: Mapping[str, Any], folder: Path) -> Layer:
     """Paths are taken from `folder`, where the file lies."""
     layer = _anchored(_checked(written), folder)
     family = layer.setdefault("family", {})
-    if family.keys() & {*_CODE} or family.get("wrappers") or ":" in str(family.get("env", "")):
+    if any(map(_names_code, [family, *_phases(family)])):
         family.setdefault("search_path", str(folder.resolve()))
     _anchor_named_files(family, folder.resolve())
     return layer
 
 
+def _names_code(family: Mapping[str, Any]) -> bool:
+    return bool(family.keys() & {*_CODE} or family.get("wrappers") or ":" in str(family.get("env", "")))
+
+
+def _phases(family: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Those that are tables. Parsing refuses the rest."""
+    phases = family.get("phases")
+    return [phase for phase in phases if isinstance(phase, dict)] if isinstance(phases, list | tuple) else []
+
+
 def _anchor_named_files(family: dict[str, Any], folder: Path) -> None:
     """A file that a parameter names is looked for in search_path, so that it moves with the code."""
-    paths = named_paths([family.get(section) for section in SECTIONS], folder)
+    paths = named_paths(
+        [part.get(section) for part in (family, *_phases(family)) for section in SECTIONS], folder
+    )
     if not (paths or (family.get("table") and family.get("env"))):
         return
     if family.setdefault("search_path", str(folder)) != str(folder):
         full_paths = {text: str(path) for text, path in paths.items()}
-        family.update({key: with_paths(family[key], full_paths) for key in SECTIONS if key in family})
+        for part in (family, *_phases(family)):
+            part.update({key: with_paths(part[key], full_paths) for key in SECTIONS if key in part})
 
 
 def dotted_layer(settings: Mapping[str, Any], folder: Path = Path()) -> Layer:
@@ -135,7 +148,13 @@ def _checked(written: Mapping[str, Any]) -> Layer:
 
 
 def _anchored(layer: Layer, folder: Path) -> Layer:
-    _name_callables(layer.get("family", {}))
+    family = layer.get("family", {})
+    _name_callables(family)
+    if phases := _phases(family):
+        anchored = iter(_anchored({"family": dict(phase)}, folder)["family"] for phase in phases)
+        family["phases"] = [
+            next(anchored) if isinstance(phase, dict) else phase for phase in family["phases"]
+        ]
     train = layer.get("train", {})
     if "method" in train:
         layer["train"] = method_settings(train.pop("method"), folder) | train

@@ -8,11 +8,13 @@ from typing import Any
 from epic_rl.certificates.requirement import Requirement
 from epic_rl.certificates.wording import NO_POSTERIOR
 from epic_rl.config.defaults import LONG_TASKS, default_layers, preset_layers, requirement_layer
+from epic_rl.config.for_phases import phases_layer
 from epic_rl.config.for_requirement import method_layer, plant_layer, validation_layer
 from epic_rl.config.layers import dotted_layer, merged, read_layer, written_layer
 from epic_rl.config.settings import CertificateSettings, Config, LogSettings, MeasureSettings, TrainSettings
 from epic_rl.envs.builtin import FAMILIES, family_named
 from epic_rl.envs.family_settings import FamilySettings
+from epic_rl.envs.phase_settings import settings_by_phase
 from epic_rl.errors import InputError, require_extra
 from epic_rl.files.policy_file import read_posterior
 from epic_rl.methods import METHODS
@@ -78,7 +80,16 @@ def resolve_layers(
         defaults.append(requirement_layer(requirement, merged(defaults)))
         defaults.append(validation_layer(method, requirement, continues=inherited is not None))
         defaults.append(plant_layer(stated, str(train.method), family, requirement, inherited))
-        layers = [*defaults, long_tasks, *presets, inherited_layer, chosen]
+        phases = phases_layer(stated, family, method)
+        layers = [
+            *defaults,
+            long_tasks,
+            *presets,
+            phases,
+            inherited_layer,
+            chosen,
+            _phase_bases(family, method),
+        ]
     config = parsed(merged(layers), method)
     if inherited and config.policy != inherited.model.settings:
         key = next(key for key, value in config.policy if value != getattr(inherited.model.settings, key))
@@ -191,6 +202,20 @@ def _own_settings(method: MethodSpec, method_name: str, name: str, layer: Layer)
                 f"{name}.{key} is a setting of {' and '.join(owners)}, not of {method_name}. Remove it."
             )
     return parse(section_of(method), values, f"{name}.")
+
+
+def _phase_bases(family: FamilySettings, method: MethodSpec) -> Layer:
+    """A phase that names a built-in family gets that one's episodes and parameters, as [family] would."""
+
+    def completed(phase: dict[str, Any]) -> dict[str, Any]:
+        if phase.get("base", family.base) == family.base:
+            return phase
+        own = settings_by_phase(family)[str(phase["name"])]
+        stated = own.model_dump(include={"horizon", "return_range"}, exclude_none=True)
+        layer = merged([_base_layer(own, method), {"family": stated}, {"family": phase}])
+        return {key: value for key, value in layer["family"].items() if value is not None}
+
+    return {"family": {"phases": list(map(completed, family.phases))}} if family.phases else {}
 
 
 def _base_layer(family: FamilySettings, method: MethodSpec) -> Layer:

@@ -13,6 +13,7 @@ from gymnasium.vector import VectorEnv
 from epic_rl.envs.attributes import set_attributes
 from epic_rl.envs.effects import WithEffects
 from epic_rl.envs.family_settings import SECTIONS
+from epic_rl.envs.padding import Padded, SharedSpaces
 from epic_rl.envs.parameters import with_paths
 from epic_rl.envs.sources import EnvSource
 from epic_rl.errors import InputError, located
@@ -33,6 +34,7 @@ class EnvFactory:
     arrays: frozenset[str] = frozenset()  # the parameters that a vector source gets with a row for each task
     paths: Mapping[str, str] = field(default_factory=dict)  # the full path for a value that names a file
     fixed: Mapping[str, Any] = field(default_factory=dict)  # arguments for every task
+    shared_spaces: SharedSpaces | None = None  # those of all the phases, if theirs differ
 
     def sections(self, parameters: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
         """One task's values, laid out as [family] has them."""
@@ -67,7 +69,9 @@ class EnvFactory:
                 if not isinstance(env, gymnasium.Env):
                     kind = type(env).__name__
                     raise InputError(f"An entry of family.wrappers returned {kind}, not an Env.")
-            return WithEffects(env, values["effects"]) if values["effects"] else env
+            if values["effects"]:
+                env = WithEffects(env, values["effects"])
+            return Padded(env, self.shared_spaces) if self.shared_spaces else env
 
     def build_batch(self, tasks: Sequence[Mapping[str, Any]]) -> VectorEnv:
         """For a source with a vector environment, and a family that needs no wrapper around it."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +19,7 @@ from epic_rl.envs.sources.builtin import BuiltInSource
 from epic_rl.envs.sources.robot import OwnRobotSource
 from epic_rl.envs.tasks import Task, TaskDistribution
 from epic_rl.envs.tasks.holdout import Split
+from epic_rl.envs.tasks.phases import PHASE
 from epic_rl.envs.tasks.rows import HeldOutMachines, TableRows
 from epic_rl.envs.tasks.table import Table
 from epic_rl.envs.user_files import UserFiles, patches_of
@@ -41,6 +42,7 @@ class Family:
     horizon: int
     return_range: ReturnRange | None
     files: UserFiles
+    phases: Mapping[str, "Family"] = field(default_factory=dict)  # by name. `load_whole` gives them
 
     @property
     def name(self) -> str:
@@ -61,7 +63,7 @@ class Family:
 
     @property
     def model_files(self) -> list[Path]:
-        return self.source.files()
+        return [] if self.phases else self.source.files()
 
     @property
     def code_hash(self) -> str | None:
@@ -106,7 +108,7 @@ class Family:
     def is_stock(self) -> bool:
         """A built-in environment, varied only in ways that the package's own tests cover."""
         factory = self.env_factory
-        if not self.environment or factory.attributes or factory.routes or factory.wrappers:
+        if self.phases or not self.environment or factory.attributes or factory.routes or factory.wrappers:
             return False
         is_idle = self.environment.idle_parameters(self.settings.reward).intersection(self.stream.names)
         return not (is_idle or self.model_files)
@@ -115,6 +117,8 @@ class Family:
     def is_batched(self) -> bool:
         """Whether a batched simulator can play it. What needs a Gymnasium environment rules that out."""
         settings = self.settings
+        if self.env_factory.shared_spaces:
+            return False
         if settings.wrappers or settings.reset_options or (settings.effects and not self.robot):
             return False
         if settings.vector:
@@ -125,7 +129,12 @@ class Family:
     @property
     def trains_in_users_batches(self) -> bool:
         """Then its training episodes may not be independent."""
-        return self.is_batched and not self.environment
+        return any(each.is_batched and not each.environment for each in self.parts)
+
+    @property
+    def parts(self) -> list["Family"]:
+        """Those that are played: its phases, or else itself."""
+        return list(self.phases.values()) or [self]
 
     @property
     def description(self) -> str:
@@ -138,7 +147,7 @@ class Family:
     @property
     def code_description(self) -> str:
         code = self.code_hash
-        if self.environment:
+        if all(part.environment for part in self.parts):
             additions = f", with code and models {code}" if code else ""
             return f"built into epic-rl {version('epic-rl')}{additions}"
         return f"code {code}" if code else "code that is in no file"
@@ -157,8 +166,9 @@ class Family:
         return " ".join(parts)
 
     def spaces_of(self, task: Task) -> tuple[spaces.Space, spaces.Space]:
-        return self.env_factory.inspect(
-            self.name, task.parameters, lambda env: (env.observation_space, env.action_space)
+        played = self.parts[task.parameters[PHASE]] if self.phases else self
+        return played.env_factory.inspect(
+            played.name, task.parameters, lambda env: (env.observation_space, env.action_space)
         )
 
     def any_spaces(self) -> tuple[spaces.Space, spaces.Space]:
@@ -172,6 +182,8 @@ class Family:
     def alternatives(self, name: str) -> list[Any]:
         """Values at which a parameter should change an episode. A declared argument is trusted to be read."""
         values = self.stream.examples(name)
+        if self.env_factory.routes.get(name) == ("labels", PHASE):
+            return []
         if len(values) > 1:
             return values
         is_number = isinstance(values[0], int | float) and not isinstance(values[0], bool)
@@ -182,6 +194,8 @@ class Family:
         """The family with some parameters held at given values."""
         if not values:
             return self
+        if self.phases:
+            raise InputError("--task holds a parameter of one phase. Name that with --phase.")
         known = [*self.stream.names, *self.signature.defaults]
         for name in values:
             if name not in known:
@@ -219,7 +233,7 @@ class Family:
 
     def require_numeric(self, task_inputs: Sequence[str]) -> None:
         for name in task_inputs:
-            if name not in self.stream.names:
+            if not all(name in part.stream.names for part in self.parts):
                 error = unknown("parameter", name, self.stream.names)
                 raise InputError(f"policy.task_inputs needs a value that this family does not give. {error}")
             if not all(isinstance(value, int | float) for value in self.stream.examples(name)):

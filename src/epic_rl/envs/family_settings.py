@@ -8,6 +8,7 @@ from epic_rl import limits
 from epic_rl.schema import IdleIf, Positive, Real, Section, Whole
 from epic_rl.user_code.names import module_of
 
+SOURCES = ("base", "env", "factory", "vector", "task")
 SECTIONS = (
     "parameters",
     "attributes",
@@ -65,10 +66,15 @@ class FamilySettings(Section):
     effects: dict[str, Any] = Field(default_factory=dict)
     reset_options: dict[str, Any] = Field(default_factory=dict)
     correlation: dict[str, Any] | None = None
+    phases: Annotated[
+        tuple[dict[str, Any], ...], Field(max_length=limits.PHASES, exclude_if=lambda phases: not phases)
+    ] = ()
 
     @property
     def source(self) -> str:
-        return self.base or self.env or self.factory or self.vector or self.task or ""
+        own = self.base or self.env or self.factory or self.vector or self.task
+        of_phases = (str(phase[key]) for phase in self.phases for key in SOURCES if key in phase)
+        return own or " + ".join(dict.fromkeys(of_phases))
 
     @property
     def wrapper_calls(self) -> list[tuple[str, dict[str, Any]]]:
@@ -79,5 +85,8 @@ class FamilySettings(Section):
     @property
     def modules(self) -> list[str]:
         """Those that it names."""
-        names = [self.source, *(name for name, _ in self.wrapper_calls)]
+        sources = [getattr(self, key) for key in SOURCES] + [
+            phase.get(key) for phase in self.phases for key in SOURCES
+        ]
+        names = [*map(str, filter(None, sources)), *(name for name, _ in self.wrapper_calls)]
         return [module for module in map(module_of, names) if module]

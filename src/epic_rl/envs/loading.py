@@ -35,6 +35,10 @@ _TRIAL_TASKS = 3
 
 def load_family(settings: FamilySettings) -> Family:
     """It imports the user's code, and may build an environment to look at it."""
+    if settings.phases:
+        raise InputError(
+            "That family has phases, and this needs one environment. Give --phase, or one phase's family."
+        )
     _require_table(settings)
     loader = _Loader(settings, source_for(settings))
     horizon = _horizon(settings, loader.source)

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -43,6 +43,8 @@ class UserFiles:
         self, modules: Iterable[str], models: Iterable[Path] = (), named: Iterable[Path] = ()
     ) -> None:
         modules = [name for name in dict.fromkeys(modules) if name in sys.modules]
+        models, named = list(models), list(named)
+        self._given = (modules, models, named)
         self._root = next(filter(None, map(root_of, modules)), Path.cwd())
         sources = [file for name in modules for file in source_files(name).values()]
         self._model_names = _model_names(list(models))
@@ -60,6 +62,13 @@ class UserFiles:
             record_earlier_reads(file)
         for file in [*self._declared, *sorted(imported), *named]:
             self._add(file, file_hash(file))
+
+    @classmethod
+    def joined(cls, parts: Sequence["UserFiles"], named: Iterable[str]) -> "UserFiles":
+        """Of several environments, and of some further files."""
+        given = [part._given for part in parts]
+        files = [file for _, models, own in given for file in (*models, *own)]
+        return cls([name for modules, _, _ in given for name in modules], named=[*files, *map(Path, named)])
 
     def paths(self) -> list[Path]:
         """The first module's own file comes first."""

@@ -1,6 +1,6 @@
 """Playing a frozen controller on new tasks or held-out machines, until the budget or the verdict."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -137,6 +137,7 @@ class Certified(NamedTuple):
     episodes: EvalResults
     conditions: Conditions
     evidence: Evidence
+    tasks: Sequence[Task]  # one for each episode
 
 
 def certify_heldout(
@@ -187,7 +188,9 @@ def certify_heldout(
             "seed": eval_set.seeds.seed,
         },
     }
-    return Certified(result, results, conditions, evidence)
+    return Certified(
+        result, results, conditions, evidence, list(map(eval_set.task, range(len(results.returns))))
+    )
 
 
 def _scope(

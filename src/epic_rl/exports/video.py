@@ -17,6 +17,7 @@ import numpy as np
 from epic_rl.controllers.python import named_controller
 from epic_rl.envs.family import Family
 from epic_rl.envs.loading import load_family
+from epic_rl.envs.phased_family import load_whole, phase_of
 from epic_rl.envs.tasks import EpisodeSpec, Task
 from epic_rl.errors import EpicError, EpisodeError, InputError, describe
 from epic_rl.evaluation.evaluators import ControllerEvaluator, Evaluator, PolicyEvaluator, play_all
@@ -60,9 +61,15 @@ def _first_frame(env: gymnasium.Env) -> np.ndarray:
     return frame
 
 
-def record_run(run: Path, video: Path, values: dict[str, Any], seed: int, **acting: Any) -> dict[str, Any]:
-    family, posterior = load_family(RunFolder(run).read_config().family), read_posterior(run)
-    family = load_family(family.single_task(values))
+def record_run(
+    run: Path, video: Path, values: dict[str, Any], seed: int, phase: str | None, **acting: Any
+) -> dict[str, Any]:
+    settings = RunFolder(run).read_config().family
+    posterior = read_posterior(run)
+    if phase is None:
+        family = load_family(load_family(settings).single_task(values))
+    else:
+        family = phase_of(load_whole(settings), phase).with_fixed(values)
     seeds = Seeds(seed, Purpose.EVALUATE)
     task = family.stream.task(seeds, 0)
     posterior.model.encoder.task_values(task.parameters)
@@ -75,8 +82,8 @@ def record_run(run: Path, video: Path, values: dict[str, Any], seed: int, **acti
 def record_again(run: Path, video: Path, episode: int) -> dict[str, Any]:
     """An episode of a saved certificate. One that broke is shown as far as it went."""
     record = Record(run)
-    replay, family = record.replay(episode), load_family(record.folder.read_config().family)
-    family = family.with_fixed(replay.task)
+    replay, family = record.replay(episode), load_whole(record.folder.read_config().family)
+    family = phase_of(family, replay.phase).with_fixed(replay.task)
     spec = replay.eval_set(family).spec(episode)
     evaluator_on: Callable[[GymnasiumSimulator], Evaluator]
     if replay.controller == POLICY:

@@ -169,11 +169,15 @@ class Learner:
 
     def task_numbers(self, task: Task) -> Sequence[float] | np.ndarray:
         """The task as its batch's extras["task"] will hold it."""
-        return task.numbers() if self.setup.task_parameters else []
+        names = self.setup.stream.names if self.setup.stream else None
+        return task.numbers(names) if self.setup.task_parameters else []
 
     def update(self, batch: Trajectory, context: UpdateContext) -> Metrics:
         """`batch` has `draws` episodes of each task in turn."""
         raise NotImplementedError
+
+    def begin_phase(self, phase: int) -> None:
+        """Hears that the tasks are now drawn otherwise. A phase that comes again has its earlier number."""
 
     def end_block(self) -> Metrics:
         return {}

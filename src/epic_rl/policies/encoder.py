@@ -6,7 +6,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from epic_rl.errors import InputError
+from epic_rl.envs.tasks.phases import PHASE
+from epic_rl.errors import InputError, unknown
 from epic_rl.nn.distributions import ActionDistribution, Array
 
 Carry = dict[str, Array]  # all that a policy keeps from one step to the next
@@ -31,10 +32,11 @@ class ObservationEncoder:
     task_inputs: tuple[str, ...]
     past_actions: int = 0
     reward_input: bool = True
+    phases: tuple[str, ...] = ()
 
     @property
     def size(self) -> int:
-        return self.observed + self._signals + self._past_size + len(self.task_inputs)
+        return self.observed + self._signals + self._past_size + len(self.task_inputs) + len(self.phases)
 
     @property
     def _past_size(self) -> int:
@@ -61,6 +63,12 @@ class ObservationEncoder:
         return sizes
 
     def task_values(self, task: Mapping[str, Any]) -> np.ndarray:
+        if self.phases and (phase := task.get(PHASE)) not in range(len(self.phases)):
+            if phase not in self.phases:
+                raise InputError(
+                    f"The policy sees the task's phase. {unknown(PHASE, str(phase), self.phases)}"
+                )
+            task = {**task, PHASE: self.phases.index(phase)}
         for name in self.task_inputs:
             value = task.get(name)
             if not (isinstance(value, int | float | np.number) and np.isfinite(value)):
@@ -89,6 +97,12 @@ class ObservationEncoder:
             parts.append(carry["past_actions"])
         if self.task_inputs:
             parts.append(timestep.task)
+        if self.phases:
+            at = self.task_inputs.index(PHASE)
+            is_phase = xp.equal(
+                timestep.task[..., at : at + 1], np.arange(len(self.phases), dtype=np.float32)
+            )
+            parts.append(xp.asarray(is_phase, np.float32))
         return xp.concatenate(parts, axis=-1) if len(parts) > 1 else observed, carry
 
     def _correlations(self, xp: Any, carry: Carry, reward: Array, observed: Array) -> tuple[Array, Carry]:

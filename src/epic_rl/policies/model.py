@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from pydantic import BeforeValidator, Field
 
+from epic_rl.envs.tasks.phases import PHASE
 from epic_rl.errors import InputError
 from epic_rl.nn.distributions import Array, DistParams
 from epic_rl.nn.gru import GRUCell, GRUParams
@@ -58,6 +59,8 @@ class PolicySettings(Section):
     past_actions: Annotated[Whole, Field(ge=0, le=256)] = 0
     reward_input: Annotated[bool, _NO_MEMORY] = True
     task_inputs: tuple[str, ...] = ()
+    # The phases' names, if task_inputs has "phase". The network then gets an input for each.
+    phases: Annotated[tuple[str, ...], Field(exclude_if=lambda names: not names)] = ()
     observed: Annotated[Annotated[Whole, Field(ge=1)] | None, _FEWER_ENTRIES] = None
     noise: Literal["additive", "multiplicative"] = "additive"
     sigma: Annotated[Positive, Field(ge=1e-6, le=100)] = 0.01
@@ -107,6 +110,7 @@ class PolicyModel:
             settings.task_inputs,
             min(settings.past_actions, _MOST_PAST_INPUTS // self.distribution.outputs),
             settings.reward_input,
+            settings.phases if PHASE in settings.task_inputs else (),
         )
 
     def __eq__(self, other: object) -> bool:

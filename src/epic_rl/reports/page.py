@@ -12,6 +12,7 @@ from epic_rl.certificates.wording import at_least, short_of_requirement
 from epic_rl.files.archive import damage_reported, write_atomically
 from epic_rl.files.migrations.logs import updates_from_blocks
 from epic_rl.reports import figures
+from epic_rl.reports.phase_figures import phase_figures
 from epic_rl.storage import logs
 from epic_rl.storage.folder import CONFIG, REPORT, RunFolder
 
@@ -35,6 +36,8 @@ def write_report(folder: RunFolder, result: dict[str, Any]) -> None:
         values = _training_figures(folder.path, result) | _heldout_figures(folder.path, result)
         if inference := result.get("inference"):
             values |= _inference_figures(inference)
+        if "phases" in (measures := result["measures"] or {}):
+            values["phase_figures"] = phase_figures(measures)
     config = (folder.path / CONFIG).read_text(encoding="utf-8")
     write_atomically(folder.path / REPORT, rendered("run.html", result=result, config=config, **values))
 

@@ -85,6 +85,7 @@ class EpisodeReplay:
         }
         self.capacity = capacity
         self.end = 0
+        self.first_drawn = 0  # earlier rows are held, but never drawn
         self._onsets: np.ndarray | None = None  # the rows at which a run of costs begins
 
     @property
@@ -133,9 +134,20 @@ class EpisodeReplay:
         later = self._at(numbers + taken, "observations", "carries", "masks")
         return rows | {f"next_{name}": column for name, column in later.items()}
 
-    def sequences(self, rng: np.random.Generator, shape: tuple[int, ...], length: int) -> dict[str, Any]:
-        """Consecutive steps along a new axis, and as many others from anywhere in the same episodes."""
+    def rows(self, rng: np.random.Generator, shape: tuple[int, ...], *names: str) -> Rows:
+        return self._at(self._draw_steps(rng, shape), *names)
+
+    def sequences(
+        self, rng: np.random.Generator, shape: tuple[int, ...], length: int, openings: int = 0
+    ) -> dict[str, Any]:
+        """Consecutive steps along a new axis, and as many others from anywhere in the same episodes.
+
+        Along the last axis of `shape`, so many `openings` begin where their episodes do.
+        """
         first = self._draw_steps(rng, shape)[..., None]
+        if openings:
+            starts = np.maximum(first - self._column_at(first, "step"), self.start)
+            first[..., :openings, :] = starts[..., :openings, :]
         steps_left = self._column_at(first, "left")
         episode_start = np.maximum(first - self._column_at(first, "step"), self.start)
         episode_end = first + steps_left
@@ -156,13 +168,16 @@ class EpisodeReplay:
 
     def _steps_at(self, numbers: np.ndarray) -> Rows:
         rows = self._at(numbers, "observations", "actions", "rewards")
+        if "outputs" in self._columns:  # what an earlier actor did, for a later one to imitate
+            rows["next_outputs"] = self._column_at(numbers + 1, "outputs")
         return rows | {"next_observations": self._column_at(numbers + 1, "observations")}
 
     def _draw_steps(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         """Uniformly among the rows that are not an episode's last."""
-        numbers = rng.integers(self.start, self.end, shape)
+        first = max(self.start, self.first_drawn)
+        numbers = rng.integers(first, self.end, shape)
         while (is_last := self._column_at(numbers, "left") == 0).any():
-            numbers[is_last] = rng.integers(self.start, self.end, is_last.sum())
+            numbers[is_last] = rng.integers(first, self.end, is_last.sum())
         return numbers
 
     def _with_risky(self, numbers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -182,7 +197,8 @@ class EpisodeReplay:
         return np.where(is_swapped, risky, numbers)
 
     def _find_onsets(self) -> np.ndarray:
-        rows = self._at(np.arange(self.start, self.end), "costs", "step", "left")
+        first = max(self.start, self.first_drawn)
+        rows = self._at(np.arange(first, self.end), "costs", "step", "left")
         is_costly = (rows["costs"] > 0) & (rows["left"] > 0)
         follows_a_cost = np.roll(is_costly, 1) & (rows["step"] > 0)
-        return self.start + np.flatnonzero(is_costly & ~follows_a_cost)
+        return first + np.flatnonzero(is_costly & ~follows_a_cost)

@@ -19,6 +19,7 @@ from epic_rl.envs.factory import EnvFactory
 from epic_rl.envs.family import Family
 from epic_rl.envs.tasks import EpisodeSpec, Task
 from epic_rl.errors import EpisodeError, describe
+from epic_rl.rollouts.by_phase import ByPhase
 from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator, Opener
 from epic_rl.rollouts.rollout import Parts, Simulator
 from epic_rl.rollouts.side_by_side import SideBySide
@@ -75,6 +76,8 @@ def simulator_for(
     family: Family, workers: int | None = None, controller: ForeignController | None = None
 ) -> Simulator:
     """`workers` is the number of threads or processes: None for all cores, 0 for this process."""
+    if family.phases:
+        return ByPhase(family, partial(simulator_for, workers=workers, controller=controller))
     count = usable_cores() if workers is None else workers
     if controller:
         return _host_of(controller, family, count)
@@ -126,6 +129,8 @@ def _batch_player(family: Family, threads: int) -> _PlayBatch:
 
 def training_simulator(family: Family, simulator: Simulator, workers: int | None) -> Simulator:
     """A faster way to play blocks on `simulator`. Held-out episodes never take it."""
+    if isinstance(simulator, ByPhase):
+        return simulator.with_each(family, partial(training_simulator, workers=workers))
     if family.settings.task and family.is_batched:
         threads = usable_cores() if workers is None else workers
         return _Batched(_batch_player(family, threads), simulator)

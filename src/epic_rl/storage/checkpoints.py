@@ -142,7 +142,9 @@ class Checkpointer:
 
     def record(self, block: BlockResult, totals: Totals, state: State, posterior: WeightPosterior) -> None:
         sizes = {}
-        for name, rows in logs.block_rows(block, totals, self._metric_names).items():
+        for name, rows in logs.block_rows(
+            block, totals, self._family.stream.names, self._metric_names
+        ).items():
             with named_in_errors(self._path / name), (self._path / name).open("ab") as file:
                 file.write(rows)
                 sizes[name] = file.tell()
@@ -280,6 +282,12 @@ def _wrote_policy(run: Path, arrays: State, description: dict[str, Any]) -> bool
 def _binding_settings(config: Config, family: Family) -> dict[str, Any]:
     sections = config.sections.items()
     settings = {f"{name}.{key}": value for name, section in sections for key, value in section}
+    if family.phases:  # their paths may move with the run, like the family's own
+        settings["family.phases"] = [
+            {key: value for key, value in phase.items() if key != "search_path"}
+            for phase in config.family.phases
+        ]
+        settings |= {f"family.{key}": None for key in ("table", "model")}
     if table := family.table:
         settings["family.table"] = hashlib.sha256(repr(table.columns).encode()).hexdigest()
     if family.model_files:

@@ -44,10 +44,12 @@ def heldout_bytes(
         columns |= {"cost": np.asarray(evidence.costs), "failed": evidence.failed(rule).astype(int)}
     names = parameter_columns(parameter_names, {*_OWN_COLUMNS[TASKS], *columns})
     rows = zip(tasks, *(column.tolist() for column in columns.values()), strict=True)
-    return csv_bytes([["task", *columns, *names]]) + task_rows(rows)
+    return csv_bytes([["task", *columns, *names]]) + task_rows(rows, parameter_names)
 
 
-def block_rows(block: BlockResult, totals: Totals, metric_names: Sequence[str]) -> dict[str, bytes]:
+def block_rows(
+    block: BlockResult, totals: Totals, parameter_names: Sequence[str], metric_names: Sequence[str]
+) -> dict[str, bytes]:
     """`totals` are those at the block's end."""
     steps_before = totals.env_steps - block.steps.sum()
     returns_after = [None] * len(block.tasks) if block.after is None else block.after.tolist()
@@ -61,20 +63,18 @@ def block_rows(block: BlockResult, totals: Totals, metric_names: Sequence[str]) 
     counts = [totals.tasks, totals.env_steps]
     summary = [*counts, float(block.first.mean()), block.metrics.get("prior_kl"), totals.lifetime_lower]
     return {
-        TASKS: task_rows(tasks),
+        TASKS: task_rows(tasks, parameter_names),
         BLOCKS: csv_bytes([summary]),
         VISITS: csv_bytes(visits if len(visits) > 1 else []),
         UPDATES: csv_bytes([[*counts, *map(block.metrics.get, metric_names)]]),
     }
 
 
-def task_rows(rows: Iterable[tuple[Any, ...]]) -> bytes:
+def task_rows(rows: Iterable[tuple[Any, ...]], parameter_names: Sequence[str]) -> bytes:
     """Each row is a task and its figures. The task's parameters are written after those."""
-    return csv_bytes([task.index, *figures, *_parameters(task)] for task, *figures in rows)
-
-
-def _parameters(task: Task) -> list[Any]:
-    return [value for _, value in sorted(task.parameters.items())]
+    return csv_bytes(
+        [task.index, *figures, *map(task.parameters.get, parameter_names)] for task, *figures in rows
+    )
 
 
 def csv_bytes(rows: Iterable[Sequence[Any]]) -> bytes:

@@ -40,6 +40,7 @@ class Replay(Section):
     folder: str | None = None  # where that module lies
     acting: dict[str, Any]  # for a world policy
     task: dict[str, Any]  # the parameters that were held fixed
+    phase: str | None = None
     seed: int
     generation: int
     tasks: int

@@ -49,11 +49,13 @@ class _Certified(_Stored):
 
 
 class _Measures(_Stored):
-    jump_start: FiniteFloat
+    jump_start: FiniteFloat | None = None
     forward_transfer: FiniteFloat | None
     forgetting: FiniteFloat | None
-    probe_tasks: list[int]
-    matrix: list[list[float]]
+    probe_tasks: list[int] = []
+    matrix: list[list[float]] = []
+    phases: list[str] = []
+    returns: list[list[FiniteFloat]] = []
     formulas: dict[Literal["jump_start", "forward_transfer", "forgetting"], str]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from epic_rl import limits
 from epic_rl.api.inspection import check
 from epic_rl.config.settings import Config
-from epic_rl.envs.loading import load_family
+from epic_rl.envs.phased_family import load_whole
 from epic_rl.envs.user_files import UserFiles
 from epic_rl.errors import EpicError, InputError
 from epic_rl.files.archive import write_atomically
@@ -78,7 +78,7 @@ def _code_of(cell: Cell) -> Bundle:
 
 def _environments_files(config: Config) -> list[Path]:
     """A few episodes show which files the code opens. If they break, the cell will report that itself."""
-    family = load_family(config.family)
+    family = load_whole(config.family)
     with suppress(EpicError):
         check({"family": config.written()["family"]}, settings={"train.workers": config.train.workers})
     return [path for path in family.files.paths() if path not in family.model_files]  # the run has those

@@ -21,6 +21,7 @@ from epic_rl.config.adaptation import adaptation_for
 from epic_rl.config.layers import dotted_layer, merged, read_toml, written_layer
 from epic_rl.config.resolution import family_layer, resolve_layers
 from epic_rl.config.settings import Config, EvaluationTasks, Seed
+from epic_rl.envs.phase_settings import visits_of
 from epic_rl.errors import InputError, unknown
 from epic_rl.files.migrations.studies import earlier_definitions
 from epic_rl.methods.base import MethodSpec
@@ -68,6 +69,9 @@ class Cell:
     def most_steps(self) -> int:
         """That it can learn from."""
         train = self.config.train
+        visits = visits_of(self.config.family)
+        if visits and all(visit.steps for visit in visits):
+            return sum(visit.steps or 0 for visit in visits)
         visit_steps = train.draws * (self.config.family.horizon or 0)
         task_steps = train.task_steps or visit_steps
         if train.task_updates:

@@ -15,12 +15,12 @@ from epic_rl.evaluation.conditions import Conditions, episode_limit
 from epic_rl.evaluation.evaluators import Evaluator, PolicyEvaluator, play_all
 from epic_rl.evaluation.held_out import Certified, EvalSet, Identity, certify_heldout
 from epic_rl.evaluation.history import changed_code, unfinished_run
+from epic_rl.evaluation.retention import certify_retention
 from epic_rl.evaluation.weak_corner import weak_corner
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.progress import OnProgress, counter
 from epic_rl.rollouts.rollout import Simulator
 from epic_rl.seeding import Purpose, Seeds
-from epic_rl.training.measures import lifelong_measures
 from epic_rl.training.snapshots import Snapshot
 from epic_rl.training.stream import StreamLife
 
@@ -153,7 +153,8 @@ def conclude(
     identity = Identity(weights_hash, doubts=tuple(doubts))
     asked = {"delta": config.certificate.delta, "assume": config.certificate.assume}
     claims = Claims.of(config.requirement, asked)
-    certified = certify_heldout(evaluator, final_eval_set(life), claims, on_progress, identity)
+    certify = certify_retention if life.family.phases else certify_heldout
+    certified = certify(evaluator, final_eval_set(life), claims, on_progress, identity)
     heldout = certified.result
     window, window_steps = certify_window(
         life, life.policy, evaluator.simulator, on_progress, identity, certified.conditions
@@ -168,7 +169,7 @@ def conclude(
         "evaluation_steps": life.evaluation_steps + heldout["evaluation_steps"] + window_steps,
         "heldout_return": heldout["mean_return"],
         "certificates": heldout["certificates"] | {"lifetime": lifetime, "pac_bayes": window},
-        "measures": lifelong_measures(life.probes, life.family.return_range),
+        "measures": life.measures(),
         "finished": life.is_over,
         "iid": life.family.stream.not_iid is None,
     }
@@ -187,9 +188,8 @@ def _trade_off(life: StreamLife, certified: Certified) -> dict[str, Any]:
     requirement = life.config.requirement
     failed = certified.evidence.failed(requirement)
     returns = certified.episodes.seen_returns
-    eval_set = final_eval_set(life)
-    tasks = [eval_set.task(index) for index in range(len(returns))]
-    parameters = {name: [task.parameters[name] for task in tasks] for name in life.family.stream.names}
+    shared = set.intersection(*(set(part.stream.names) for part in life.family.parts))
+    parameters = {name: [task.parameters[name] for task in certified.tasks] for name in sorted(shared)}
     failure = certified.result["certificates"].get("failure", {})
     is_unsafe = failed.any() and failure.get("verdict", "pass") != "pass"
     conditions, inside = weak_corner(parameters, failed.astype(float) if is_unsafe else -returns)

@@ -29,7 +29,7 @@ def measure_inference(life: StreamLife, simulator: Simulator) -> tuple[dict[str,
     posterior = life.policy
     model = posterior.model
     measures = life.config.measures
-    if not (isinstance(model, BeliefPolicy) and model.code and measures.probes):
+    if not (isinstance(model, BeliefPolicy) and model.code and measures.probes) or life.family.phases:
         return None, 0
     stream = life.family.stream
     seeds = Seeds(life.settings.seed, Purpose.INFERENCE)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from epic_rl.rollouts.rollout import Simulator
 from epic_rl.rollouts.trajectory import Trajectory
 from epic_rl.seeding import Purpose, Seeds, Use
 from epic_rl.training.life import Life, TaskAdaptation, learn_one_task, new_learner, require_block_fits
-from epic_rl.training.measures import Probe, take_probe
+from epic_rl.training.measures import Probe, lifelong_measures, take_probe
 from epic_rl.training.snapshots import Snapshot, pack_snapshots, unpack_snapshots
 from epic_rl.training.trainer import BlockResult, OnUpdate, Totals
 from epic_rl.training.validation import Validation
@@ -46,13 +47,15 @@ class StreamLife(Life):
         config: Config,
         inherited: WeightPosterior | None = None,
         adaptation: TaskAdaptation | None = None,
+        family: Family | None = None,
     ) -> None:
-        self.family = load_family(config.family)
-        self._config = replace(
-            config, family=config.family.model_copy(update={"horizon": self.family.horizon})
-        )
+        """`family` is the config's, if that is loaded already."""
+        self.family = family or load_family(config.family)
+        horizon = config.family.horizon if self.family.phases else self.family.horizon
+        self._config = replace(config, family=config.family.model_copy(update={"horizon": horizon}))
         model = policy_model_for(self.family, self._config)
-        config.requirement.require_decidable(self.family.return_range)
+        for part in self.family.parts:
+            config.requirement.require_decidable(part.return_range)
         require_block_fits(model, config.train, self.family.horizon)
         if adaptation and config.train.steps is not None and config.train.steps <= adaptation.steps:
             raise InputError(f"train.steps must be more than one task's adapt.steps ({adaptation.steps}).")
@@ -126,6 +129,7 @@ class StreamLife(Life):
         while not self.is_over:
             if self.tasks in self.snapshot_times():
                 self.snapshots.append(Snapshot.of(self.learner.posterior, self.tasks))
+            self._before_block()
             progress_before = self.progress()
             tasks = self._block_after(self.tasks, self.env_steps)
             if played_ahead is None:
@@ -136,12 +140,26 @@ class StreamLife(Life):
             else:
                 block = self.learn(simulator, snapshot=self._snapshot_target(), on_update=on_update)
                 played_ahead = None
-            if self._validation_is_due(progress_before):
-                checkpoint = replace(self.learner.posterior, carried=self.learner.carried())
-                self._judge(checkpoint, simulator, thorough=self.is_over)
-            if self._probe_is_due(progress_before):
-                self._probe(block, simulator)
+            self._after_block(block, progress_before, simulator)
             yield block
+
+    def _before_block(self) -> None:
+        """For a subclass."""
+
+    def _after_block(self, block: BlockResult, progress_before: float, simulator: Simulator) -> None:
+        if self._validation_is_due(progress_before):
+            checkpoint = replace(self.learner.posterior, carried=self.learner.carried())
+            self._judge(checkpoint, simulator, thorough=self.is_over)
+        if self._probe_is_due(progress_before):
+            self._probe(block, simulator)
+
+    @property
+    def extent(self) -> tuple[int, int]:
+        """How far the life has come, and how far it goes, for a display of progress."""
+        return self.tasks, self.settings.tasks
+
+    def measures(self) -> dict[str, Any] | None:
+        return lifelong_measures(self.probes, self.family.return_range)
 
     def _block_after(self, tasks: int, env_steps: int) -> list[Task]:
         """It has no task if the life is over by then."""

@@ -1,5 +1,6 @@
 """The trainer draws weights, plays them, and hands the episodes to the learner. A `Life` drives it."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
@@ -40,6 +41,7 @@ class BlockResult:
     steps: np.ndarray
     during: np.ndarray  # the mean return over the task's training
     after: np.ndarray | None  # for a method that learns within a task
+    success: float = math.nan  # the share of its episodes that ended in success, if they say
 
     @property
     def first(self) -> np.ndarray:
@@ -121,6 +123,7 @@ class Trainer:
         returns = []
         visit_steps = []
         metrics = []
+        successes = []
         for visit in count():
             lengths = _affordable_lengths(batch, steps_spent, budget)
             is_whole = (lengths == batch.lengths) & ~batch.extras.get("cut", np.False_)
@@ -136,6 +139,7 @@ class Trainer:
             self.updates += 1
 
             returns.append(batch.returns.reshape(len(tasks), -1))
+            successes.append(batch.successes)
             visit_steps.append(lengths.reshape(len(tasks), -1).sum(axis=1))
             steps_spent += visit_steps[-1]
             steps_played += int(batch.lengths.sum())
@@ -155,6 +159,7 @@ class Trainer:
             steps=steps_spent,
             during=mean_returns.mean(axis=0),
             after=mean_returns[-1] if len(returns) > 1 else None,
+            success=math.nan if np.isnan(successes).all() else float(np.mean(np.equal(successes, 1))),
         )
 
     def _safety_metrics(self, batch: Trajectory) -> Metrics:

@@ -1,8 +1,8 @@
 """Tasks, and the distributions that they are drawn from: independent parameters, a table or a schedule."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,9 +16,9 @@ class Task:
     index: int
     parameters: dict[str, Any]
 
-    def numbers(self) -> list[float]:
-        """The parameters in order of name, with zero for any that is not a finite number."""
-        values = (value for _, value in sorted(self.parameters.items()))
+    def numbers(self, names: Sequence[str] | None = None) -> list[float]:
+        """By default all the parameters, in order of name. One that is no finite number gives zero."""
+        values = map(self.parameters.get, sorted(self.parameters) if names is None else names)
         return [float(v) if isinstance(v, int | float) and np.isfinite(v) else 0.0 for v in values]
 
     def __str__(self) -> str:
@@ -39,6 +39,21 @@ class EpisodeSpec:
 
     def blame(self, fault: str) -> str:
         return f"On {self.task}, {fault}."
+
+
+class Visit(NamedTuple):
+    """A stretch of a life in one phase. With neither length, it lasts until the life ends."""
+
+    phase: int
+    tasks: int | None = None
+    steps: int | None = None
+
+
+class PhasePlan(NamedTuple):
+    names: Sequence[str]
+    visits: Sequence[Visit]
+    tasks: Sequence[Callable[[Seeds, int], Task]]  # for each phase: from the seeds and an index to a task
+    is_stated: bool  # as [[family.phases]], and not found among a stream's switches
 
 
 class TaskDistribution(Protocol):
@@ -70,6 +85,11 @@ class TaskDistribution(Protocol):
 
     def with_fixed(self, values: Mapping[str, Any]) -> "TaskDistribution":
         """With some parameters held at given values."""
+
+    @property
+    def plan(self) -> PhasePlan | None:
+        """If the tasks change only at certain moments."""
+        return None
 
     @property
     def not_iid(self) -> str | None:

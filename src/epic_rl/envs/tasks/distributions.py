@@ -25,6 +25,8 @@ class Distribution:
     iid: bool = True
     # The value below which a share of it lies. Only a distribution with one can be correlated with others.
     quantile: Callable[[float], Any] | None = None
+    # For a switch between distributions that stay as they are: from which task on each holds, and what it is.
+    stretches: Mapping[int, str] | None = None
 
 
 def parse_distribution(key: str, written: Any, depth: int = 0) -> Distribution:
@@ -221,11 +223,13 @@ def _switch(form: _Form) -> Distribution:
     times: Any = at if isinstance(at, list | tuple) else [at]
     rising = all(type(time) is int for time in times) and all(a < b for a, b in pairwise([0, *times]))
     form.require(rising and len(times) == len(parts) - 1, "at = the rising task numbers of its switches")
+    stretches = dict(zip([0, *times], map(repr, form.items()), strict=True))
     return Distribution(
         lambda rng, position: parts[bisect_right(times, position)].draw(rng, position),
         _examples(parts),
         f"switching through ({_listed(parts)}) at tasks {list(times[:6])}",
         iid=False,
+        stretches=stretches if all(part.iid for part in parts) else None,
     )
 
 

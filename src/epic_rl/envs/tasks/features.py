@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from epic_rl.envs.tasks import Task, TaskDistribution
+from epic_rl.envs.tasks.phases import PHASE
 from epic_rl.seeding import Purpose, Seeds
 
 _SAMPLE = 256
@@ -18,6 +19,7 @@ class TaskFeatures:
 
     def __init__(self, stream: TaskDistribution) -> None:
         self._angles = stream.angles
+        self._has_phases = bool(stream.plan and stream.plan.is_stated)
         seeds = Seeds(0, Purpose.CHECK)
         drawn = [stream.task(seeds, index, lifespan=_SAMPLE) for index in range(_SAMPLE)]
         rows = [self._entries(task) for task in (*stream.example_tasks(), *drawn)]
@@ -33,10 +35,21 @@ class TaskFeatures:
 
     def _entries(self, task: Task) -> dict[str, float]:
         entries = dict(entry for name, value in task.parameters.items() for entry in _flat(name, value))
+        if self._has_phases:
+            entries[f"{PHASE} = {entries.pop(PHASE):g}"] = 1.0
         for name in self._angles & entries.keys():
             angle = entries.pop(name)
             entries |= {f"cos({name})": round(math.cos(angle), 9), f"sin({name})": round(math.sin(angle), 9)}
         return entries
+
+    def keep_only_phases(self) -> None:
+        """For a code that is too short for all the parameters."""
+        is_phase = np.array(
+            [name.startswith(f"{PHASE} = ") and self._has_phases for name in self.names], bool
+        )
+        self.names = list(compress(self.names, is_phase))
+        self.shift = self.shift[is_phase]
+        self.scale = self.scale[is_phase]
 
     def raw(self, task: Task) -> np.ndarray:
         entries = self._entries(task)

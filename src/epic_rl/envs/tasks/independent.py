@@ -2,14 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from epic_rl.envs.tasks import Task, TaskDistribution, place_in_stream
+from epic_rl.envs.tasks import PhasePlan, Task, TaskDistribution, Visit, place_in_stream
 from epic_rl.envs.tasks.correlation import Correlation
 from epic_rl.envs.tasks.distributions import Distribution, parse_distribution
-from epic_rl.seeding import Seeds
+from epic_rl.seeding import Seeds, Use
+
+_MOST_STRETCHES = 32  # every phase is scored at the end of each, which many short ones would make slow
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,30 @@ class IndependentParameters(TaskDistribution):
     @property
     def schedules(self) -> list[str]:
         return [f"{name} is {each.description}" for name, each in self.distributions.items() if not each.iid]
+
+    @property
+    def plan(self) -> PhasePlan | None:
+        """Stretches between switches are one phase if all their distributions are the same."""
+        changing = [each.stretches for each in self.distributions.values() if not each.iid]
+        if not (changing and all(changing)):
+            return None
+        stretches = list(filter(None, changing))
+        starts = sorted({start for each in stretches for start in each})
+        if len(starts) > _MOST_STRETCHES:
+            return None
+        laws = [tuple(each[max(at for at in each if at <= start)] for each in stretches) for start in starts]
+        phases = list(dict.fromkeys(laws))
+        first_starts = [starts[laws.index(law)] for law in phases]
+        lengths = [*np.diff(starts).tolist(), None]
+        return PhasePlan(
+            names=[f"from task {start}" for start in first_starts],
+            visits=[Visit(phases.index(law), length) for law, length in zip(laws, lengths, strict=True)],
+            tasks=[partial(self._task_at, start) for start in first_starts],
+            is_stated=False,
+        )
+
+    def _task_at(self, position: int, seeds: Seeds, index: int) -> Task:
+        return Task(index, self.draw(seeds.rng(Use.TASK, index), position))
 
     def task(self, seeds: Seeds, index: int, lifespan: int = 1) -> Task:
         position, rng = place_in_stream(self, seeds, index, lifespan)

@@ -2,20 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Annotated, cast
+from typing import cast
 
 import numpy as np
-from pydantic import Field
 
 from epic_rl.certificates.kl import gaussian_kl
 from epic_rl.envs.tasks import Task, TaskDistribution
 from epic_rl.envs.tasks.features import TaskFeatures
-from epic_rl.methods.base import NO_SNAPSHOT, MethodSpec, Setup, SnapshotTarget, State, Tuned, UpdateContext
-from epic_rl.methods.on_policy import PosteriorLearner, PriorSettings
+from epic_rl.methods.base import MethodSpec, Setup, SnapshotTarget, State, UpdateContext
+from epic_rl.methods.on_policy import PosteriorLearner
+from epic_rl.methods.sac.adaptive_settings import DEFAULTS, AdaptiveSettings
 from epic_rl.methods.sac.critics import COST_CRITIC, target_of
 from epic_rl.methods.sac.learner import FIRST_TEMPERATURE, SacLearner
 from epic_rl.methods.sac.objective import Priors, UpdatePlan
 from epic_rl.methods.sac.recoding import Recoding, meaning_of
+from epic_rl.methods.sac.retention import Retention
 from epic_rl.methods.sac.update import METRICS
 from epic_rl.nn.network import MLP, split
 from epic_rl.nn.normaliser import Moments, Normaliser
@@ -23,46 +24,17 @@ from epic_rl.policies.belief import BeliefPolicy, BeliefSettings
 from epic_rl.policies.model import PolicyModel
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.rl.constraint import root_mean_square
+from epic_rl.rl.episode_replay import EpisodeReplay
 from epic_rl.rl.optimisers import Arrays
 from epic_rl.rollouts.trajectory import Trajectory
-from epic_rl.schema import Layer, NonNegative, OpenShare, Positive, Share, Steps, Whole, Widths
+from epic_rl.seeding import Use
 
 _TEMPERATURE_RATE = 3e-3
+_LEAST_KEPT_ROWS = 100
+_LEAST_WARM_UPS = 5  # in a phase
+_WARM_UPS_TO_ANSWER = 1.5  # before which the multiplier ignores a validation
+_OPENING_SEQUENCES = 4
 _LAST_EXPLORATION = 1 / 3  # as a share of the first
-_DISCOUNT_CHANGES = (0.3, 0.6)  # shares of the life: after a gait is found, and while steps are still large
-
-
-class AdaptiveSettings(PriorSettings):
-    learning_rate: Positive = 1e-3
-    final_learning_share: Share = 0.05
-    discount: Annotated[Share, Field(lt=1)] | None = None  # type: ignore[assignment]
-    final_discount: Annotated[Share, Field(lt=1)] | None = None
-    bound_weight: Annotated[NonNegative, NO_SNAPSHOT] = 1.0
-    critic_hidden: Widths = (128, 128)
-    critic_learning_rate: Positive = 1e-3
-    minibatch: Annotated[Whole, Field(ge=1, le=4096)] = 128
-    updates_per_step: Annotated[Positive, Field(le=100)] | None = None
-    replay_steps: Annotated[Steps, Field(ge=100)] = 1_000_000
-    warm_steps: Annotated[Whole, Field(ge=0)] = 200
-    return_steps: Annotated[Whole, Field(ge=1, le=100)] = 3
-    target_rate: OpenShare = 0.02
-    exploration: OpenShare = 0.15
-    noise_free: bool = False
-
-    def lr_scale(self, progress: float) -> float:
-        """It falls only in the second half."""
-        return super().lr_scale(max(2 * progress - 1, 0))
-
-    def discount_for(self, horizon: int, progress: float) -> float:
-        """By default it looks a fifth of an episode ahead."""
-        first = min(max(1 - 5 / horizon, 0.9), 0.99) if self.discount is None else self.discount
-        if self.final_discount is None:
-            return first
-        return float(np.interp(progress, _DISCOUNT_CHANGES, (first, self.final_discount)))
-
-    def updates_for(self, horizon: int) -> float:
-        """Short episodes give few steps, so by default more is made of each."""
-        return self.updates_per_step or min(max(50 / horizon, 0.25), 1.0)
 
 
 def given_features(model: PolicyModel, stream: TaskDistribution | None) -> TaskFeatures | None:
@@ -70,8 +42,10 @@ def given_features(model: PolicyModel, stream: TaskDistribution | None) -> TaskF
     if not stream:
         return None
     features = TaskFeatures(stream)
-    fits = 0 < len(features.names) <= cast(BeliefPolicy, model).settings.code
-    return features if fits else None
+    code = cast(BeliefPolicy, model).settings.code
+    if len(features.names) > code:
+        features.keep_only_phases()
+    return features if 0 < len(features.names) <= code else None
 
 
 class Adaptive(SacLearner, PosteriorLearner):
@@ -92,6 +66,55 @@ class Adaptive(SacLearner, PosteriorLearner):
         )
         self.objective = self.objective._replace(noise_free=self.settings.noise_free)
         self.replay = self._replay
+        self._retention = None
+        self._kept: EpisodeReplay | None = None
+        if self.settings.kept_steps and setup.stream and (plan := setup.stream.plan):
+            rows = max(self.settings.kept_steps // len(plan.names), _LEAST_KEPT_ROWS)
+            self._retention = Retention(self._replay, rows)
+            # Only an episode's first steps are alike in every phase, so they teach the encoder most.
+            self._opening_sequences = _OPENING_SEQUENCES
+            self.state |= self._retention.initial_state(self.model.distribution.outputs)
+
+    def begin_phase(self, phase: int) -> None:
+        if self._retention is None or (ended := self._retention.phase(self.state)) == phase:
+            return
+        if (
+            ended >= 0
+            and self._retention.steps_in_phase(self.state) < _LEAST_WARM_UPS * self.settings.warm_steps
+        ):
+            return  # too short to have been learned, so it is learned together with the next
+        self.state = self.state | self._retention.beginning(phase, self.state, self.posterior)
+        if ended >= 0:
+            self._explore_anew()
+            self.state |= self._fresh_critics() | self._fresh_encoder(phase)
+
+    def _fresh_encoder(self, phase: int) -> State:
+        """One that was sure of the phases so far loses its precision on a new one, and hardly learns."""
+        model = self.model
+        if not (self._features and model.code):
+            return {}
+        encoder = model.factors.initial(self.setup.seeds.rng(Use.INITIAL, phase, episode=2), output_gain=1.0)
+        mean = model.edited(self.state["mean"], encoder=encoder)
+        moments = {
+            name: model.edited(self.state[name], encoder=0 * encoder) for name in ("mean.m1", "mean.m2")
+        }
+        return moments | {"mean": mean, "prior_mean": mean}
+
+    def _fresh_critics(self) -> State:
+        """A phase has values, and a size of reward, of its own."""
+        fresh = self._initial_state(FIRST_TEMPERATURE)
+        return {name: value for name, value in fresh.items() if "decoder" not in name and "steps" not in name}
+
+    def _sample(self, rng: np.random.Generator, plan: UpdatePlan, updates: int) -> Arrays:
+        """Half of what the actor and the encoder learn from is of earlier phases."""
+        samples = super()._sample(rng, plan, updates)
+        if self._kept is None:
+            return samples
+        shape = (updates, self.settings.minibatch)
+        samples["kept"] = self._kept.rows(rng, shape, "observations", "carries", "outputs")
+        if "sequences" in samples:
+            samples["kept_sequences"] = self._sequences(self._kept, rng, updates)
+        return samples
 
     @property
     def _multiplier_follows_validation(self) -> bool:
@@ -103,7 +126,7 @@ class Adaptive(SacLearner, PosteriorLearner):
 
     def validated(self, failures: int, episodes: int) -> None:
         """Until the actor learns, no multiplier could mend its failures."""
-        if self.state["steps"] > 1.5 * self.settings.warm_steps:
+        if self.state["steps"] > _WARM_UPS_TO_ANSWER * self.settings.warm_steps:
             super().validated(failures, episodes)
 
     def carried(self) -> State:
@@ -173,6 +196,10 @@ class Adaptive(SacLearner, PosteriorLearner):
         horizon = batch.rewards.shape[1]
         lr_scale = settings.lr_scale(context.progress)
         priors = self._priors(batch, context.snapshot)
+        steps = int(self.state["steps"])
+        if self._retention:
+            steps = self._retention.steps_in_phase(self.state)
+            self._kept = self._retention.prepared(self.state)
         rates = dict.fromkeys(("mean", "rho", "decoder"), settings.learning_rate * lr_scale)
         rates |= dict.fromkeys(self.objective.critics, settings.critic_learning_rate * lr_scale)
         rates["log_temperature"] = _TEMPERATURE_RATE
@@ -183,11 +210,16 @@ class Adaptive(SacLearner, PosteriorLearner):
             discount=settings.discount_for(horizon, context.progress),
             updates_per_step=settings.updates_for(horizon),
             exploration=settings.exploration * (_LAST_EXPLORATION + (1 - _LAST_EXPLORATION) * lr_scale),
-            actor_weight=float(self.state["steps"] >= settings.warm_steps),
+            actor_weight=float(steps >= settings.warm_steps),
+            retention_pull=settings.pull,
             # Its loss is not in units of return, so it cannot be weighed against the bound.
             encoder_weight=0.0 if priors.kl_coef else 1.0,
         )
-        return self._train(batch, self._codes(batch), plan, context.cost_penalty)
+        first_row = self._replay.end
+        changes, metrics = self._train(batch, self._codes(batch), plan, context.cost_penalty)
+        if self._retention:
+            changes |= self._retention.after_block(self.state, first_row)
+        return changes, metrics
 
     def _priors(self, batch: Trajectory, snapshot: SnapshotTarget | None) -> Priors:
         tasks = len(batch.lengths) / self.setup.draws
@@ -209,34 +241,11 @@ class Adaptive(SacLearner, PosteriorLearner):
         return self.model.inferred_codes(last_sums)
 
 
-def _robot(tasks: int, memory: int = 4, **learner: float) -> Layer:
-    return {"train": {"tasks": tasks, "memory": memory}, "learner": {"warm_steps": 4000} | learner}
-
-
-_DEFAULTS: Tuned = {
-    "all": {
-        "train": {"memory": 4, "draws": 1},
-        "policy": {"hidden": [64, 64], "history": False, "sigma": 0.003, "action_std": 0.6},
-    },
-    "cartpole": {"train": {"tasks": 400, "memory": 10}},
-    "lander": _robot(2000, discount=0.995),
-    "halfcheetah": _robot(1000),
-    "hopper": _robot(1800),
-    "walker": _robot(1800),
-    # At 0.99 it trades falls for speed. With a larger discount from the start, it may only stand still.
-    "hopper-gravity": {"learner": {"final_discount": 0.997}},
-    # With older steps in its replay, it takes a fifth of a life to unlearn diving forward.
-    "hopper-bodyparts": {"learner": {"exploration": 0.3, "replay_steps": 100_000, "return_steps": 2}},
-    "walker-bodyparts": {"learner": {"exploration": 0.3}},
-    "swimmer": _robot(500, discount=0.998),
-    "ant": _robot(10_000, memory=10, exploration=0.2) | {"policy": {"hidden": [128, 128]}},
-    "humanoid": _robot(12_000, memory=10) | {"policy": {"hidden": [128, 128]}},
-}
 ADAPTIVE = MethodSpec(
     Adaptive,
     AdaptiveSettings,
     policy=BeliefSettings,
-    defaults=[_DEFAULTS],
+    defaults=[DEFAULTS],
     has_posterior=True,
     constrains=True,
     top_rewards={"halfcheetah": 12},

@@ -49,6 +49,21 @@ def belief_loss(
     return jnp.mean(reward_error + state_error + _KL_WEIGHT * kl, where=sequences["valid"])
 
 
+def with_current_beliefs(
+    weights: Array, model: BeliefPolicy, normaliser: Normaliser, sequences: Arrays
+) -> Arrays:
+    """The rows that a sequence's steps lead to, with what the encoder now infers from those steps."""
+    steps = sequences["seen"]
+    params = model.unpack(jax.lax.stop_gradient(weights), normaliser)
+    evidence = model.evidence(jnp, *model.factor(jnp, params, *_encoded(model, steps)))
+    return {
+        "observations": steps["next_observations"],
+        "carries": jnp.cumsum(evidence, axis=1),
+        "outputs": steps["next_outputs"],
+        "valid": sequences["valid"],
+    }
+
+
 def _encoded(model: BeliefPolicy, steps: Arrays) -> tuple[Array, Array]:
     """The steps' transitions and actions, as the encoder reads them."""
     transitions = model.transition(jnp, steps["observations"], steps["rewards"], steps["next_observations"])

@@ -41,6 +41,7 @@ class SacLearner(Learner):
     With a constraint in its setup, it also trains a cost critic.
     """
 
+    _opening_sequences = 0  # of the encoder's, which otherwise begin anywhere in an episode
     critic_steps = 2  # for each step of the actor
     normalises_critics = True  # by the root mean square of each layer
 
@@ -140,10 +141,13 @@ class SacLearner(Learner):
             return samples
         samples["weight_noise"] = rng.standard_normal((updates, model.size), np.float32)
         if isinstance(model, BeliefPolicy) and model.code:
-            sequences = self._replay.sequences(rng, (updates, _SEQUENCES), _SEQUENCE_LENGTH)
-            sequences["noise"] = rng.standard_normal((*sequences["valid"].shape, model.code), np.float32)
-            samples["sequences"] = sequences
+            samples["sequences"] = self._sequences(self._replay, rng, updates)
         return samples
+
+    def _sequences(self, replay: EpisodeReplay, rng: np.random.Generator, updates: int) -> Arrays:
+        sequences = replay.sequences(rng, (updates, _SEQUENCES), _SEQUENCE_LENGTH, self._opening_sequences)
+        noise = rng.standard_normal((*sequences["valid"].shape, code_size(self.model)), np.float32)
+        return sequences | {"noise": noise}
 
 
 class OneTaskSac(SacLearner):

@@ -111,6 +111,13 @@ def target_entropy(
     return distribution.width * distribution.entropy(jnp, None, jnp.log(exploration)[None], None)
 
 
+def imitation_loss(model: PolicyModel, weights: Array, normaliser: Normaliser, rows: Arrays) -> jax.Array:
+    """How far the actor's outputs are from those that the rows hold."""
+    inputs = model.actor_inputs(jnp, normaliser, rows["observations"], rows["carries"])
+    outputs, _ = actor_outputs(model, weights, inputs)
+    return jnp.mean(jnp.mean((outputs - rows["outputs"]) ** 2, axis=-1), where=rows.get("valid"))
+
+
 def drift(own: DistParams, anchor: DistParams) -> jax.Array:
     """How far one action distribution's parameters are from another's."""
     outputs, log_std = own

@@ -56,6 +56,7 @@ class UpdatePlan(NamedTuple):
     exploration: float
     actor_weight: float = 1.0
     encoder_weight: float = 0.0
+    retention_pull: float = 0.0  # towards the actor's outputs on the rows that were kept of earlier phases
 
 
 class UpdateInputs(NamedTuple):

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from epic_rl.compiling import compiled
 from epic_rl.methods.sac import losses
-from epic_rl.methods.sac.belief_loss import belief_loss
+from epic_rl.methods.sac.belief_loss import belief_loss, with_current_beliefs
 from epic_rl.methods.sac.critics import target_of
 from epic_rl.methods.sac.objective import Anchor, SacObjective, UpdateInputs
 from epic_rl.nn.distributions import Array
@@ -116,6 +116,18 @@ def _policy_objective(
             mean, std, regulariser.evolving, regulariser.tasks
         )
         regularisation += regulariser.kl_coef * weights_kl(mean, std, regulariser.snapshot)
+        if kept := sample.get("kept"):
+            regularisation += plan.retention_pull * losses.imitation_loss(
+                model, weights, plan.normaliser, kept
+            )
+        if isinstance(model, BeliefPolicy) and (sequences := sample.get("kept_sequences")):
+            encoder_loss += belief_loss(
+                weights, params["decoder"], model, objective.decoder, plan.normaliser, sequences
+            )
+            believed = with_current_beliefs(weights, model, plan.normaliser, sequences)
+            regularisation += plan.retention_pull * losses.imitation_loss(
+                model, weights, plan.normaliser, believed
+            )
 
     actor_loss, metrics = losses.actor_loss(dist_params, objective, update_inputs, state, batch)
     if objective.penalty:

@@ -1,0 +1,1 @@
+"""Lives of conflicting phases: what is kept of each, against learning it alone."""
