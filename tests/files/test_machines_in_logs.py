@@ -55,7 +55,7 @@ def test_a_trial_in_two_columns_is_compared_row_by_row(epic):
         (LOG, "--good-return 3", "needs --group"),
         (LOG, "--margin 3", "Add --against"),
         (LOG, "--against return", "of its own"),
-        (LOG, "--until-decided", "applies only"),
+        (LOG, "--until-decided", "needs something to decide"),
         ("new,old\n1,2\n3,\n", "--column new --against old", "unpaired"),
         ("new,old\n1,2\n,3\n", "--column new --against old", "unpaired"),
         ("new,old\n1,2\n3\n", "--column new --against old", "row 3"),

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import epic_rl
+from epic_rl.envs.spaces import flattened
 from epic_rl.policies.actions import DiscreteActions
-from epic_rl.policies.spaces import flattened
 
 
 @given(st.sampled_from(list(toys.OBSERVATIONS.values())), st.integers(0, 1000))

@@ -16,7 +16,6 @@ from epic_rl.api.returns import (
     source_of,
     warnings_of,
 )
-from epic_rl.api.terms import config_of
 from epic_rl.certificates.claims import Claims
 from epic_rl.certificates.kinds import measured_mean
 from epic_rl.certificates.release import ACTIONS, release_verdict
@@ -27,6 +26,7 @@ from epic_rl.certificates.wording import CAUTION
 from epic_rl.config.resolution import FamilySource
 from epic_rl.config.settings import Config
 from epic_rl.errors import InputError
+from epic_rl.storage.folder import config_of
 from epic_rl.storage.returns_file import BROKEN, FAILED, Returns
 
 

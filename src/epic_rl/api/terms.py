@@ -1,23 +1,16 @@
 """The terms on which a controller is judged: the family, the requirement, δ and the number of tasks."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from epic_rl.api.controllers import ControllerSource
 from epic_rl.certificates.requirement import Requirement
-from epic_rl.config.resolution import FamilySource, resolve
+from epic_rl.config.resolution import FamilySource
 from epic_rl.config.settings import Config
 from epic_rl.envs.builtin import family_named
 from epic_rl.envs.family_settings import FamilySettings
 from epic_rl.errors import InputError
 from epic_rl.schema import parse
-from epic_rl.storage.folder import CONFIG, RunFolder
-
-
-def config_of(family: FamilySource) -> Config:
-    """A run folder stands for its own family."""
-    is_run = isinstance(family, str | Path) and (Path(family) / CONFIG).exists()
-    return RunFolder(Path(str(family))).read_config() if is_run else resolve(family, {})[0]
+from epic_rl.storage.folder import RunFolder, config_of
 
 
 def config_for(source: ControllerSource, family: FamilySource | None) -> Config:

@@ -18,7 +18,7 @@ from epic_rl.controllers.protocol import Heartbeat, no_heartbeat
 from epic_rl.envs.effects import Effects, by_entry
 from epic_rl.envs.factory import EnvFactory
 from epic_rl.envs.mujoco_warnings import Listener
-from epic_rl.policies.spaces import flattened
+from epic_rl.envs.spaces import flattened
 
 _SEEDS = 32
 

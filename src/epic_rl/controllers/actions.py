@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import spaces
 
 from epic_rl.envs.contract import BrokenEpisodeError
+from epic_rl.envs.spaces import entries, is_supported
 from epic_rl.errors import InputError
-from epic_rl.policies.spaces import entries, is_supported
 
 
 def within(space: spaces.Space, action: Any) -> tuple[Any, bool]:

@@ -12,10 +12,10 @@ from gymnasium import spaces
 from epic_rl.controllers.foreign import Act, Signals
 from epic_rl.controllers.onnx_graph import random_nodes, seed_nodes
 from epic_rl.envs.contract import BrokenEpisodeError, called
+from epic_rl.envs.spaces import flattened, leaves, require_supported
 from epic_rl.envs.tasks import Task
 from epic_rl.errors import InputError, describe
 from epic_rl.policies.actions import DiscreteActions
-from epic_rl.policies.spaces import flattened, leaves, require_supported
 
 # ONNX Runtime reports to its makers unless this is set before it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -11,8 +11,8 @@ from gymnasium import spaces
 from pydantic import Field, StrictInt
 
 from epic_rl import limits
+from epic_rl.envs.spaces import leaves
 from epic_rl.errors import InputError
-from epic_rl.policies.spaces import leaves
 from epic_rl.schema import NonNegative, Real, Section, Whole, parse
 
 _Delay = Annotated[StrictInt, Field(ge=0, le=limits.DELAY_STEPS)]

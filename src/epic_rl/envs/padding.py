@@ -7,8 +7,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from epic_rl.envs.spaces import flattened, layout
 from epic_rl.errors import InputError
-from epic_rl.policies.spaces import flattened, layout
 
 
 class SharedSpaces(NamedTuple):

@@ -7,8 +7,8 @@ from gymnasium import spaces
 
 from epic_rl.envs.audit import Audit, Recording
 from epic_rl.envs.family import Family
+from epic_rl.envs.spaces import leaves
 from epic_rl.errors import InputError
-from epic_rl.policies.spaces import leaves
 from epic_rl.rollouts.rollout import Simulator
 
 # Nearer to zero, or with less spread, what float32 loses is more likely a simulator's jitter than a signal.

@@ -8,13 +8,13 @@ import numpy as np
 from gymnasium import spaces
 from onnx import ModelProto, ValueInfoProto, helper
 
+from epic_rl.envs.spaces import leaves
 from epic_rl.errors import InputError
 from epic_rl.exports.tracing import Graph, Tensor
 from epic_rl.nn.network import split
 from epic_rl.policies.actions import BoxActions, DiscreteActions
 from epic_rl.policies.encoder import Timestep
 from epic_rl.policies.posterior import WeightPosterior
-from epic_rl.policies.spaces import leaves
 
 # Old enough for the runtimes that ship on controllers.
 _OPSET, _IR_VERSION = 17, 8

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from epic_rl.envs import spaces
 from epic_rl.errors import InputError
 from epic_rl.files.archive import Archive, damage_reported, read_archive
 from epic_rl.methods.base import part_of, policy_settings_of, prefixed
 from epic_rl.nn.normaliser import Moments
-from epic_rl.policies import spaces
 from epic_rl.policies.posterior import Gaussian, WeightPosterior
 from epic_rl.schema import parse
 from epic_rl.user_code.hashes import digest

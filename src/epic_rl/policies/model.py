@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from pydantic import BeforeValidator, Field
 
+from epic_rl.envs.spaces import continuous_entries, layout, require_supported
 from epic_rl.envs.tasks.phases import PHASE
 from epic_rl.errors import InputError
 from epic_rl.nn.distributions import Array, DistParams
@@ -17,7 +18,6 @@ from epic_rl.nn.normaliser import Normaliser
 from epic_rl.nn.recorded import RecordedNetwork
 from epic_rl.policies.actions import BoxActions, DiscreteActions
 from epic_rl.policies.encoder import Carry, ObservationEncoder, Timestep
-from epic_rl.policies.spaces import continuous_entries, layout, require_supported
 from epic_rl.schema import IdleIf, Positive, Section, Whole, Widths
 
 _MOST_PAST_INPUTS = 256  # with hundreds of options, past actions would swamp the observation

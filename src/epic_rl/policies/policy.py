@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from epic_rl.envs.spaces import entries, flattened
 from epic_rl.errors import InputError
 from epic_rl.policies.actions import DiscreteActions
 from epic_rl.policies.encoder import Timestep
 from epic_rl.policies.posterior import WeightPosterior
-from epic_rl.policies.spaces import entries, flattened
 from epic_rl.seeding import Purpose, Seeds, Use
 
 _NUMBER = spaces.Box(-np.inf, np.inf, ())

@@ -12,10 +12,10 @@ from gymnasium import spaces
 
 from epic_rl.controllers.protocol import Controller, EnvStep, Heartbeat, no_heartbeat
 from epic_rl.envs.contract import BrokenEpisodeError, CheckedEnv, read
+from epic_rl.envs.spaces import flattened, is_supported
 from epic_rl.envs.tasks import EpisodeSpec, Task
 from epic_rl.policies.actions import DiscreteActions
 from epic_rl.policies.model import PolicyModel
-from epic_rl.policies.spaces import flattened, is_supported
 from epic_rl.processes.alarm import step_alarm
 from epic_rl.rollouts.rollout import Parts, T, rollout, up_to_each_fault
 from epic_rl.rollouts.trajectory import Trajectory

@@ -23,10 +23,10 @@ from epic_rl.envs.contract import (
     success_of,
 )
 from epic_rl.envs.factory import EnvFactory
+from epic_rl.envs.spaces import flattened
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.policies.actions import DiscreteActions
 from epic_rl.policies.model import PolicyModel
-from epic_rl.policies.spaces import flattened
 from epic_rl.rollouts.rollout import Parts, Simulator, batch_fault, rollout
 from epic_rl.rollouts.trajectory import Trajectory
 

@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from epic_rl.config.layers import read_layer
-from epic_rl.config.resolution import parsed
+from epic_rl.config.resolution import FamilySource, parsed, resolve
 from epic_rl.config.settings import Config
 from epic_rl.envs.family_settings import FamilySettings
 from epic_rl.envs.tasks.table import STORED_TABLE
@@ -206,6 +206,12 @@ class RunFolder:
             if shape:
                 shape.model_validate(content)
             return content
+
+
+def config_of(family: FamilySource) -> Config:
+    """A run folder stands for its own family."""
+    is_run = isinstance(family, str | Path) and (Path(family) / CONFIG).exists()
+    return RunFolder(Path(str(family))).read_config() if is_run else resolve(family, {})[0]
 
 
 def json_bytes(content: dict[str, Any]) -> bytes:
