@@ -152,12 +152,23 @@ def test_one_machines_many_rows_are_one_sample():
     assert certified(columns, until_decided=True)["verdict"] == "undecided"
 
 
+def test_a_step_logs_other_labels_and_its_only_machine_raise_a_doubt():
+    columns = steps([3] * 200) | {"weather": [0.1, 0.2, 0.3] * 200, "note": ["start", "", "end"] * 200}
+    assert certified(columns)["verdict"] == "pass"
+    columns["serial"] = ["T-1"] * 300 + ["T-2"] * 300
+    assert "the column 'serial'" in certified(columns)["doubts"][0]
+    assert certified(columns, assume=["independent:serial"])["verdict"] == "pass"
+    one_machine = certified(steps([3] * 200, machines=[7] * 200, episodes=range(200)))
+    assert (one_machine["verdict"], "the column 'machine'" in one_machine["doubts"][0]) == ("undecided", True)
+
+
 def test_an_episode_with_a_gap_or_an_early_stop_is_broken():
     columns = steps([3, 2, 3, 3], machines=[0, 0, 0, 0], episodes=[0, 1, 2, 3])
-    assert certified(columns)["certificates"]["heldout"]["broken"] == 1
+    alone = {"assume": ["independent:machine"]}
+    assert certified(columns, **alone)["certificates"]["heldout"]["broken"] == 1
     assert certified(columns, until_decided=True)["certificates"]["heldout"]["broken"] == 1
     columns["step"] = (0, 1, 4, *columns["step"][3:])
-    assert certified(columns)["certificates"]["heldout"]["broken"] == 2
+    assert certified(columns, **alone)["certificates"]["heldout"]["broken"] == 2
 
 
 def test_a_step_log_that_hides_episodes_is_refused():

@@ -24,7 +24,7 @@ COLUMNS = HEADER[3:]
 
 
 def read(path, **settings):
-    episodes = StepLog(Path(path), LogSettings(**settings), COLUMNS).episodes(COLUMNS)
+    episodes = StepLog(Path(path), LogSettings(**settings), COLUMNS).episodes(COLUMNS, finds_labels=True)
     return sorted((each.name, each.table(COLUMNS).tolist(), each.gaps) for each in episodes)
 
 
@@ -61,6 +61,7 @@ def test_a_log_as_people_save_it_gives_the_clean_files_episodes(saving, monkeypa
 def test_parquet_gives_the_same_and_a_column_of_lists_is_several():
     columns = dict(zip(HEADER, zip(*map(dated, ROWS), strict=True), strict=True))
     columns["action"] = [[each, 0.0] for each in columns.pop("action_0")]
+    columns |= {"site": [1] * len(ROWS), "picture": [b"\xff"] * len(ROWS)}
     parquet.write_table(pyarrow.table(columns), "log.parquet")
     assert read("log.parquet") == read(saved(ROWS))
     Path("text.parquet").write_text("no")

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from epic_rl.config.settings import Config, LogSettings
 from epic_rl.csv_reader import key_of
 from epic_rl.envs.loading import load_family
 from epic_rl.errors import InputError
-from epic_rl.labels import label_key, label_numbers
+from epic_rl.labels import label_numbers
 from epic_rl.step_logs.episodes import StepLog
 from epic_rl.step_logs.returns import returns_of, step_log_at
 from epic_rl.storage.returns_file import BROKEN, COST, FAILED, SUCCESS, TERMINATED, Returns, read_returns
@@ -89,12 +88,7 @@ def _returns_of_steps(
     if against is not None:
         raise InputError("In a step log, --against needs --arm, the column that names each row's controller.")
     horizon = config.family.horizon or load_family(config.family).horizon
-    given = returns_of(log, horizon, config.family.cost_key, arm, is_growing)
-    if is_growing or given.groups is None:
-        return given
-    # Machines that are all alike, or all different, group nothing.
-    is_fleet = 1 < len(set(map(label_key, given.groups))) < len(given.groups)
-    return given if is_fleet else replace(given, groups=None)
+    return returns_of(log, horizon, config.family.cost_key, arm, is_growing)
 
 
 def _checked(returns: Sequence[float | str | None] | np.ndarray, missing_as_broken: bool) -> np.ndarray:

@@ -177,7 +177,7 @@ def remedies_for(problem: Problem, fit: Fit) -> dict[str, Remedy]:
 
 def missing_effects(machines: Sequence[Mapping[str, Remedy]]) -> list[dict[str, Any]]:
     """Those that shrink the errors, the best first, each with the settings that would fit it."""
-    missing = []
+    missing: list[dict[str, Any]] = []
     for kind in machines[0]:
         remedies = [machine[kind] for machine in machines]
         gain = float(np.mean([remedy.gain for remedy in remedies]))
@@ -191,7 +191,7 @@ def missing_effects(machines: Sequence[Mapping[str, Remedy]]) -> list[dict[str, 
                 spans = {_OFFSET: {name.rpartition(".")[2]: span for name, span in spans.items()}}
             settings = {f"family.{name}": span for name, span in spans.items()}
             missing.append({"effect": kind, "error_removed": gain, "settings": settings})
-    return sorted(missing, key=lambda each: -float(str(each["error_removed"])))
+    return sorted(missing, key=lambda each: -each["error_removed"])
 
 
 def _spanning(name: str, values: Sequence[float]) -> dict[str, Any]:

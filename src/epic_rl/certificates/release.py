@@ -10,7 +10,7 @@ import numpy as np
 
 from epic_rl.certificates.claims import Claims, Evidence
 from epic_rl.certificates.doubts import review
-from epic_rl.certificates.kinds import KINDS, measured_mean
+from epic_rl.certificates.kinds import KINDS, Kind, measured_mean
 from epic_rl.certificates.verdict import certify
 from epic_rl.certificates.wording import Certificate, at_least, confidence, withheld
 
@@ -65,14 +65,17 @@ def _comparison(new: Evidence, old: Evidence, claims: Claims, gain: Certificate,
     of_old = certify(old, claims, fail_share=0.5)
     if (gain["lower"] >= required and not gain["clipped_below"]) or of_old.get("verdict") == "fail":
         return "pass"
-    stated = [(KINDS[name], each) for name, each in of_old["certificates"].items() if "required" in each]
-    if any(
-        (each["measured"] - each["required"]) * (-1 if kind.side == "upper" else 1) < 0
-        for kind, each in stated
-    ):
+    if any(_seems_unmet(KINDS[name], each) for name, each in of_old["certificates"].items()):
         return "undecided"  # the old one seems to miss the requirement, so its return is no standard
     loss = _difference_lower(old, new, _SHARE_OF_THE_GAIN * claims.delta, broken_as_best=False)
     return "fail" if loss > -required and not _flattered(old, new) else "undecided"
+
+
+def _seems_unmet(kind: Kind, certificate: Certificate) -> bool:
+    if "required" not in certificate:
+        return False
+    measured, required = certificate.get("measured"), certificate["required"]
+    return measured is None or bool(measured > required if kind.side == "upper" else measured < required)
 
 
 def _difference_lower(one: Evidence, other: Evidence, delta: float, broken_as_best: bool) -> float:

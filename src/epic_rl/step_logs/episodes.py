@@ -1,5 +1,6 @@
 """A step log as episodes: which rows belong together, in what order, and where some are missing."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from epic_rl.labels import label_numbers
 from epic_rl.step_logs.gaps import Clock
 from epic_rl.step_logs.tables import Columns, Labels, Table, open_table
 
+_USUAL_ENTRY = re.compile(r"(observation|action)_\d+")
 ONLY_MACHINE = "machine"  # its name, in a log that names none
 _MACHINE_NAMES = ("machine", "machine_id")
 _EPISODE_NAMES = ("episode", "episode_id", "episode_index", "episode_number")
@@ -63,12 +65,27 @@ class StepLog:
             return [self._index(name) for name in usual if self.has(name)]
         return [self._index(stated)] if stated else []
 
+    def _unmeasured(self) -> list[int]:
+        """The named columns that are neither observations nor actions."""
+        stated = {
+            key_of(name) for name in (*(self._settings.observations or ()), *(self._settings.actions or ()))
+        }
+        keys = map(key_of, self.names)
+        return [
+            at for at, key in enumerate(keys) if key and key not in stated and not _USUAL_ENTRY.fullmatch(key)
+        ]
+
     @property
     def names_machines(self) -> bool:
         return bool(self._named(self._settings.machine, _MACHINE_NAMES))
 
-    def episodes(self, numbers: Sequence[str], labels: Sequence[str] = ()) -> list[LoggedEpisode]:
-        """With these columns, in the order of their first rows. A label must not change in an episode."""
+    def episodes(
+        self, numbers: Sequence[str], labels: Sequence[str] = (), finds_labels: bool = False
+    ) -> list[LoggedEpisode]:
+        """With these columns, in the order of their first rows. A label must not change in an episode.
+
+        If it `finds_labels`, those include each further column that changes in no episode.
+        """
         settings = self._settings
         number_at = {name: self._index(name) for name in numbers}
         label_at = {name: self._index(name) for name in labels}
@@ -76,15 +93,23 @@ class StepLog:
         episode_at = self._named(settings.episode, _EPISODE_NAMES)[:1]
         times = [at for at in self._named(settings.time, _TIME_NAMES) if at not in number_at.values()]
         keys = [*machine_at, *episode_at]
-        columns = self._table.read(list(number_at.values()), times, [*keys, *label_at.values()])
+        used = {*number_at.values(), *times, *keys, *label_at.values()}
+        others = [at for at in self._unmeasured() if at not in used] if finds_labels else []
+        columns = self._table.read(list(number_at.values()), times, [*keys, *label_at.values()], others)
         for at in times:
             self._require_filled(at, np.isnan(columns.numbers[at]), columns)
-        codes = {at: self._codes(at, columns) for at in columns.labels}
+        codes = {at: self._codes(at, columns) for at in (*keys, *label_at.values())}
 
         members = _members([codes[at] for at in keys], len(columns.rows))
         if times:
             members = [self._in_order(each, times[0], columns, bool(episode_at)) for each in members]
         clocks = {at: Clock.of([columns.numbers[at][each] for each in members]) for at in times}
+
+        for at in columns.labels.keys() & others:
+            spelt = columns.labels[at].codes
+            if all((spelt[each] == spelt[each[0]]).all() for each in members):
+                codes[at] = spelt
+                label_at[self.names[at]] = at
 
         def label(at: int, positions: np.ndarray) -> str:
             if (changes := np.flatnonzero(codes[at][positions] != codes[at][positions[0]])).size:

@@ -8,7 +8,7 @@ import numpy as np
 from epic_rl.config.settings import LogSettings
 from epic_rl.csv_reader import Column, key_of
 from epic_rl.errors import InputError
-from epic_rl.label_columns import require_no_skipped_episode
+from epic_rl.label_columns import require_no_skipped_episode, shared_labels
 from epic_rl.labels import label_key
 from epic_rl.step_logs.episodes import LoggedEpisode, StepLog
 from epic_rl.step_logs.tables import is_parquet
@@ -34,20 +34,27 @@ def returns_of(log: StepLog, horizon: int, cost_key: str, arm: str | None, is_gr
     outcome_columns = {COST: cost_key, TERMINATED: TERMINATED, SUCCESS: SUCCESS, FAILED: FAILED}
     outcome_columns = {name: column for name, column in outcome_columns.items() if log.has(column)}
     columns = [_REWARD, *outcome_columns.values(), *filter(log.has, [_TRUNCATED])]
-    episodes = log.episodes(columns, labels=[arm] if arm else [])
+    episodes = log.episodes(columns, labels=[arm] if arm else [], finds_labels=True)
     numbers = _numbers(episodes)
     if numbers is not None:
         episodes = [episodes[index] for index in np.argsort(numbers, kind="stable")]
         numbers = np.sort(numbers)
     for episode in episodes:
         _require_one_episode(episode, horizon)
+    rows = [int(episode.rows[0]) for episode in episodes]
     machines = [episode.machine for episode in episodes] if log.names_machines else None
+    fleet = Column("machine", rows, machines) if machines else None
     if numbers is not None and not (is_growing and len(set(numbers)) == len(numbers)):
-        rows = [int(episode.rows[0]) for episode in episodes]
-        counted = Column("episode", rows, list(map(str, numbers)))
-        require_no_skipped_episode(
-            log.path, [counted], Column("machine", rows, machines) if machines else None
-        )
+        require_no_skipped_episode(log.path, [Column("episode", rows, list(map(str, numbers)))], fleet)
+    labels = [
+        Column(name, rows, [each.labels[name] for each in episodes])
+        for name in episodes[0].labels
+        if name != arm
+    ]
+    # In a finished log, machines that are all alike, or all different, group nothing.
+    if fleet and not (is_growing or 1 < len(set(map(label_key, fleet.cells))) < len(rows)):
+        labels.append(fleet)
+        fleet = None
 
     returns = np.array([np.nan if episode.gaps else _rewards(episode).sum() for episode in episodes])
     is_open = np.array([not _has_ended(episode, horizon) for episode in episodes])
@@ -61,7 +68,8 @@ def returns_of(log: StepLog, horizon: int, cost_key: str, arm: str | None, is_gr
     }
     return Returns(
         values=np.where(is_open, np.nan, returns),
-        groups=machines,
+        groups=fleet.cells if fleet else None,
+        shared_labels=shared_labels(labels, fleet),
         outcomes=outcomes | {BROKEN: np.isnan(returns) | is_open},
         read={
             "header": log.names[list(map(key_of, log.names)).index(_REWARD)],

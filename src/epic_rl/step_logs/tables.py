@@ -12,6 +12,7 @@ from epic_rl.csv_reader import FLAGS, MISSING, Column, Sheet, is_number, key_of
 from epic_rl.errors import InputError, describe, require_extra
 
 _PART_ROWS = 100_000
+_MOST_LABELS = 1_000_000
 _WORDS = FLAGS | dict.fromkeys(MISSING, np.nan)
 
 
@@ -25,14 +26,17 @@ class Columns(NamedTuple):
 
     rows: np.ndarray  # as a spreadsheet numbers them
     numbers: dict[int, np.ndarray]  # NaN where a cell is empty. A date is in seconds
-    labels: dict[int, Labels]
+    labels: dict[int, Labels]  # without the other columns that hold too many
 
 
 class Table(Protocol):
     path: Path
     names: list[str]
 
-    def read(self, numbers: Sequence[int], times: Sequence[int], labels: Sequence[int]) -> Columns: ...
+    def read(
+        self, numbers: Sequence[int], times: Sequence[int], labels: Sequence[int], others: Sequence[int]
+    ) -> Columns:
+        """`others` are read as labels too, unless they are too many to be any."""
 
 
 def open_table(path: Path, known: Collection[str]) -> Table:
@@ -54,6 +58,10 @@ class _LabelCoder:
             self._codes.setdefault(cell, len(self._codes))
         self._parts.append(np.array(list(map(self._codes.__getitem__, cells)), np.int32))
 
+    @property
+    def count(self) -> int:
+        return len(self._codes)
+
     def labels(self) -> Labels:
         return Labels(list(self._codes), np.concatenate(self._parts))
 
@@ -65,11 +73,13 @@ class _Csv:
         self.path = path
         self.names = self._sheet.names
 
-    def read(self, numbers: Sequence[int], times: Sequence[int], labels: Sequence[int]) -> Columns:
-        indices = list(dict.fromkeys([*numbers, *times, *labels]))
+    def read(
+        self, numbers: Sequence[int], times: Sequence[int], labels: Sequence[int], others: Sequence[int]
+    ) -> Columns:
+        indices = list(dict.fromkeys([*numbers, *times, *labels, *others]))
         rows = []
         parts: dict[int, list[np.ndarray]] = {index: [] for index in (*numbers, *times)}
-        coders = {index: _LabelCoder() for index in labels}
+        coders = {index: _LabelCoder() for index in (*labels, *others)}
         for body in self._sheet.bodies(indices, limits.LOG_ROWS, _PART_ROWS):
             columns = dict(zip(indices, body.columns, strict=True))
             rows.append(np.array(body.columns[0].rows, np.int32))
@@ -78,8 +88,10 @@ class _Csv:
             values |= {index: self._seconds(columns[index]) for index in dated}
             for index, part in parts.items():
                 part.append(values[index])
-            for index, coder in coders.items():
+            for index, coder in list(coders.items()):
                 coder.add(columns[index].cells)
+                if index in others and coder.count > _MOST_LABELS:
+                    del coders[index]
         return Columns(
             rows=np.concatenate(rows),
             numbers={index: np.concatenate(part) for index, part in parts.items()},
@@ -145,9 +157,12 @@ class _Parquet:
             self._places += [(name, entry) for entry in entries]
         self.names = [name if entry is None else f"{name}_{entry}" for name, entry in self._places]
 
-    def read(self, numbers: Sequence[int], times: Sequence[int], labels: Sequence[int]) -> Columns:
+    def read(
+        self, numbers: Sequence[int], times: Sequence[int], labels: Sequence[int], others: Sequence[int]
+    ) -> Columns:
         import pyarrow
 
+        labels = [*labels, *(index for index in others if self._may_be_label(index))]
         wanted = list({self._places[index][0] for index in (*numbers, *times, *labels)})
         try:
             table = self._file.read(wanted)
@@ -160,6 +175,13 @@ class _Parquet:
             )
         except pyarrow.ArrowException as error:
             raise InputError(f"{self.path} cannot be read as a log: {describe(error)}.") from None
+
+    def _may_be_label(self, index: int) -> bool:
+        from pyarrow import types
+
+        kind = self._file.schema_arrow.field(self._places[index][0]).type
+        checks = (types.is_integer, types.is_string, types.is_large_string, types.is_dictionary)
+        return any(check(kind) for check in checks)
 
     def _column(self, table: Any, index: int) -> Any:
         from pyarrow import compute
