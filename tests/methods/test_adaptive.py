@@ -137,6 +137,21 @@ def test_python_onnx_and_the_certificate_agree_across_two_episodes(arms):
         assert rewards[1:] == [1] * 5
 
 
+@pytest.mark.learns
+def test_python_and_onnx_follow_an_arm_that_changes_without_notice(arms):
+    policy = epic_rl.load(arms["run"]).mean()
+    session = onnxruntime.InferenceSession(epic_rl.export(arms["run"], onnx="arms.onnx")["onnx"])
+    state = np.zeros((1, session.get_inputs()[-1].shape[1]), np.float32)
+    observation, rewards = toys.HiddenArm(0).reset()[0], [0.0]
+    for step in range(160):
+        given = {"observation": observation[None], "reward": np.float32(rewards[-1:]), "state": state}
+        (action,), state = session.run(None, given)
+        assert action == policy.act(observation, reward=rewards[-1], deterministic=True)
+        np.testing.assert_allclose(state[:, -4:], policy._carry["hidden"], rtol=1e-3, atol=1e-3)
+        rewards.append(float(action == step // 80))
+    assert sum(rewards) >= 157
+
+
 @pytest.mark.parametrize("name", ["cartpole-uniform", "hopper-gravity"])
 def test_act_holds_the_belief_that_a_batched_simulator_carries_to_the_next_episode(name):
     trainer = trainer_of(name, SMALL | {"family.horizon": 40})

@@ -6,9 +6,10 @@ from epic_rl.certificates.heldout import tasks_for_failure_rate
 from epic_rl.certificates.requirement import Requirement
 from epic_rl.config.settings import CertificateSettings
 from epic_rl.envs.builtin import family_named
+from epic_rl.envs.family_settings import FamilySettings
 from epic_rl.errors import unknown
 from epic_rl.methods.base import MethodSpec, Tuned
-from epic_rl.schema import Layer
+from epic_rl.schema import Layer, parse
 
 ENVIRONMENT_DEFAULTS: Tuned = {
     "own": {"policy": {"centre_actions": True}, "certificate": {"snapshots": [0.8]}},
@@ -42,6 +43,8 @@ _CERTIFIED: Tuned = {
     "cartpole": {"certificate": {"snapshots": [0.5]}},
 }
 _MOST_DEFAULT_TASKS = 20_000
+_LEAST_BELIEF_STEPS = 50
+_USUAL_HORIZON = 1000
 
 
 def tuned_layers(tuned: Sequence[Tuned], base: str | None) -> list[Layer]:
@@ -61,6 +64,14 @@ def preset_layers(preset: str, method: MethodSpec, base: str | None) -> list[Lay
     if preset not in presets:
         raise unknown("preset", preset, presets)
     return tuned_layers(presets[preset], base)
+
+
+def belief_layer(method: MethodSpec, settings: Layer) -> Layer:
+    """The actor has learned on no surer belief than one episode gives."""
+    if "belief_steps" not in method.policy.model_fields:
+        return {}
+    horizon = parse(FamilySettings, settings["family"], "family.").horizon or _USUAL_HORIZON
+    return {"policy": {"belief_steps": max(horizon, _LEAST_BELIEF_STEPS)}}
 
 
 def requirement_layer(requirement: Requirement, defaults: Layer) -> Layer:

@@ -7,7 +7,7 @@ from typing import Any
 
 from epic_rl.certificates.requirement import Requirement
 from epic_rl.certificates.wording import NO_POSTERIOR
-from epic_rl.config.defaults import LONG_TASKS, default_layers, preset_layers, requirement_layer
+from epic_rl.config.defaults import LONG_TASKS, belief_layer, default_layers, preset_layers, requirement_layer
 from epic_rl.config.for_phases import phases_layer
 from epic_rl.config.for_requirement import method_layer, plant_layer, validation_layer
 from epic_rl.config.layers import dotted_layer, merged, read_layer, written_layer
@@ -80,6 +80,7 @@ def resolve_layers(
         defaults.append(requirement_layer(requirement, merged(defaults)))
         defaults.append(validation_layer(method, requirement, continues=inherited is not None))
         defaults.append(plant_layer(stated, str(train.method), family, requirement, inherited))
+        defaults.append(belief_layer(method, merged([*defaults, *presets, chosen])))
         phases = phases_layer(stated, family, method)
         layers = [
             *defaults,

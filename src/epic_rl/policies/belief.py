@@ -11,11 +11,13 @@ import numpy as np
 from gymnasium import spaces
 from pydantic import Field
 
+from epic_rl import limits
 from epic_rl.nn.distributions import Array
 from epic_rl.nn.layers import Layers
 from epic_rl.nn.network import MLP, Network, apply_to_rows, joined, require_weights_fit, split
 from epic_rl.nn.normaliser import Normaliser
 from epic_rl.policies.encoder import Carry, Timestep
+from epic_rl.policies.following import Follower
 from epic_rl.policies.model import PolicyModel, PolicySettings, PolicyStep
 from epic_rl.schema import IdleIf, Whole, Widths
 
@@ -34,6 +36,7 @@ class BeliefSettings(PolicySettings):
     infer: bool = True
     code: Annotated[Whole, Field(ge=1, le=256)] = 8
     encoder_hidden: Annotated[Widths, _NO_BELIEF] = (64, 64)
+    belief_steps: Annotated[Whole, Field(ge=0, le=limits.STEPS), _NO_BELIEF] = 0
 
     def build(self, observation_space: spaces.Space, action_space: spaces.Space) -> PolicyModel:
         return BeliefPolicy(observation_space, action_space, self)
@@ -60,6 +63,7 @@ class BeliefPolicy(PolicyModel):
         self.code = settings.code if settings.infer else 0
         self.hidden_size = 2 * self.code
         self.remembers = settings.infer
+        self._follower = Follower(self.code, settings.belief_steps) if settings.belief_steps else None
         self.network = Network(self._actor_body(settings.hidden, relu=True), self.distribution)
         transition_size = 2 * self.encoder.size + 1
         factor_inputs = transition_size + self.distribution.outputs
@@ -92,6 +96,7 @@ class BeliefPolicy(PolicyModel):
             "steps": 1,
             "observation": self.encoder.size,
             "action": self.distribution.outputs,
+            **(self._follower.carry_sizes if self._follower else {}),
             "hidden": self.hidden_size,
         }
         return sizes | super().carry_sizes
@@ -168,8 +173,12 @@ class BeliefPolicy(PolicyModel):
             return PolicyStep(observation, hidden=None), inputs, carry
         reward = xp.asarray(timestep.reward, np.float32) if self.reads_reward else None
         transition = self.transition(xp, carry["observation"], reward, observation)
-        evidence = self.evidence(xp, *self.factor(xp, params, transition, carry["action"]))
-        has_stepped = xp.minimum(carry["steps"], 1)  # an episode's first observation follows no transition
-        sums = carry["hidden"] + has_stepped * evidence
+        factor = self.factor(xp, params, transition, carry["action"])
+        if self._follower:
+            carry = self._follower.step(xp, carry, *factor)
+            sums = carry["hidden"]
+        else:
+            has_stepped = xp.minimum(carry["steps"], 1)  # a first observation follows no transition
+            sums = carry["hidden"] + has_stepped * self.evidence(xp, *factor)
         inputs = self.actor_inputs(xp, params.normaliser, observation, sums + params.start)
         return PolicyStep(observation, sums), inputs, carry | {"observation": observation, "hidden": sums}
