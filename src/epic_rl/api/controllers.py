@@ -1,11 +1,10 @@
-"""From what a user names, such as a run, an ONNX file or module:name, to something that plays episodes."""
+"""From what a user names, such as a run, an export or module:name, to something that plays episodes."""
 
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -19,11 +18,12 @@ from epic_rl.config.settings import Config, EvaluationTasks, Seed
 from epic_rl.controllers.foreign import ForeignController
 from epic_rl.controllers.python import given_controller, named_controller
 from epic_rl.envs.family import Family
-from epic_rl.errors import InputError, require_extra
+from epic_rl.errors import InputError
 from epic_rl.evaluation.evaluators import ControllerEvaluator, Draw, Evaluator, PolicyEvaluator
 from epic_rl.evaluation.held_out import Identity
 from epic_rl.evaluation.results import EvalResults
 from epic_rl.files.archive import damage_reported, encode, read_archive
+from epic_rl.files.exported import SUFFIXES, read_export
 from epic_rl.files.migrations.policies import splits_of
 from epic_rl.files.policy_file import POLICY, pack_posterior, read_posterior, weights_hash
 from epic_rl.methods.base import part_of
@@ -34,12 +34,13 @@ from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.rollouts.simulators import simulator_for
 from epic_rl.schema import Section, Whole
 from epic_rl.storage.folder import CHECKPOINT, CONFIG, RunFolder
-from epic_rl.storage.records import ONNX
+from epic_rl.storage.records import EXPORT
 from epic_rl.training.life import new_learner
 from epic_rl.user_code.imports import holds
 from epic_rl.user_code.names import module_of
 
 if TYPE_CHECKING:
+    from epic_rl.files.c_file import CFile
     from epic_rl.files.onnx_file import OnnxFile
 
 GivenController = str | Path | Policy | WorldPolicy | Lifelong | Callable[[Any], Any]
@@ -108,8 +109,8 @@ class ControllerSource:
 def source_of(given: GivenController) -> ControllerSource:
     if isinstance(given, str | Path):
         path = Path(given)
-        if path.suffix.lower() == ".onnx" and not path.is_dir():
-            return _Onnx(path)
+        if path.suffix.lower() in SUFFIXES and not path.is_dir():
+            return _Export(path)
         if not path.exists() and re.fullmatch(r"[\w.-]+:\w+", path.name):
             return _Module(path)
         return _Weights(path)
@@ -199,17 +200,13 @@ def _hosted(
         yield ControllerEvaluator(controller, simulator)
 
 
-class _Onnx(ControllerSource):
+class _Export(ControllerSource):
     def __init__(self, path: Path) -> None:
         self._path = path
 
     @cached_property
-    def _file(self) -> "OnnxFile":
-        require_extra("onnxruntime", "onnx")
-        require_extra("onnx", "onnx")
-        from epic_rl.files.onnx_file import read_onnx
-
-        return read_onnx(self._path)
+    def _file(self) -> "OnnxFile | CFile":
+        return read_export(self._path)
 
     def carried_terms(self) -> dict[str, Any]:
         origin = self._file.origin
@@ -219,10 +216,11 @@ class _Onnx(ControllerSource):
     def resolved(self, family: Family, config: Config, request: Request) -> Iterator[ResolvedController]:
         file = self._file
         origin = file.origin
+        copy_name = EXPORT + self._path.suffix.lower()
         provenance = {
             "name": str(self._path),
             "sha256": file.sha256,
-            "runtime": f"onnxruntime {version('onnxruntime')}",
+            "runtime": file.runtime,
             "origin": origin and origin.model_dump(),
         }
         with _hosted(file.controller(family), family, config, request) as evaluator:
@@ -232,8 +230,8 @@ class _Onnx(ControllerSource):
                 provenance,
                 # So that it meets the tasks that its run would.
                 generation=max(len(origin.lineage) - 1, 0) if origin else 0,
-                files=lambda: {ONNX: file.content},
-                replay={"controller": ONNX, "acting": {}},
+                files=lambda: {copy_name: file.content},
+                replay={"controller": copy_name, "acting": {}},
             )
 
 

@@ -167,7 +167,7 @@ def certify(
     """The held-out certificate, on new tasks. Returns what `epic certify --json` prints.
 
     Args:
-        policy: A run folder. With `family`, also an ONNX or policy file, "module:name", one of our policy
+        policy: A run folder. With `family`, also an ONNX, C or policy file, "module:name", one of our policy
             objects, a function from an observation to an action, or an object or class with `act`.
             A `reset` method is called before each episode.
         family: A built-in name, a TOML file or a run folder, to play in place of the run's own family.

@@ -245,7 +245,7 @@ def evaluate(
 def certify(
     folder: Annotated[
         Path | None,
-        Argument(metavar="[DIR|FILE.onnx|module:name]", help="A run, an ONNX file or your own code."),
+        Argument(metavar="[DIR|FILE|module:name]", help="A run, an ONNX or C file, or your own code."),
     ] = None,
     tasks: NewTasks = None,
     delta: Delta = None,
@@ -381,11 +381,14 @@ def report(
 @_command(summaries.export)
 def export(
     folder: Folder,
-    onnx: Annotated[Path, Option(metavar="FILE.onnx", help="The model to write.")],
+    onnx: Annotated[Path | None, Option(metavar="FILE.onnx", help="The model to write.")] = None,
+    c: Annotated[
+        Path | None, Option("--c", metavar="FILE.c", help="The C file to write, beside its header.")
+    ] = None,
     draw: OneDraw = "mean",
     masked: Annotated[bool, Option("--masked", help="Add an input of the allowed actions.")] = False,
 ) -> None:
-    """Write one deterministic controller as ONNX."""
+    """Write one deterministic controller as ONNX or as C."""
 
 
 @_command(summaries.play)

@@ -236,7 +236,7 @@ def study(result: Result) -> None:
 
 
 def export(result: Result) -> None:
-    print(f"Wrote {result['onnx']}.")
+    print(f"Wrote {', '.join(result[kind] for kind in ('onnx', 'c', 'header') if result[kind])}.")
     for side in ("inputs", "outputs"):
         ports = (f"{name} [{', '.join(map(str, shape))}]" for name, shape in result[side].items())
         print(f"{side.capitalize()}: {', '.join(ports)}")

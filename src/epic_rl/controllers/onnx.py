@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from gymnasium import spaces
 from epic_rl.controllers.foreign import Act, Signals
 from epic_rl.controllers.onnx_graph import random_nodes, seed_nodes
 from epic_rl.envs.contract import BrokenEpisodeError, called
-from epic_rl.envs.spaces import flattened, leaves, require_supported
+from epic_rl.envs.spaces import flattened, leaf_values, leaves, require_supported
 from epic_rl.envs.tasks import Task
 from epic_rl.errors import InputError, describe
 from epic_rl.policies.actions import DiscreteActions
@@ -198,7 +198,7 @@ def _part_feeds(space: spaces.Space) -> dict[str, _Feed]:
     """Each part of the observation, by the name that our exports give it, and by its key."""
 
     def reader(place: int) -> Callable[[Signals, Task], Any]:
-        return lambda signals, task: list(_parts(space, signals.observation))[place]
+        return lambda signals, task: list(leaf_values(space, signals.observation))[place]
 
     feeds = {}
     for place, (name, leaf) in enumerate(leaves(space, "observation")):
@@ -218,12 +218,3 @@ def _signal_feeds(action_space: spaces.Space, task_inputs: Sequence[str]) -> dic
         options = DiscreteActions(action_space).distribution.outputs  # type: ignore[arg-type]
         feeds["mask"] = _Feed(options, lambda signals, task: signals.mask, "mask")
     return feeds
-
-
-def _parts(space: spaces.Space, value: Any) -> Iterator[Any]:
-    """In the order of `leaves`."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key in space.spaces if isinstance(space, spaces.Dict) else range(len(space)):
-            yield from _parts(space[key], value[key])  # type: ignore[index]
-    else:
-        yield value

@@ -2,7 +2,7 @@
 
 import math
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,15 @@ def leaves(space: spaces.Space, key: str) -> list[tuple[str, spaces.Space]]:
         parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
         return [leaf for name, part in parts for leaf in leaves(part, f"{key}[{name!r}]")]
     return [(key, space)]
+
+
+def leaf_values(space: spaces.Space, value: Any) -> Iterator[Any]:
+    """In the order of `leaves`."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key in space.spaces if isinstance(space, spaces.Dict) else range(len(space)):
+            yield from leaf_values(space[key], value[key])  # type: ignore[index]
+    else:
+        yield value
 
 
 def is_supported(space: spaces.Space) -> bool:

@@ -22,11 +22,12 @@ from epic_rl.envs.tasks import EpisodeSpec, Task
 from epic_rl.errors import EpicError, EpisodeError, InputError, describe
 from epic_rl.evaluation.evaluators import ControllerEvaluator, Evaluator, PolicyEvaluator, play_all
 from epic_rl.evaluation.results import EvalResults
+from epic_rl.files.exported import read_export
 from epic_rl.files.policy_file import POLICY, read_posterior
 from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator
 from epic_rl.seeding import Purpose, Seeds
 from epic_rl.storage.folder import RunFolder
-from epic_rl.storage.records import ONNX, Record
+from epic_rl.storage.records import Record
 
 _CODECS = {".mp4": ("h264", "yuv420p"), ".webm": ("libvpx-vp9", "yuv420p"), ".gif": ("gif", "rgb8")}
 _MOST_FRAMES_A_SECOND = 30
@@ -89,9 +90,9 @@ def record_again(run: Path, video: Path, episode: int) -> dict[str, Any]:
     if replay.controller == POLICY:
         evaluator_on = partial(PolicyEvaluator, read_posterior(run), **replay.acting)
     elif replay.folder is None:
-        from epic_rl.files.onnx_file import read_onnx
-
-        evaluator_on = partial(ControllerEvaluator, read_onnx(run / ONNX).controller(family))
+        evaluator_on = partial(
+            ControllerEvaluator, read_export(run / Path(replay.controller).name).controller(family)
+        )
     else:
         controller = named_controller(replay.controller, replay.folder, family.any_spaces()[1])
         evaluator_on = partial(ControllerEvaluator, controller)

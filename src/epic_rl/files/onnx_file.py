@@ -2,12 +2,12 @@
 
 import hashlib
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import onnx
 from google.protobuf.message import DecodeError
-from pydantic import BaseModel, NonNegativeInt
 
 from epic_rl import limits
 from epic_rl.controllers.foreign import ForeignController
@@ -15,24 +15,10 @@ from epic_rl.controllers.onnx_graph import parts
 from epic_rl.envs.family import Family
 from epic_rl.errors import InputError
 from epic_rl.files.archive import damage_reported
-from epic_rl.schema import OpenShare
+from epic_rl.files.origin import Origin
 
 ORIGIN_KEY = "epic_rl.origin"
 _STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml")
-
-
-class Origin(BaseModel):
-    """What an export says of itself. Anyone can edit that, so a certificate goes by the file's own hash."""
-
-    weights: str
-    draw: int | str
-    lineage: list[NonNegativeInt]
-    splits: list[str]
-    task_inputs: list[str]
-    family: str | None = None
-    method: str | None = None
-    requirement: dict[str, Any] | None = None
-    delta: OpenShare | None = None
 
 
 class OnnxFile(NamedTuple):
@@ -40,6 +26,10 @@ class OnnxFile(NamedTuple):
     content: bytes
     sha256: str
     origin: Origin | None
+
+    @property
+    def runtime(self) -> str:
+        return f"onnxruntime {version('onnxruntime')}"
 
     def controller(self, family: Family) -> ForeignController:
         """Ports that do not fit the family are refused."""

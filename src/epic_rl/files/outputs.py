@@ -65,6 +65,8 @@ def _with_comment(content: bytes, comment: bytes, suffix: str) -> bytes:
     match suffix:
         case ".html" | ".htm" | ".svg":
             return content + b"\n<!-- " + comment + b" -->\n"
+        case ".c" | ".h":
+            return content + b"/* " + comment + b" */\n"
         case ".pdf":
             body, keyword, end = content.rpartition(b"startxref")
             return body + b"% " + comment + b"\n" + keyword + end

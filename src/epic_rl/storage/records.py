@@ -32,7 +32,7 @@ from epic_rl.storage.returns_file import BROKEN
 CERTIFICATE = "certificate.json"
 EPISODES = "episodes.csv"
 FAMILY = "family.toml"
-ONNX = "controller.onnx"
+EXPORT = "controller"  # the stem of a record's copy of an ONNX or C file
 
 
 class Replay(Section):
