@@ -14,6 +14,7 @@ from epic_rl.controllers.weights import PolicyBatch
 from epic_rl.envs.loading import load_family
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.files.policy_file import read_posterior
+from epic_rl.policies.encoder import Timestep
 from epic_rl.rollouts.rollout import play_unbroken
 from epic_rl.rollouts.simulators import simulator_for
 from epic_rl.seeding import Purpose, Seeds
@@ -26,22 +27,26 @@ CASES = {
     "hopper-gravity": ("hopper-gravity", 300_000, 60),
 }
 _SETTINGS = {"measures.probes": 0, "certificate.tasks": 1, "certificate.snapshots": [], "train.workers": 0}
-_LONG_RUN, _TANKS = 20_000, 100
+_LONG_RUN = 20_000
+_TANKS = 100
+_SEEDS = Seeds(0, Purpose.EVALUATE)
 
 
-def _player(run, overrides):
-    family = load_family(resolve(run / "config.toml", overrides)[0].family)
+def _with_belief_steps(model, belief_steps):
+    settings = model.settings.model_copy(update={"belief_steps": belief_steps})
+    return settings.build(model.observation_space, model.action_space)
+
+
+def _player(run):
+    family = load_family(resolve(run / "config.toml", {})[0].family)
     posterior = read_posterior(run)
     simulator = simulator_for(family, 0)
-    seeds = Seeds(0, Purpose.EVALUATE)
 
     def play(tasks, belief_steps, kept=None, episode=0):
-        model = posterior.model
-        settings = model.settings.model_copy(update={"belief_steps": belief_steps})
-        model = settings.build(model.observation_space, model.action_space)
+        model = _with_belief_steps(posterior.model, belief_steps)
         weights = np.tile(posterior.weights.mean, (len(tasks), 1))
         policies = PolicyBatch(model, posterior.normaliser, weights, deterministic=True, initial_hidden=kept)
-        specs = [EpisodeSpec(family.stream.task(seeds, index), seeds, episode) for index in tasks]
+        specs = [EpisodeSpec(family.stream.task(_SEEDS, index), _SEEDS, episode) for index in tasks]
         return play_unbroken(simulator, policies, specs)
 
     return play, posterior.model.settings.belief_steps
@@ -53,7 +58,7 @@ def change(case, seed):
     run = fresh_run(f"following-{case}-{seed}")
     settings = _SETTINGS | {"train.steps": steps}
     epic_rl.train(family, method="epic-adaptive", seed=seed, settings=settings, out=run)
-    play, window = _player(run, {})
+    play, window = _player(run)
     first, second = range(count), range(count, 2 * count)
     figures = {"steps": steps, "told": play(second, window).returns.mean()}
     for name, belief_steps in (("follows", window), ("narrows", 0)):
@@ -66,13 +71,29 @@ def change(case, seed):
 
 
 def long_run(seed):
-    """With the tank's run of `benchmarks.plants fresh`, whose own horizon is 50."""
-    play, _ = _player(RUNS / f"plant-tank-{seed}", {"family.horizon": _LONG_RUN})
-    figures = {
-        name: (play(range(_TANKS), belief_steps).costs > 0).any(axis=1).mean()
-        for name, belief_steps in (("follows", 50), ("narrows", 0))
-    }
-    record("following_long", {"seed": seed}, {"tanks": _TANKS} | figures)
+    """With the tank's run of `benchmarks.plants fresh`, whose own horizon is 50. All tanks step together."""
+    run = RUNS / f"plant-tank-{seed}"
+    family = load_family(resolve(run / "config.toml", {})[0].family)
+    posterior = read_posterior(run)
+    tasks = [family.stream.task(_SEEDS, index) for index in range(_TANKS)]
+    figures = {"tanks": _TANKS}
+    for name, belief_steps in (("follows", family.horizon), ("narrows", 0)):
+        model = _with_belief_steps(posterior.model, belief_steps)
+        params = model.unpack(posterior.weights.mean, posterior.normaliser)
+        carry = model.initial_carry(np, _TANKS)
+        tanks = [family.env_factory.build(task.parameters).unwrapped for task in tasks]
+        observations = [tank.reset(seed=index)[0] for index, tank in enumerate(tanks)]
+        overshot = np.zeros(_TANKS, bool)
+        for _ in range(_LONG_RUN):
+            step, carry = model.step(np, params, carry, Timestep(np.array(observations), None, None), None)
+            observations, *_, infos = zip(*map(_step, tanks, model.codec.decode(step.action)), strict=True)
+            overshot |= [info["cost"] > 0 for info in infos]
+        figures[name] = overshot.mean()
+    record("following_long", {"seed": seed}, figures)
+
+
+def _step(tank, action):
+    return tank.step(action)
 
 
 if __name__ == "__main__":

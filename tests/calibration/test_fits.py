@@ -8,6 +8,7 @@ import pytest
 from ovens import HEADER, family, rows_of, saved
 
 import epic_rl
+from epic_rl.calibration.machine import Machine
 from epic_rl.config.resolution import resolve
 
 TRUTH = [(2.0, 0.2), (2.4, 0.15)]  # far outside the guess
@@ -92,9 +93,26 @@ def test_a_parameter_of_noise_or_of_the_reward_keeps_its_distribution():
     assert {name: written[name] for name in stated} == stated
 
 
-def test_a_machine_with_next_to_no_log_is_refused():
-    with pytest.raises(epic_rl.InputError, match="'oven-1' is too short"):
-        calibrated(rows_of(TRUTH)[:85])
+def test_a_machine_with_next_to_no_log_is_refused_alone_and_counts_in_a_fleet():
+    stub = [["stub", *row[1:]] for row in rows_of([(4.0, 0.2)], episodes=1, steps=5, seed=2)]
+    with pytest.raises(epic_rl.InputError, match="'stub' is too short"):
+        calibrated(stub)
+    machines = calibrated([*stub, *rows_of(TRUTH)])["machines"]
+    short, long = (machines[name]["power"] for name in ("stub", "oven-0"))
+    assert 3 < short["lower"] < 4 < short["upper"] < 5
+    assert short["upper"] / short["lower"] > long["upper"] / long["lower"]
+
+
+def test_a_machine_that_is_caught_in_a_local_minimum_starts_again(monkeypatch):
+    def caught_unless_others_are_known(machine, model, known, heartbeat):
+        fit = honest(machine, model, known, heartbeat)
+        is_caught = machine.name == "oven-0" and not known
+        return fit._replace(coordinates=fit.coordinates + 1, misfit=fit.misfit + 3) if is_caught else fit
+
+    honest = Machine.calibrated
+    monkeypatch.setattr(Machine, "calibrated", caught_unless_others_are_known)
+    result = calibrated(rows_of([*TRUTH, TRUTH[1]]))
+    assert estimates(result, "power")[0] == pytest.approx(2.0, rel=0.03)
 
 
 def test_the_score_is_on_steps_that_were_not_fitted():

@@ -68,8 +68,11 @@ class Fit(NamedTuple):
         """What the log alone says of the coordinates. Errors that last from row to row say less."""
         lasting = min(max(self.autocorrelation, 0.0), 0.99)
         freedom = max(1 - self.jacobian.shape[1] / max(self.rows, 1), 0.01)
-        weighted = self.jacobian.T * self.weights
-        return np.asarray(freedom * (1 - lasting) / (1 + lasting) * weighted @ self.jacobian)
+        return np.asarray(freedom * (1 - lasting) / (1 + lasting) * self.curvature)
+
+    @property
+    def curvature(self) -> np.ndarray:
+        return np.asarray(self.jacobian.T * self.weights @ self.jacobian)
 
     @property
     def misfit(self) -> float:
@@ -121,6 +124,12 @@ def fitted(
             break
         misfit = fit.misfit
     return fit._replace(point=point)
+
+
+def fitted_at_known_noise(problem: Problem, point: Point, noise: np.ndarray) -> Fit:
+    point = _roughly_fitted(problem, point)
+    starts = problem.starts(point, problem.errors(point), noise).whitened(whitening_of(noise))
+    return _solved(problem, point, noise, starts, _ROUGH_STEPS)
 
 
 def fitted_with_choices(problem: Problem, point: Point) -> Fit:

@@ -1,5 +1,6 @@
 """A whole calibration: every machine fitted, in parallel, and the model judged."""
 
+import math
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -27,6 +28,8 @@ from epic_rl.progress import OnProgress, counter
 _SAMPLED_ROWS = 200_000
 _FIRST_MACHINES = 2  # they search for a start, and the others begin from theirs
 _REFITTED_MACHINES = 4
+_KNOWN_STARTS = 30
+_OUTLYING_ERRORS = 2.5  # times the size of a usual machine's
 
 
 class Calibration(NamedTuple):
@@ -61,12 +64,20 @@ def calibrated(
             Machine(name, logs.segments[key], tests.segments.get(key, []) if tests else None)
             for key, name in logs.names.items()
         ]
-        fits = _fitted(machines, model, pool, on_progress)
+        short = [machine for machine in machines if machine.is_short(model)]
+        machines = [machine for machine in machines if not machine.is_short(model)]
+        if not machines:
+            raise InputError(f"The log of {short[0].name!r} is too short to fit. Log more steps.")
+        fits = _with_outliers_refitted(machines, _fitted(machines, model, pool, on_progress), model, pool)
         adequate = is_adequate([fit.symptoms for fit in fits], model.plan.is_disturbed)
         missing = [] if adequate else _missing(machines, fits, model, pool, on_progress)
-    return Calibration(
-        model, dict(zip(logs.names.values(), fits, strict=True)), adequate, missing, dropped_rows
-    )
+        jobs = [_job(machine.calibrated_like, model, _some(fits)) for machine in short]
+        by_name = {
+            machine.name: fit
+            for machine, fit in zip([*machines, *short], [*fits, *pool.results(jobs)], strict=True)
+        }
+    in_order = {name: by_name[name] for name in logs.names.values()}
+    return Calibration(model, in_order, adequate, missing, dropped_rows)
 
 
 def _replay_of(family: Family) -> Replay:
@@ -124,6 +135,24 @@ def _fitted(
                 fits.append(fit)
                 report(len(fits))
     return fits
+
+
+def _some(fits: Sequence[MachineFit]) -> Sequence[MachineFit]:
+    return fits[:: math.ceil(len(fits) / _KNOWN_STARTS)]
+
+
+def _with_outliers_refitted(
+    machines: Sequence[Machine], fits: Sequence[MachineFit], model: Model, pool: Pool
+) -> list[MachineFit]:
+    """Errors far above the fleet's may be a local minimum, which another start avoids."""
+    most_usual = np.median([fit.misfit for fit in fits]) + math.log(_OUTLYING_ERRORS)
+    known = [fit.coordinates for fit in _some([fit for fit in fits if fit.misfit <= most_usual])]
+    outliers = [index for index, fit in enumerate(fits) if fit.misfit > most_usual]
+    jobs = [_job(machines[index].calibrated, model, known) for index in outliers]
+    better = list(fits)
+    for index, refit in zip(outliers, pool.results(jobs), strict=True):
+        better[index] = min(fits[index], refit, key=lambda fit: fit.misfit)
+    return better
 
 
 def _missing(

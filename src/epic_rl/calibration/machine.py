@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from epic_rl.calibration.adequacy import Remedy, Symptoms, remedies_for, symptoms_of
-from epic_rl.calibration.fit import Fit, first_point, fitted, fitted_with_choices
+from epic_rl.calibration.fit import Fit, first_point, fitted, fitted_at_known_noise, fitted_with_choices
 from epic_rl.calibration.problem import BROKEN_ERROR, Model, Point, Problem
 from epic_rl.calibration.segments import Segment, within_budget
 from epic_rl.calibration.unknowns import field_of
@@ -40,6 +40,8 @@ class MachineFit(NamedTuple):
     choices: Mapping[str, Any]
     information: np.ndarray
     noise: np.ndarray  # each sensor's standard deviation, beyond any that the simulator adds itself
+    error_covariance: np.ndarray  # in spreads
+    misfit: float  # the logarithm of the errors' size
     rows: int  # that were fitted
     freedom: int  # the degrees of freedom of the noise's estimate
     symptoms: Symptoms
@@ -65,18 +67,35 @@ class Machine:
         )
         return Problem(model, within_budget(segments, rows))
 
+    def is_short(self, model: Model) -> bool:
+        """Its log cannot show both its parameters and its noise."""
+        whole = self._problem(model, self.segments)
+        unknowns = len(model.unknowns.numbers) + len(whole.segments) * (1 + len(model.unknowns.per_episode))
+        readings = whole.is_measured.sum() * len(model.plan.spread)
+        return bool(readings < _LEAST_READINGS_AN_UNKNOWN * unknowns + _LEAST_READINGS)
+
+    def calibrated_like(self, model: Model, others: Sequence[MachineFit], heartbeat: Heartbeat) -> MachineFit:
+        """For a short log, with the noise of the other machines. It may be short because it failed early."""
+        model = _with_heartbeat(model, heartbeat)
+        whole = self._problem(model, self.segments)
+        typical = sorted(others, key=lambda other: other.misfit)[len(others) // 2]
+        start = min((whole.point_at(each.coordinates, each.choices) for each in others), key=whole.mean_error)
+        fit = fitted_at_known_noise(whole, start, typical.error_covariance)
+        unscored, shown = _scored(model, _Test([], []), fit.point)
+        return typical._replace(
+            coordinates=fit.point.coordinates,
+            choices=fit.point.choices,
+            information=fit.curvature,
+            rows=int(whole.is_measured.sum()),
+            before=unscored,
+            after=unscored,
+            shown=shown,
+        )
+
     def calibrated(self, model: Model, known: Sequence[np.ndarray], heartbeat: Heartbeat) -> MachineFit:
         """`known` are the coordinates of other machines, which may be good places to start."""
         model = _with_heartbeat(model, heartbeat)
         whole = self._problem(model, self.segments)
-        unknowns = len(model.unknowns.numbers) + len(whole.segments) * (1 + len(model.unknowns.per_episode))
-        if (
-            whole.is_measured.sum() * len(model.plan.spread)
-            < _LEAST_READINGS_AN_UNKNOWN * unknowns + _LEAST_READINGS
-        ):
-            raise InputError(
-                f"The log of {self.name!r} is too short to fit. Log more steps, or remove its rows."
-            )
         segments, test = self._split(model, whole.segments)
         part = Problem(model, segments)
         fit = fitted_with_choices(part, first_point(part, known))
@@ -94,6 +113,8 @@ class Machine:
             choices=fit.point.choices,
             information=fit.information,
             noise=_sensor_noise(whole, fit),
+            error_covariance=fit.noise,
+            misfit=fit.misfit,
             rows=int(whole.is_measured.sum()),
             freedom=max(fit.rows - len(fit.point.coordinates), 1),
             symptoms=symptoms_of(whole, fit),
