@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import stats
 
-from benchmarks import coverage_field, coverage_release
+from benchmarks import coverage_field, coverage_margins, coverage_release
 from benchmarks.coverage_field import DELTA
 from benchmarks.coverage_tasks import expected_aim
 from benchmarks.tables import record
@@ -169,6 +169,7 @@ EXPERIMENTS = (
     finishing_order,
     *coverage_field.EXPERIMENTS,
     coverage_release.staged_release,
+    coverage_margins.delay_margin,
 )
 
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from epic_rl.api.exporting import export, play
     from epic_rl.api.inspection import check, families, report
     from epic_rl.api.lifelong import Lifelong
+    from epic_rl.api.margins import margins
     from epic_rl.api.monitoring import monitor
     from epic_rl.api.scoring import certify, evaluate, load
     from epic_rl.api.statistics import certify_returns
@@ -60,6 +61,7 @@ __all__ = [
     "extend",
     "families",
     "load",
+    "margins",
     "monitor",
     "play",
     "report",
@@ -75,6 +77,7 @@ _HOMES = {
     "api.exporting": ("export", "play"),
     "api.inspection": ("check", "families", "report"),
     "api.lifelong": ("Lifelong",),
+    "api.margins": ("margins",),
     "api.monitoring": ("monitor",),
     "api.scoring": ("certify", "evaluate", "load"),
     "api.statistics": ("certify_returns",),

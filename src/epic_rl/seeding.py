@@ -25,6 +25,8 @@ class Purpose(IntEnum):
     MEASURE = 9
     INFERENCE = 10
     VALIDATION = 11
+    MARGIN = 12
+    FINE_MARGIN = 13
 
 
 class Use(IntEnum):

@@ -51,11 +51,11 @@ class Request(Section):
 
     tasks: EvaluationTasks | None
     seed: Seed | None
-    draw: Seed | Literal["mean"] | None
+    draw: Seed | Literal["mean"] | None = None
     deterministic: bool
-    adapt_steps: Annotated[Whole, Field(ge=0)] | None
-    adapt_method: str | None
-    warm_episodes: Annotated[Whole, Field(ge=0, le=1000)]
+    adapt_steps: Annotated[Whole, Field(ge=0)] | None = None
+    adapt_method: str | None = None
+    warm_episodes: Annotated[Whole, Field(ge=0, le=1000)] = 0
     certifies: bool = False
 
     def require_applies_to(self, *sources: "ControllerSource | None") -> None:

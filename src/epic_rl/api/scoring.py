@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from epic_rl.api.arguments import checked
-from epic_rl.api.controllers import ControllerSource, GivenController, Request, ResolvedController, source_of
-from epic_rl.api.terms import config_for
+from epic_rl.api.controllers import GivenController, Request, ResolvedController, source_of
+from epic_rl.api.terms import config_for, identity_of, request_for
 from epic_rl.certificates.claims import Claims
 from epic_rl.config.resolution import FamilySource
 from epic_rl.config.settings import Config, MachineEpisodes
@@ -28,8 +28,6 @@ from epic_rl.progress import OnProgress
 from epic_rl.schema import Section, parse
 from epic_rl.seeding import Purpose, Seeds
 from epic_rl.step_logs.writing import logging_simulator
-from epic_rl.storage.checkpoints import training_doubts
-from epic_rl.storage.folder import RunFolder
 from epic_rl.storage.records import Episodes, Record, Replay
 
 _MOST_TASKS_TO_DECIDE = 5000
@@ -92,7 +90,7 @@ def evaluate(
         )
     source = source_of(policy)
     config = config_for(source, family)
-    request = _request(
+    request = request_for(
         source,
         config,
         tasks=tasks,
@@ -202,7 +200,7 @@ def certify(
     """
     source = source_of(policy)
     config = config_for(source, family)
-    request = _request(
+    request = request_for(
         source,
         config,
         tasks=tasks,
@@ -249,10 +247,7 @@ def certify(
             stack.enter_context(record.reserved())
         controller = stack.enter_context(source.resolved(chosen, config, request))
         old = stack.enter_context(old_source.resolved(chosen, config, request)) if old_source else None
-        identity = controller.identity
-        if run := source.run:
-            doubts = training_doubts(run, RunFolder(run).read_config(), whole, is_own_family=family is None)
-            identity = replace(identity, doubts=tuple(doubts))
+        identity = identity_of(source, controller, whole, is_own_family=family is None)
         eval_set = _eval_set(chosen, config, request, Purpose.CERTIFY, controller, episodes)
         for part in chosen.parts:
             require_reported(part, config.requirement, controller.evaluator)
@@ -298,16 +293,6 @@ def _replay(
         "machine_episodes": eval_set.repeats,
     }
     return parse(Replay, controller.replay | episodes)
-
-
-def _request(source: ControllerSource, config: Config, deterministic: bool | None, **values: Any) -> Request:
-    """Unless told which actions to take, a run plays as its own certificate did."""
-    request = parse(Request, values | {"deterministic": bool(deterministic)})
-    follows_its_run = deterministic is None and source.run and not request.adapt_steps
-    if not (follows_its_run and config.certificate.deterministic):
-        return request
-    draw = "mean" if request.draw is None else request.draw
-    return request.model_copy(update={"draw": draw, "deterministic": True})
 
 
 def _eval_set(

@@ -1,15 +1,19 @@
 """The terms on which a controller is judged: the family, the requirement, δ and the number of tasks."""
 
 from dataclasses import replace
+from typing import Any
 
-from epic_rl.api.controllers import ControllerSource
+from epic_rl.api.controllers import ControllerSource, Request, ResolvedController
 from epic_rl.certificates.requirement import Requirement
 from epic_rl.config.resolution import FamilySource
 from epic_rl.config.settings import Config
 from epic_rl.envs.builtin import family_named
+from epic_rl.envs.family import Family
 from epic_rl.envs.family_settings import FamilySettings
 from epic_rl.errors import InputError
+from epic_rl.evaluation.held_out import Identity
 from epic_rl.schema import parse
+from epic_rl.storage.checkpoints import training_doubts
 from epic_rl.storage.folder import RunFolder, config_of
 
 
@@ -41,6 +45,28 @@ def config_for(source: ControllerSource, family: FamilySource | None) -> Config:
     return replace(
         own, family=config.family, requirement=judged.requirement, certificate=certificate, logs=config.logs
     )
+
+
+def request_for(
+    source: ControllerSource, config: Config, deterministic: bool | None, **values: Any
+) -> Request:
+    """Unless told which actions to take, a run plays as its own certificate did."""
+    request = parse(Request, values | {"deterministic": bool(deterministic)})
+    follows_its_run = deterministic is None and source.run and not request.adapt_steps
+    if not (follows_its_run and config.certificate.deterministic):
+        return request
+    draw = "mean" if request.draw is None else request.draw
+    return request.model_copy(update={"draw": draw, "deterministic": True})
+
+
+def identity_of(
+    source: ControllerSource, controller: ResolvedController, family: Family, is_own_family: bool
+) -> Identity:
+    """With any doubts about how a run was trained."""
+    if not source.run:
+        return controller.identity
+    doubts = training_doubts(source.run, RunFolder(source.run).read_config(), family, is_own_family)
+    return replace(controller.identity, doubts=tuple(doubts))
 
 
 def _with_carried_terms(config: Config, source: ControllerSource) -> Config:

@@ -28,14 +28,14 @@ class _App(typer.Typer):
 
 class _Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """A flag that takes files takes all that follow it, as a shell expands logs/*.csv."""
-        takes_files = {each.opts[0] for each in self.params if each.metavar == "FILE..."}
+        """A flag that takes several values takes all that follow it, as a shell expands logs/*.csv."""
+        takes_several = {each.opts[0] for each in self.params if (each.metavar or "").endswith("...")}
         repeated: list[str] = []
         flag = ""
         for argument in args:
             if argument.startswith("-"):
                 flag = argument
-            elif flag in takes_files and repeated[-1] != flag:
+            elif flag in takes_several and repeated[-1] != flag:
                 repeated.append(flag)
             repeated.append(argument)
         return super().parse_args(ctx, repeated)
@@ -323,6 +323,20 @@ def calibrate(
     sets: Sets = None,
 ) -> None:
     """Fit a simulator to real machines' logs, and write the family of their fleet."""
+
+
+@_command(summaries.margins)
+def margins(
+    folder: Annotated[Path, Argument(metavar="DIR|FILE|module:name", help="A controller, as for certify.")],
+    vary: Annotated[list[str], Option(metavar="NAME...", help="Parameters, effects or physics entries.")],
+    family: OtherFamily = None,
+    tasks: Annotated[int | None, Option(help="The most new tasks to play at each value.")] = None,
+    delta: Annotated[float | None, Option(help="The chance that anything it states is false.")] = None,
+    seed: NewSeed = None,
+    assume: Annotated[list[str] | None, Option(metavar="NAME", help="Overrule a doubt. Repeatable.")] = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="A new folder for the figures and plots.")] = None,
+) -> None:
+    """Find how far each quantity can move while the requirement is still certified."""
 
 
 @_command(summaries.monitor)

@@ -164,6 +164,18 @@ def certification(result: Result) -> None:
         print(f"\nRecord: {Path(result['record']) / 'report.html'}")
 
 
+def margins(result: Result) -> None:
+    for name, found in result["margins"].items():
+        span = "no margin" if found["high"] is None else f"from {found['low']:g} to {found['high']:g}"
+        tried = sorted(found["tried"], key=lambda each: each["value"])
+        print(f"{name}: {span}")
+        _paragraph("Tried: " + ", ".join(f"{each['value']:g} ({each['verdict']})" for each in tried), "  ")
+    print()
+    _paragraph(result["statement"])
+    if "report" in result:
+        print(f"\nReport: {result['report']}")
+
+
 def families(result: Result) -> None:
     print(f"{'Family':<23}{'Horizon':>7}  {'Return range':<15}Parameters")
     for family in result["families"]:
