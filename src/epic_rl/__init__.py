@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from epic_rl.api.statistics import certify_returns
     from epic_rl.api.theory import theory
     from epic_rl.api.training import resume, train
+    from epic_rl.envs.fmus.plant import Plant
     from epic_rl.envs.robots.robot import Robot
     from epic_rl.methods.base import Learner, MethodSpec, Setup, UpdateContext
     from epic_rl.methods.extension import extend
@@ -42,6 +43,7 @@ __all__ = [
     "Lifelong",
     "MethodSpec",
     "Minibatch",
+    "Plant",
     "Policy",
     "Progress",
     "Robot",
@@ -84,6 +86,7 @@ _HOMES = {
     "api.theory": ("theory",),
     "api.adapting": ("adapt",),
     "api.training": ("resume", "train"),
+    "envs.fmus.plant": ("Plant",),
     "envs.robots.robot": ("Robot",),
     "progress": ("Progress", "StopTraining"),
     "methods.base": ("Learner", "MethodSpec", "Setup", "UpdateContext"),

@@ -61,7 +61,7 @@ def test_only_the_registry_names_a_method():
 
 def test_every_public_function_documents_its_arguments():
     exported = [getattr(epic_rl, name) for name in epic_rl.__all__]
-    classes = (epic_rl.Lifelong, epic_rl.Policy, epic_rl.Robot, epic_rl.WorldPolicy)
+    classes = (epic_rl.Lifelong, epic_rl.Plant, epic_rl.Policy, epic_rl.Robot, epic_rl.WorldPolicy)
     methods = [getattr(each, name) for each in classes for name in vars(each) if not name.startswith("_")]
     for function in [epic_rl.Lifelong, *filter(inspect.isroutine, exported + methods)]:
         for name in inspect.signature(function).parameters.keys() - {"self"}:

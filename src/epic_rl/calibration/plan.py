@@ -21,7 +21,8 @@ _LEAST_AGREEMENT = 0.4  # between what a parameter changes under two seeds
 _NUDGE = 1e-3  # of each observation's spread
 _MOST_GROWTH = 10  # of a nudge, within a window
 _START_REMEDY = (
-    'In reset, take the state from options["observation"]. A Robot with its own observe needs state_of.'
+    'In reset, take the state from options["observation"]. A Plant needs state_of, and so does a Robot '
+    "with its own observe."
 )
 
 

@@ -7,6 +7,7 @@ from epic_rl.config.defaults import requirement_layer
 from epic_rl.config.settings import CertificateSettings
 from epic_rl.envs.family_settings import FamilySettings
 from epic_rl.envs.loading import load_family
+from epic_rl.envs.model_files import is_fmu
 from epic_rl.methods import PLANT_METHOD
 from epic_rl.methods.base import MethodSpec, method_named
 from epic_rl.policies.posterior import WeightPosterior
@@ -29,7 +30,7 @@ _PLANT_LEARNER: dict[str, Any] = {
 
 def _is_plant(family: FamilySettings) -> bool:
     """A user's own environment. The robots and the built-in families have defaults of their own."""
-    return bool(family.env or family.factory or family.vector) and not family.phases
+    return bool(family.env or family.factory or family.vector or is_fmu(family.model)) and not family.phases
 
 
 def _has_target(requirement: Requirement) -> bool:

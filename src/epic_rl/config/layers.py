@@ -7,6 +7,7 @@ from typing import Any
 
 from epic_rl import limits
 from epic_rl.envs.family_settings import SECTIONS
+from epic_rl.envs.model_files import is_fmu
 from epic_rl.envs.parameters import named_paths, with_paths
 from epic_rl.errors import InputError, unknown
 from epic_rl.files.archive import require_known_format
@@ -147,8 +148,20 @@ def _checked(written: Mapping[str, Any]) -> Layer:
     return {section: dict(values) for section, values in written.items()}
 
 
+def _name_fmu_as_model(family: dict[str, Any]) -> None:
+    """It is copied, hashed and sent as any model's file is."""
+    if "fmu" not in family:
+        return
+    if "model" in family or not is_fmu(family["fmu"]):
+        raise InputError(
+            "family.fmu must name a file that ends in .fmu, and takes the place of family.model."
+        )
+    family["model"] = family.pop("fmu")
+
+
 def _anchored(layer: Layer, folder: Path) -> Layer:
     family = layer.get("family", {})
+    _name_fmu_as_model(family)
     _name_callables(family)
     if phases := _phases(family):
         anchored = iter(_anchored({"family": dict(phase)}, folder)["family"] for phase in phases)

@@ -60,7 +60,7 @@ def load_family(settings: FamilySettings) -> Family:
         files=files,
     )
     family.require_possible_values(tasks)
-    if settings.task:
+    if settings.task and family.robot:
         _require_rows_apart(family)
     return family
 

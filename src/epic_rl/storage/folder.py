@@ -19,6 +19,7 @@ from epic_rl.config.layers import read_layer
 from epic_rl.config.resolution import FamilySource, parsed, resolve
 from epic_rl.config.settings import Config
 from epic_rl.envs.family_settings import FamilySettings
+from epic_rl.envs.model_files import files_of_model
 from epic_rl.envs.tasks.table import STORED_TABLE
 from epic_rl.errors import InputError
 from epic_rl.files.archive import FORMAT, damage_reported, encode, read_description, write_atomically
@@ -226,9 +227,7 @@ def _model_copies(config: Config) -> dict[str, Path]:
     """The model's own file and then its assets, by their places in the folder, which keep their layout."""
     if not config.family.model:
         return {}
-    from epic_rl.envs.robots.mjcf import model_files
-
-    files = model_files(config.family.model)
+    files = files_of_model(config.family.model)
     root = os.path.commonpath([file.parent for file in files])
     return {f"{_MODEL}/{file.relative_to(root).as_posix()}": file for file in files}
 

@@ -1,10 +1,12 @@
 """Which source the settings of a family name."""
 
 from dataclasses import replace
-from pathlib import Path
+from typing import TypeVar
 
 from epic_rl.envs import builtin
 from epic_rl.envs.family_settings import FamilySettings
+from epic_rl.envs.fmus.plant import Plant
+from epic_rl.envs.model_files import files_of_model, is_fmu
 from epic_rl.envs.robots.robot import Robot
 from epic_rl.envs.sources import EnvSource
 from epic_rl.envs.sources.builtin import BuiltInSource
@@ -14,6 +16,8 @@ from epic_rl.envs.sources.vector import VectorSource
 from epic_rl.errors import InputError, require_extra
 from epic_rl.user_code.hashes import hash_of
 from epic_rl.user_code.names import find_factory
+
+T = TypeVar("T")
 
 
 def source_for(settings: FamilySettings) -> EnvSource:
@@ -28,7 +32,7 @@ def source_for(settings: FamilySettings) -> EnvSource:
         return FactorySource(find_factory(settings.factory, folder, "family.factory"))
     if settings.vector:
         return VectorSource(find_factory(settings.vector, folder, "family.vector"))
-    return _own_robot(settings)
+    return _fmu(settings) if is_fmu(settings.model) else _own_robot(settings)
 
 
 def _require_consistent(settings: FamilySettings) -> None:
@@ -36,7 +40,7 @@ def _require_consistent(settings: FamilySettings) -> None:
     if sum(map(bool, sources)) != 1:
         raise InputError(
             "A family needs exactly one of family.base, family.env, family.factory and family.vector, "
-            "or else family.task with family.model."
+            "or else family.task with family.model or family.fmu."
         )
     environment = builtin.family_named(settings.base).environment if settings.base else None
     is_built_in_robot = environment is not None and environment.is_robot
@@ -44,6 +48,8 @@ def _require_consistent(settings: FamilySettings) -> None:
         raise InputError("family.reward applies only to the built-in CartPole families. Remove it.")
     if settings.speed_limit and not is_built_in_robot:
         raise InputError("family.speed_limit applies only to the built-in robots. Remove it.")
+    if is_fmu(settings.model) and (settings.physics or not settings.task):
+        raise InputError("family.fmu needs family.task, and takes no family.physics.")
     if bool(settings.model) != bool(settings.task) and not is_built_in_robot:
         raise InputError("family.model goes with family.task or a built-in robot, and family.task needs it.")
     if settings.default_ctrlrange != "implied":
@@ -60,7 +66,7 @@ def _built_in(name: str, settings: FamilySettings) -> BuiltInSource:
     environment = builtin.family_named(name).environment
     if environment.extra:
         require_extra(*environment.extra)
-    files = _model_files(settings)
+    files = files_of_model(settings.model)
     options = settings.model_dump(include={"reward"}, exclude_none=True)
     if environment.is_robot:
         from epic_rl.envs.robots.env import built_in
@@ -73,18 +79,24 @@ def _built_in(name: str, settings: FamilySettings) -> BuiltInSource:
 def _own_robot(settings: FamilySettings) -> OwnRobotSource:
     from epic_rl.envs.robots.rules import RobotSource
 
-    files = _model_files(settings)
-    task = find_factory(str(settings.task), settings.search_path, "family.task")
-    if not (isinstance(task, type) and issubclass(task, Robot)):
-        raise InputError(f"family.task {settings.task!r} must be a subclass of epic_rl.Robot.")
+    files = files_of_model(settings.model)
+    task = _task_class(settings, Robot)
     stated_range = None if settings.default_ctrlrange == "implied" else settings.default_ctrlrange
     robot = RobotSource(task, str(settings.model), version=hash_of(files), default_ctrlrange=stated_range)
     return OwnRobotSource(robot, files)
 
 
-def _model_files(settings: FamilySettings) -> list[Path]:
-    if not settings.model:
-        return []
-    from epic_rl.envs.robots.mjcf import model_files
+def _fmu(settings: FamilySettings) -> EnvSource:
+    require_extra("fmpy", "fmu")
+    from epic_rl.envs.fmus.env import FmuSource
+    from epic_rl.envs.fmus.unit import Unit
 
-    return model_files(settings.model)
+    (file,) = files_of_model(settings.model)
+    return FmuSource(file, Unit.read(file, version=hash_of([file])), _task_class(settings, Plant))
+
+
+def _task_class(settings: FamilySettings, base: type[T]) -> type[T]:
+    task = find_factory(str(settings.task), settings.search_path, "family.task")
+    if not (isinstance(task, type) and issubclass(task, base)):
+        raise InputError(f"family.task {settings.task!r} must be a subclass of epic_rl.{base.__name__}.")
+    return task

@@ -1,0 +1,1 @@
+"""Plants that are given as an FMU, as Modelica and Simulink export them."""
