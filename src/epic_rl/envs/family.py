@@ -158,6 +158,10 @@ class Family:
         parts = [self.name]
         if self.model_files:
             parts.append(f"on the model {self.model_files[0].name}")
+        if settings.scene and settings.scene.floor:
+            parts.append("with a floor")
+        if servos := settings.scene and settings.scene.servos:
+            parts.append(f"with servos of kp {servos.kp:.10g} and kd {servos.kd:.10g}")
         if settings.reward == "distance":
             parts.append("with the distance reward")
         if settings.speed_limit:

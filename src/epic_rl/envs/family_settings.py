@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from epic_rl import limits
-from epic_rl.schema import IdleIf, Positive, Real, Section, Whole
+from epic_rl.schema import IdleIf, NonNegative, Positive, Real, Section, Whole
 from epic_rl.user_code.names import module_of
 
 SOURCES = ("base", "env", "factory", "vector", "task")
@@ -39,6 +39,16 @@ _NO_COST = IdleIf(_reports_no_cost, "this environment reports no cost")
 _NO_WORKER = IdleIf(_has_no_worker, "no worker plays the episodes")
 
 
+class ServoSettings(Section):
+    kp: Positive
+    kd: NonNegative = 0.0
+
+
+class SceneSettings(Section):
+    floor: bool = False
+    servos: ServoSettings | None = None
+
+
 class FamilySettings(Section):
     base: str | None = None
     env: str | None = None
@@ -46,6 +56,7 @@ class FamilySettings(Section):
     vector: str | None = None
     task: str | None = None
     model: str | None = None
+    scene: SceneSettings | None = None
     default_ctrlrange: Literal["implied"] | tuple[Real, Real] = "implied"
     wrappers: tuple[str | dict[str, Any], ...] = ()
     search_path: Annotated[str | None, _NO_FILES] = None

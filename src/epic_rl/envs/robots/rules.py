@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
+from epic_rl.envs.family_settings import SceneSettings
 from epic_rl.envs.robots.actuators import implied_range
 from epic_rl.envs.robots.changes import Change
 from epic_rl.envs.robots.mjcf import compiled
 from epic_rl.envs.robots.physics import compiled_with
 from epic_rl.envs.robots.robot import Robot
+from epic_rl.envs.robots.scene import add_scene
 from epic_rl.errors import InputError
 
 
@@ -29,11 +31,13 @@ class RobotSource:
     path: str
     version: str | None = None  # the hash of the model's files
     default_ctrlrange: tuple[float, float] | None = None  # without it, the file's other limits imply one
+    scene: SceneSettings | None = None
 
     def model(
         self, robot: Robot, task: Mapping[str, float], changes: Sequence[Change] = (), textured: bool = False
     ) -> Any:
         def edit(spec: Any) -> None:
+            add_scene(self.scene, spec)
             robot.edit(spec, task)
 
         return compiled_with(self.path, self.version, changes, edit, textured=textured)
@@ -61,7 +65,7 @@ class RobotSource:
         acts_directly = robot.actions is None and type(robot).control is Robot.control
         if not acts_directly or model.actuator_ctrllimited.all():
             return []
-        nominal = _nominal_task_model(self.path, self.version, self.make)  # every task needs the same range
+        nominal = _nominal_task_model(self)  # every task needs the same range
         owners = np.repeat(np.arange(model.nactuator), model.actuator_ctrlnum).tolist()
         return [
             _UnlimitedControl(
@@ -81,14 +85,14 @@ def _implied_reach(model: Any, actuator: int) -> tuple[float, float] | None:
 
 
 @lru_cache(maxsize=8)
-def _file_model(path: str, version: str | None) -> Any:
-    return compiled(path, version)
+def _file_model(path: str, version: str | None, scene: SceneSettings | None) -> Any:
+    return compiled(path, version, partial(add_scene, scene))
 
 
 @lru_cache(maxsize=8)
-def _nominal_task_model(path: str, version: str | None, make: Callable[[], Robot]) -> Any:
-    robot = make()
-    return RobotSource(make, path, version).model(robot, robot.parameters)
+def _nominal_task_model(source: RobotSource) -> Any:
+    robot = source.make()
+    return source.model(robot, robot.parameters)
 
 
 class Outcome(NamedTuple):
@@ -119,7 +123,7 @@ class Rules:
             **arrays,
             task={name: np.array([task[name] for task in tasks]) for name in robot.parameters},
             dt=durations if np.ptp(durations) else float(durations[0]),
-            model=_file_model(source.path, source.version),
+            model=_file_model(source.path, source.version, source.scene),
         )
 
     def _shaped(self, rule: str, value: Any, *row: int) -> np.ndarray:

@@ -52,6 +52,8 @@ def _require_consistent(settings: FamilySettings) -> None:
         raise InputError("family.fmu needs family.task, and takes no family.physics.")
     if bool(settings.model) != bool(settings.task) and not is_built_in_robot:
         raise InputError("family.model goes with family.task or a built-in robot, and family.task needs it.")
+    if settings.scene and (not settings.task or is_fmu(settings.model)):
+        raise InputError("family.scene applies only to your own robot, with family.task. Remove it.")
     if settings.default_ctrlrange != "implied":
         low, high = settings.default_ctrlrange
         if not settings.task:
@@ -82,7 +84,7 @@ def _own_robot(settings: FamilySettings) -> OwnRobotSource:
     files = files_of_model(settings.model)
     task = _task_class(settings, Robot)
     stated_range = None if settings.default_ctrlrange == "implied" else settings.default_ctrlrange
-    robot = RobotSource(task, str(settings.model), version=hash_of(files), default_ctrlrange=stated_range)
+    robot = RobotSource(task, str(settings.model), hash_of(files), stated_range, settings.scene)
     return OwnRobotSource(robot, files)
 
 
