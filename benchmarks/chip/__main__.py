@@ -51,6 +51,6 @@ def on_the_chip(name, run):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", nargs="?", default="tank")
-    parser.add_argument("--run", type=Path, default=RUNS / "plant-tank-0")
+    parser.add_argument("--run", type=Path, default=RUNS / "plant-tank-0-shifted-fresh")
     arguments = parser.parse_args()
     on_the_chip(arguments.name, arguments.run)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     keep_trailing_newline=True,
 )
+_ARRAY = re.compile(r"\btmp\d+_\w+")
+_DECLARATION = re.compile(rf"^ +(?P<type>\w+) (?P<name>{_ARRAY.pattern})(?P<shape>[][\d]+);\n", re.MULTILINE)
 _SIGNALS = ("reward", "task", "mask")
 
 
@@ -107,7 +110,31 @@ def _network(model: ModelProto, name: str) -> str:
     code: str = Compiler(options).compile(single)
     code = re.sub(r"^extern const .*\n", "", code, flags=re.MULTILINE)
     code = re.sub(rf"^_Bool {name}_load\(.*?^}}\n", "", code, flags=re.MULTILINE | re.DOTALL)
-    return re.sub(rf"^(?=const |void {name}\()", "static ", code, flags=re.MULTILINE)
+    parts, start, body = code.rpartition(f"void {name}(")
+    return (
+        re.sub(r"^(?=const )", "static ", parts, flags=re.MULTILINE)
+        + f"static {start}{_sharing_arrays(body)}"
+    )
+
+
+def _sharing_arrays(body: str) -> str:
+    """The generator gives each result an array of its own, and a chip has little stack.
+
+    After its declarations, the body is one call on each line. An array is free once its last line has run.
+    """
+    declared = {found["name"]: found for found in _DECLARATION.finditer(body)}
+    lines = _DECLARATION.sub("", body).splitlines(keepends=True)
+    last_use = {name: number for number, line in enumerate(lines) for name in _ARRAY.findall(line)}
+    free = defaultdict[tuple[str, str], list[str]](list)
+    places: dict[str, str] = {}
+    for number, line in enumerate(lines):
+        kinds = {name: (declared[name]["type"], declared[name]["shape"]) for name in _ARRAY.findall(line)}
+        for name in [name for name in kinds if name not in places]:
+            places[name] = free[kinds[name]].pop() if free[kinds[name]] else name
+        for name in [name for name in kinds if last_use[name] == number]:
+            free[kinds[name]].append(places[name])
+    head, *calls = (_ARRAY.sub(lambda found: places[found[0]], line) for line in lines)
+    return "".join([head, *(declared[name][0] for name in dict.fromkeys(places.values())), *calls])
 
 
 def _rename(model: ModelProto, port: ValueInfoProto, name: str) -> None:
