@@ -20,6 +20,7 @@ _ROBUST_SCALE = 2.5  # in standard deviations of the noise
 _STEPS_IN_A_ROUND = 6
 _ROUGH_STEPS = 12
 _SETTLED = 0.02  # the share by which a round changes the errors
+_TIE = 0.02  # the share by which two errors may differ, and count as equal
 _DRAWN_STARTS = 40
 
 
@@ -97,7 +98,15 @@ def first_point(problem: Problem, known: Sequence[np.ndarray]) -> Point:
         normal = np.random.default_rng(0).standard_normal((_DRAWN_STARTS, len(problem.numbers)))
         drawn = problem.bounded(guess.coordinates + field_of(problem.numbers, "guess_std") * normal)
         points += sorted((guess._replace(coordinates=each) for each in drawn), key=problem.mean_error)[:tried]
-    return min((_roughly_fitted(problem, point) for point in points), key=problem.mean_error)
+    return _best_of([_roughly_fitted(problem, point) for point in points], problem)
+
+
+def _best_of(points: Sequence[Point], problem: Problem) -> Point:
+    """Of those that fit about equally well, the nearest to the guess. A far one extrapolates worse."""
+    errors = np.array([problem.mean_error(point) for point in points])
+    good = [point for point, error in zip(points, errors, strict=True) if error <= (1 + _TIE) * errors.min()]
+    guess, guess_std = (field_of(problem.numbers, name) for name in ("guess", "guess_std"))
+    return min(good, key=lambda point: float(np.sum(((point.coordinates - guess) / guess_std) ** 2)))
 
 
 def _roughly_fitted(problem: Problem, point: Point) -> Point:
