@@ -108,31 +108,16 @@ def test_every_kind_of_policy(settings):
     assert_same_episode(env, world, steps=300)
 
 
-class Keyed(toys.Toy):
-    action_space = spaces.Discrete(3)
-
-    def __init__(self, space):
-        self.observation_space = space
-        space.seed(0)
-
-    def observe(self):
-        seen = self.observation_space.sample()
-        return seen | {"action_mask": np.int8([1, 0, 1])} if isinstance(seen, dict) else seen
-
-    def pay(self, action):
-        return float(action)
-
-
 def test_features_masks_and_any_text_as_a_key():
     rows = spaces.Box(-1, 1, (3, 4))
-    env = Keyed(rows)
+    env = toys.Sampled(rows)
     assert_same_episode(env, untrained(env, kind="features"), masked=True)
-    env = Keyed(spaces.Dict({HOSTILE: rows, "action_mask": spaces.MultiBinary(3)}))
+    env = toys.Sampled(spaces.Dict({HOSTILE: rows, "action_mask": spaces.MultiBinary(3)}))
     assert_same_episode(env, untrained(env, hidden=[8]))
 
 
 def test_a_bad_input_gives_an_error_and_harms_nothing_and_two_controllers_link_together():
-    env = Keyed(spaces.Box(-1, 1, (2,)))
+    env = toys.Sampled(spaces.Box(-1, 1, (2,)))
     for name in ("one", "2-more"):
         source, _ = random_source(belief_policy(env), name=name)
         Path(f"{name}.c").write_text(source.code)

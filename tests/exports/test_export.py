@@ -84,27 +84,10 @@ def test_every_kind_of_policy_over_a_whole_episode(settings):
 
 
 def test_features_and_masks():
-    class Noisy(toys.Toy):
-        action_space = spaces.Discrete(3)
-
-        def __init__(self, space):
-            self.observation_space = space
-            space.seed(0)
-
-        def observe(self):
-            seen = self.observation_space.sample()
-            return seen | {"action_mask": self.info()["action_mask"]} if isinstance(seen, dict) else seen
-
-        def info(self):
-            return {"action_mask": np.int8(np.arange(3) != self.steps % 3)}
-
-        def pay(self, action):
-            return float(action)
-
     rows = spaces.Box(-1, 1, (3, 4))
-    check_random_policy(Noisy(rows), kind="features")
-    check_random_policy(Noisy(rows), masked=True, history=True)
-    check_random_policy(Noisy(spaces.Dict(seen=rows, action_mask=spaces.MultiBinary(3))))
+    check_random_policy(toys.Sampled(rows), kind="features")
+    check_random_policy(toys.Sampled(rows), masked=True, history=True)
+    check_random_policy(toys.Sampled(spaces.Dict(seen=rows, action_mask=spaces.MultiBinary(3))))
 
 
 @pytest.mark.parametrize("draw", ["mean", 3])

@@ -306,3 +306,23 @@ class Mirror(Toy):
 
     def info(self):
         return {"is_success": self.bonus > 0 and self.steps > 1}
+
+
+class Sampled(Toy):
+    """Its observations are draws from any space, and one of its three actions is masked in turn."""
+
+    action_space = spaces.Discrete(3)
+
+    def __init__(self, space):
+        self.observation_space = space
+        space.seed(0)
+
+    def observe(self):
+        seen = self.observation_space.sample()
+        return seen | {"action_mask": self.info()["action_mask"]} if isinstance(seen, dict) else seen
+
+    def info(self):
+        return {"action_mask": np.int8(np.arange(3) != self.steps % 3)}
+
+    def pay(self, action):
+        return float(action)

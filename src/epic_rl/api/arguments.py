@@ -32,7 +32,7 @@ _PATH = (_is(str, os.PathLike), "a path")
 _SPACE = (_is(gymnasium.Space), "a gymnasium.Space")
 # A name means the same in every public function.
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
-    **dict.fromkeys(("run", "path", "out", "init", "onnx", "video", "log"), _PATH),
+    **dict.fromkeys(("run", "path", "out", "init", "onnx", "c", "video", "log"), _PATH),
     "family": (
         _is(str, os.PathLike, Mapping),
         'a built-in family\'s name, a TOML file, or a dictionary such as {"family": {"factory": MyEnv}}',

@@ -8,7 +8,7 @@ from typing import Any
 
 from epic_rl.api.arguments import checked
 from epic_rl.api.controllers import GivenController, ResolvedController, source_of
-from epic_rl.api.terms import config_for, identity_of, request_for
+from epic_rl.api.terms import claims_for, config_for, identity_of, request_for
 from epic_rl.certificates.claims import Claims
 from epic_rl.certificates.margins import SEQUENCES_A_SIDE
 from epic_rl.config.resolution import FamilySource
@@ -60,11 +60,7 @@ def margins(
     source = source_of(policy)
     config = config_for(source, family)
     request = request_for(source, config, None, tasks=tasks, seed=seed, certifies=True)
-    asked = {
-        "delta": config.certificate.delta if delta is None else delta,
-        "assume": (*config.certificate.assume, *([assume] if isinstance(assume, str) else assume)),
-    }
-    claims = Claims.of(config.requirement, asked)
+    claims = claims_for(config, delta, assume)
     if claims.require is None and claims.require_failure is None:
         raise InputError("A margin is of a requirement, and the family states none. Add a [requirement].")
     stated = load_family(config.family)

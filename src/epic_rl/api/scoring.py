@@ -10,7 +10,7 @@ import numpy as np
 
 from epic_rl.api.arguments import checked
 from epic_rl.api.controllers import GivenController, Request, ResolvedController, source_of
-from epic_rl.api.terms import config_for, identity_of, request_for
+from epic_rl.api.terms import claims_for, config_for, identity_of, request_for
 from epic_rl.certificates.claims import Claims
 from epic_rl.config.resolution import FamilySource
 from epic_rl.config.settings import Config, MachineEpisodes
@@ -214,7 +214,6 @@ def certify(
     )
     old_source = None if against is None else source_of(against)
     asked = {
-        "delta": config.certificate.delta if delta is None else delta,
         "require": require,
         "require_failure": require_failure,
         "fail_below": fail_below,
@@ -228,9 +227,8 @@ def certify(
         "compares": against is not None,
         "margin": margin,
         "until_decided": until_decided,
-        "assume": (*config.certificate.assume, *([assume] if isinstance(assume, str) else assume)),
     }
-    claims = Claims.of(config.requirement, asked)
+    claims = claims_for(config, delta, assume, **asked)
     whole = load_whole(config.family)
     chosen = phase_of(whole, phase).with_fixed(task or {})
     record = None if out is None else Record(Path(out))

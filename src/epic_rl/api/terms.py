@@ -1,9 +1,11 @@
 """The terms on which a controller is judged: the family, the requirement, δ and the number of tasks."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from epic_rl.api.controllers import ControllerSource, Request, ResolvedController
+from epic_rl.certificates.claims import Claims
 from epic_rl.certificates.requirement import Requirement
 from epic_rl.config.resolution import FamilySource
 from epic_rl.config.settings import Config
@@ -57,6 +59,15 @@ def request_for(
         return request
     draw = "mean" if request.draw is None else request.draw
     return request.model_copy(update={"draw": draw, "deterministic": True})
+
+
+def claims_for(config: Config, delta: float | None, assume: Sequence[str], **asked: Any) -> Claims:
+    """A given δ replaces that of the settings, and given assumptions add to theirs."""
+    terms = {
+        "delta": config.certificate.delta if delta is None else delta,
+        "assume": (*config.certificate.assume, *([assume] if isinstance(assume, str) else assume)),
+    }
+    return Claims.of(config.requirement, asked | terms)
 
 
 def identity_of(

@@ -64,8 +64,9 @@ def calibrated(
             Machine(name, logs.segments[key], tests.segments.get(key, []) if tests else None)
             for key, name in logs.names.items()
         ]
-        short = [machine for machine in machines if machine.is_short(model)]
-        machines = [machine for machine in machines if not machine.is_short(model)]
+        is_short = {machine.name: machine.is_short(model) for machine in machines}
+        short = [machine for machine in machines if is_short[machine.name]]
+        machines = [machine for machine in machines if not is_short[machine.name]]
         if not machines:
             raise InputError(f"The log of {short[0].name!r} is too short to fit. Log more steps.")
         fits = _with_outliers_refitted(machines, _fitted(machines, model, pool, on_progress), model, pool)
