@@ -125,11 +125,16 @@ def _write_out_ends(geom: Any) -> None:
     geom.fromto[0] = math.nan
 
 
+def quaternion_of(spec: Any, geom: Any) -> Any:
+    """However the file states its orientation."""
+    if geom.alt.type == mujoco.mjtOrientation.mjORIENTATION_QUAT:
+        return geom.quat
+    return spec.resolve_orientation(geom.compiler.degree, geom.compiler.eulerseq, geom.alt)
+
+
 def _write_out_fit(spec: Any, geom: Any) -> None:
     """The fit is read from a copy of the geom in the world, which is free of its frames."""
-    quat = geom.quat
-    if geom.alt.type != mujoco.mjtOrientation.mjORIENTATION_QUAT:
-        quat = spec.resolve_orientation(geom.compiler.degree, geom.compiler.eulerseq, geom.alt)
+    quat = quaternion_of(spec, geom)
     trial = spec.copy()
     name = f"fit of {geom.name}"
     trial.worldbody.add_geom(
@@ -178,7 +183,7 @@ def _let_inertials_count(spec: Any) -> None:
     ]
     for body in overwritten:
         body.compiler.inertiafromgeom = modes.mjINERTIAFROMGEOM_AUTO
-        if body.explicitinertial and any(map(_has_mass, body.geoms)):
+        if body.explicitinertial and any(map(has_mass, body.geoms)):
             body.explicitinertial = False
             body.mass = 0
             body.inertia = np.zeros(3)
@@ -187,7 +192,7 @@ def _let_inertials_count(spec: Any) -> None:
             body.ialt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
 
 
-def _has_mass(geom: Any) -> bool:
+def has_mass(geom: Any) -> bool:
     first_group, last_group = geom.compiler.inertiagrouprange
     amount = geom.density if math.isnan(geom.mass) else geom.mass
     return bool(amount > 0 and first_group <= geom.group <= last_group)

@@ -16,6 +16,7 @@ from epic_rl.envs.robots.mjcf import compiled
 from epic_rl.envs.robots.physics import compiled_with
 from epic_rl.envs.robots.robot import Robot
 from epic_rl.envs.robots.scene import add_scene
+from epic_rl.envs.robots.visual_meshes import is_faithful, mesh_recipes, replace_visual_meshes
 from epic_rl.errors import InputError
 
 
@@ -36,9 +37,15 @@ class RobotSource:
     def model(
         self, robot: Robot, task: Mapping[str, float], changes: Sequence[Change] = (), textured: bool = False
     ) -> Any:
+        whole = _file_model(self.path, self.version, self.scene)
+        is_light = not textured and _can_be_light(self.path, self.version, self.scene)
+
         def edit(spec: Any) -> None:
+            as_filed = mesh_recipes(spec)
             add_scene(self.scene, spec)
             robot.edit(spec, task)
+            if is_light:
+                replace_visual_meshes(spec, {name for name, *_ in as_filed & mesh_recipes(spec)}, whole)
 
         return compiled_with(self.path, self.version, changes, edit, textured=textured)
 
@@ -87,6 +94,17 @@ def _implied_reach(model: Any, actuator: int) -> tuple[float, float] | None:
 @lru_cache(maxsize=8)
 def _file_model(path: str, version: str | None, scene: SceneSettings | None) -> Any:
     return compiled(path, version, partial(add_scene, scene))
+
+
+@lru_cache(maxsize=8)
+def _can_be_light(path: str, version: str | None, scene: SceneSettings | None) -> bool:
+    """MJCF has many ways to place a mesh, so doing without them is first tried on the user's own file."""
+    whole = _file_model(path, version, scene)
+
+    def lighten(spec: Any) -> None:
+        replace_visual_meshes(spec, {mesh.name for mesh in spec.meshes}, whole)
+
+    return whole.nmesh > 0 and is_faithful(compiled(path, version, partial(add_scene, scene), lighten), whole)
 
 
 @lru_cache(maxsize=8)
