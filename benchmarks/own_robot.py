@@ -1,15 +1,14 @@
-"""A user's own robot: the worked quadruped with its control, and a copy of Hopper's file for speed."""
+"""A user's own robot: the two worked quadrupeds, and a copy of Hopper's file for speed."""
 
 import argparse
+import re
 import shutil
 from statistics import median
 
-from benchmarks.sign_off import epic
-from benchmarks.tables import ROOT, RUNS, record, trained
+from benchmarks.tables import ROOT, RUNS, epic, fresh_run, machine, record, trained
 from epic_rl.envs.robots.builtin import Hopper
 
-QUADRUPED = ROOT / "examples" / "quadruped" / "quadruped.toml"
-CASES = {"gru": [], "no-history": ["--set", "policy.history=false"]}
+EXAMPLE = ROOT / "examples" / "quadruped"
 COPY = """[family]
 base = "hopper-gravity"
 model = "hopper.xml"
@@ -18,23 +17,46 @@ physics."geom.*.friction" = { scale = { uniform = [0.8, 1.2] } }
 
 
 def quadruped(case, seed):
-    result, cost = trained(f"quadruped-{case}-{seed}", [str(QUADRUPED), "--seed", str(seed), *CASES[case]])
+    """From the robot's file to a verdict on its controller's C file."""
+    result, cost = trained(f"quadruped-{case}-{seed}", [str(EXAMPLE / f"{case}.toml"), "--seed", str(seed)])
     run = result["run"]
-    model = epic("export", run, "--onnx", f"{run}/controller.onnx")["onnx"]
-    signed = epic(
-        "certify", model, "--family", run, "--until-decided", "--tasks", 1000, "--out", f"{run}/record"
+    controller = f"{run}/controller.c"
+    _, exporting = epic("export", run, "--c", controller)
+    signed, signing = epic(
+        "certify", controller, "--family", run, "--until-decided", "--tasks", 1000, "--out", f"{run}/record"
     )
-    measured = epic("evaluate", model, "--family", run, "--tasks", 50)
     failure = signed["certificates"]["failure"]
-    figures = {
-        "env_steps": result["env_steps"],
-        "return": signed["mean_return"],
-        "verdict": signed["verdict"],
-    }
+    figures = {"env_steps": result["env_steps"], "return": signed["mean_return"], "verdict": signed["verdict"]}
     figures |= {"tasks": signed["tasks"], "falls": failure["failures"], "fall_upper": failure["upper"]}
-    # The task's cost is its velocity error.
-    figures["velocity_error"] = measured["mean_cost"] * measured["tasks"] / measured["evaluation_steps"]
+    figures["velocity_error"] = velocity_error(controller, run)
+    figures["velocity_error_at_1"] = velocity_error(controller, run, "--task", "forward=1")
+    cost["cpu_seconds"] += exporting["cpu_seconds"] + signing["cpu_seconds"]
     record("quadruped", {"case": case, "seed": seed}, figures | cost)
+
+
+def velocity_error(controller, run, *flags):
+    """It is the task's cost."""
+    measured, _ = epic("evaluate", controller, "--family", run, "--tasks", 20, *flags)
+    return measured["mean_cost"] * measured["tasks"] / measured["evaluation_steps"]
+
+
+def meshes():
+    """The Go1 as it comes, against its file with the meshes cut out by hand."""
+    bare = fresh_run("go1-bare")
+    shutil.copytree(EXAMPLE, bare)
+    model = bare / "unitree_go1" / "go1.xml"
+    model.write_text(re.sub(r'<mesh [^>]*>|<geom class="visual"[^>]*>', "", model.read_text()))
+    flags = ["--set", "train.steps=100000", "--set", "certificate.tasks=2"]
+    costs = {EXAMPLE: [], bare: []}
+    for seed in range(3):
+        for folder, own in costs.items():
+            own.append(trained("go1-speed", [str(folder / "go1.toml"), "--seed", str(seed), *flags])[1])
+    figures = {
+        f"{name}_{measure}": median(cost[measure] for cost in own)
+        for name, own in zip(("meshes", "bare"), costs.values(), strict=True)
+        for measure in ("cpu_seconds", "peak_megabytes")
+    }
+    record("meshes", {"robot": "go1"}, figures | {"machine": machine()})
 
 
 def speed():
@@ -59,11 +81,13 @@ def speed():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("case", choices=[*CASES, "speed"])
+    parser.add_argument("case", choices=["quadruped", "go1", "meshes", "speed"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     arguments = parser.parse_args()
     if arguments.case == "speed":
         speed()
+    elif arguments.case == "meshes":
+        meshes()
     else:
         for seed in arguments.seeds:
             quadruped(arguments.case, seed)

@@ -1,13 +1,16 @@
 """One Meta-World task, with its goal shown and a new start in each episode."""
 
 import copy
-from functools import cache
+import inspect
+from functools import cache, partial
+from types import SimpleNamespace
 
 import gymnasium
 import mujoco
 import numpy as np
 from gymnasium import spaces
 from metaworld.env_dict import ALL_V3_ENVIRONMENTS
+from scipy.spatial.transform import Rotation
 
 # The hand is welded to its target, with no offset and a torque scale of 5.
 WELD = (0, 0, 0, 0, 0, 0, -1, 0, 0, 0, 5)
@@ -33,7 +36,11 @@ class Mended:
 
 @cache
 def mended(task):
-    return type(task, (Mended, ALL_V3_ENVIRONMENTS[f"{task}-v3"]), {})
+    stock = ALL_V3_ENVIRONMENTS[f"{task}-v3"]
+    # MuJoCo's matrices are rotations already, and checking that takes a third of a step's time.
+    unchecked = SimpleNamespace(from_matrix=partial(Rotation.from_matrix, assume_valid=True))
+    inspect.getmodule(stock).Rotation = unchecked
+    return type(task, (Mended, stock), {})
 
 
 class MetaWorld(gymnasium.Env):

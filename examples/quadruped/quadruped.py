@@ -4,7 +4,6 @@ import numpy as np
 
 import epic_rl
 
-STAND = np.tile([0.0, 0.94, -1.6], 4)
 LIFT = np.array([0.0, 0.18, -0.36])  # folds a leg straight up
 REACH = np.tile([0.25, 0.5, 0.4], 4)  # radians that a whole action adds to each joint's target
 TROT = np.array([0, np.pi, np.pi, 0])  # diagonal legs swing together
@@ -15,6 +14,7 @@ COMMANDS = ("forward", "sideways", "turn")  # in m/s, m/s and rad/s
 class Walk(epic_rl.Robot):
     substeps, actions, fields = 4, 12, ("xmat",)
     parameters = dict.fromkeys(COMMANDS, 0.0)
+    stand = np.tile([0.0, 0.94, -1.6], 4)
 
     def start(self, model, rng):
         qpos = model.key_qpos[0].copy()
@@ -30,7 +30,7 @@ class Walk(epic_rl.Robot):
         # A clock lifts the feet in turn, which spares the policy from discovering a gait.
         self.phase += 2 * np.pi * STRIDES_A_SECOND * data.dt
         lift = np.maximum(np.sin(self.phase + TROT), 0)[:, :, None] * LIFT
-        return STAND + lift.reshape(-1, 12) + REACH * data.action
+        return self.stand + lift.reshape(-1, 12) + REACH * data.action
 
     def update(self, data):
         rotation = data.xmat[:, 1].reshape(-1, 3, 3)

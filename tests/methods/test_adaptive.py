@@ -335,3 +335,11 @@ def test_its_halfcheetah_range_reaches_above_its_returns_and_follows_the_horizon
         ].family.return_range
 
     assert (declared("epic"), declared("epic-adaptive")) == ((-100, 800), (-100, 1200))
+
+
+def test_rewards_that_are_zero_at_first_and_then_tiny_do_not_overflow_the_critics(toy_family):
+    settings = SMALL | {"train.memory": 1, "certificate.tasks": 1}
+    run = epic_rl.train(toy_family("Faint", horizon=5), tasks=40, settings=settings)["run"]
+    returns = column(run, "return")
+    assert (returns[0], returns.max()) == (0, 1e-25)
+    assert max(float(row["critic_loss"]) for row in rows(run, "updates.csv")) < 100

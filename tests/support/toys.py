@@ -326,3 +326,38 @@ class Sampled(Toy):
 
     def pay(self, action):
         return float(action)
+
+
+class Dial(gymnasium.Env):
+    """It shows its `setting`, and pays for an action that matches its hidden `sign`."""
+
+    observation_space = spaces.Box(-9.0, 9.0, (2,))
+    action_space = spaces.Box(-1.0, 1.0, (1,))
+
+    def __init__(self, gain=1.0):
+        self.gain = gain
+        self.setting = self.start = 0.0
+        self.sign = 1.0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.first = self.start
+        return np.float32([self.setting, self.first]), {}
+
+    def step(self, action):
+        reward = float(1 + self.sign * action[0]) / 2
+        return np.float32([self.setting * self.gain, self.first]), reward, False, False, {}
+
+
+class Faint(gymnasium.Env):
+    """It seldom pays, and then next to nothing."""
+
+    observation_space = spaces.Box(-1.0, 1.0, (1,))
+    action_space = spaces.Box(-1.0, 1.0, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        return np.zeros(1, np.float32), 1e-25 * (self.np_random.random() < 0.02), False, False, {}

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
@@ -64,7 +64,7 @@ class Replay:
         effects.pop("observation_noise", None)
         self.heartbeat(building=True)
         bare = {name: value for name, value in calm.items() if not name.startswith("effects.")}
-        with closing(self.env_factory.build(bare)) as env:
+        with closing(replace(self.env_factory, changes=None).build(bare)) as env:
             yield Player(self, env, Effects(effects, self.observation_space, self.action_space))
 
 

@@ -73,7 +73,9 @@ class CertificateSettings(Section):
     deterministic: bool = False
 
 
-_NO_PROBES = IdleIf(lambda run: not run.config.measures.probes, "measures.probes is 0")
+_NO_PROBES = IdleIf(
+    lambda run: not (run.config.measures.probes or run.config.family.phases), "measures.probes is 0"
+)
 
 
 class MeasureSettings(Section):

@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -80,6 +80,20 @@ class Audit:
             for value in values:
                 changed = recording._replace(parameters=recording.parameters | {name: value})
                 if not np.array_equal(self._traces(changed, on_step)[0], original, equal_nan=True):
+                    return False
+        return True
+
+    def ignores_change(self, name: str, values: Sequence[Any], on_step: OnStep) -> bool:
+        """Whether an episode goes on alike, whatever the parameter becomes after its first step."""
+
+        def trace(recording: Recording, *changes: tuple[int, dict[str, Any]]) -> Trace:
+            scripted = replace(self, env_factory=replace(self.env_factory, changes=lambda seed: changes))
+            return scripted._traces(recording, on_step)[0]
+
+        for recording in chain(self.recordings, self._explorations(on_step)):
+            original = trace(recording)
+            for value in values:
+                if not np.array_equal(trace(recording, (1, {name: value})), original, equal_nan=True):
                     return False
         return True
 

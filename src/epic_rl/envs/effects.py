@@ -86,15 +86,25 @@ class Effects:
     """One task's. `reset` begins an episode."""
 
     def __init__(self, values: Mapping[str, Any], observations: spaces.Space, actions: spaces.Space) -> None:
-        self.settings = settings = parse(EffectSettings, values, "family.effects.")
         self._observations = observations
         self._actions = actions
+        self._take(values)
+
+    def _take(self, values: Mapping[str, Any]) -> None:
+        observations, actions = self._observations, self._actions
+        self.settings = settings = parse(EffectSettings, values, "family.effects.")
         self._offsets = _by_leaf("observation_offset", settings.observation_offset, observations)
         self._observation_noise = _by_leaf("observation_noise", settings.observation_noise, observations)
         self._action_noise = _by_leaf("action_noise", settings.action_noise, actions)
         if settings.action_lag and not is_real(actions):
             raise InputError(f"family.effects.action_lag needs real numbers, and the space is {actions}.")
         self._idle = self._idle_action() if settings.action_delay or settings.action_lag else None
+
+    def change(self, values: Mapping[str, Any]) -> None:
+        """Within an episode. A longer delay holds the last value, and a shorter one skips some."""
+        self._take(values)
+        self._sent = _resized(self._sent, self.settings.action_delay, self._applied)
+        self._seen = _resized(self._seen, self.settings.observation_delay, self._shown)
 
     def _idle_action(self) -> Any:
         space: Any = self._actions
@@ -117,7 +127,7 @@ class Effects:
     def reset(self, observation: Any, seed: int | None) -> Any:
         self._rng = np.random.default_rng(None if seed is None else [seed, 1])
         self.reset_actions()
-        first = self._sensed(observation)
+        self._shown = first = self._sensed(observation)
         self._seen = deque(deepcopy(first) for _ in range(self.settings.observation_delay))
         return first
 
@@ -133,6 +143,8 @@ class Effects:
         if lag := self.settings.action_lag:
             self._applied = lag * self._applied + (1 - lag) * np.asarray(arrived, float)
             arrived = self._applied.astype(space.dtype)
+        else:
+            self._applied = arrived
         if not self._action_noise:
             return arrived
         noisy = _changed(space, arrived, iter(self._action_noise), self._noise)
@@ -141,7 +153,8 @@ class Effects:
     def observation(self, observation: Any) -> Any:
         sensed = self._sensed(observation)
         self._seen.append(deepcopy(sensed) if self._seen else sensed)  # the environment may reuse its array
-        return self._seen.popleft()
+        self._shown = self._seen.popleft()
+        return self._shown
 
     def _sensed(self, observation: Any) -> Any:
         if self._offsets:
@@ -156,15 +169,20 @@ class Effects:
         return std * self._rng.standard_normal(len(std))
 
 
+def _resized(queue: deque[Any], length: int, held: Any) -> deque[Any]:
+    values = [*(deepcopy(held) for _ in range(length - len(queue))), *queue]
+    return deque(values[len(values) - length :])
+
+
 class WithEffects(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env, values: Mapping[str, Any]) -> None:
         super().__init__(env)
-        self._effects = Effects(values, env.observation_space, env.action_space)
+        self.effects = Effects(values, env.observation_space, env.action_space)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         observation, info = self.env.reset(seed=seed, options=options)
-        return self._effects.reset(observation, seed), info
+        return self.effects.reset(observation, seed), info
 
     def step(self, action: Any) -> Any:
-        observation, *rest = self.env.step(self._effects.action(action))
-        return self._effects.observation(observation), *rest
+        observation, *rest = self.env.step(self.effects.action(action))
+        return self.effects.observation(observation), *rest

@@ -16,6 +16,7 @@ from epic_rl.envs.family_settings import SECTIONS
 from epic_rl.envs.padding import Padded, SharedSpaces
 from epic_rl.envs.parameters import with_paths
 from epic_rl.envs.sources import EnvSource
+from epic_rl.envs.task_changes import Schedule, WithChanges
 from epic_rl.errors import InputError, located
 from epic_rl.user_code.imports import Imports
 
@@ -35,6 +36,7 @@ class EnvFactory:
     paths: Mapping[str, str] = field(default_factory=dict)  # the full path for a value that names a file
     fixed: Mapping[str, Any] = field(default_factory=dict)  # arguments for every task
     shared_spaces: SharedSpaces | None = None  # those of all the phases, if theirs differ
+    changes: Schedule | None = None  # of the task, within an episode
 
     def sections(self, parameters: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
         """One task's values, laid out as [family] has them."""
@@ -71,6 +73,8 @@ class EnvFactory:
                     raise InputError(f"An entry of family.wrappers returned {kind}, not an Env.")
             if values["effects"]:
                 env = WithEffects(env, values["effects"])
+            if self.changes:
+                env = WithChanges(env, parameters, self.changes, lambda task: self._values([task]))
             return Padded(env, self.shared_spaces) if self.shared_spaces else env
 
     def build_batch(self, tasks: Sequence[Mapping[str, Any]]) -> VectorEnv:

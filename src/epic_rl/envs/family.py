@@ -19,6 +19,7 @@ from epic_rl.envs.sources.builtin import BuiltInSource
 from epic_rl.envs.sources.robot import OwnRobotSource
 from epic_rl.envs.tasks import Task, TaskDistribution
 from epic_rl.envs.tasks.holdout import Split
+from epic_rl.envs.tasks.independent import IndependentParameters
 from epic_rl.envs.tasks.phases import PHASE
 from epic_rl.envs.tasks.rows import HeldOutMachines, TableRows
 from epic_rl.envs.tasks.table import Table
@@ -108,7 +109,8 @@ class Family:
     def is_stock(self) -> bool:
         """A built-in environment, varied only in ways that the package's own tests cover."""
         factory = self.env_factory
-        if self.phases or not self.environment or factory.attributes or factory.routes or factory.wrappers:
+        is_altered = factory.attributes or factory.routes or factory.wrappers or factory.changes
+        if self.phases or not self.environment or is_altered:
             return False
         is_idle = self.environment.idle_parameters(self.settings.reward).intersection(self.stream.names)
         return not (is_idle or self.model_files)
@@ -117,7 +119,7 @@ class Family:
     def is_batched(self) -> bool:
         """Whether a batched simulator can play it. What needs a Gymnasium environment rules that out."""
         settings = self.settings
-        if self.env_factory.shared_spaces:
+        if self.env_factory.shared_spaces or self.env_factory.changes:
             return False
         if settings.wrappers or settings.reset_options or (settings.effects and not self.robot):
             return False
@@ -130,6 +132,12 @@ class Family:
     def trains_in_users_batches(self) -> bool:
         """Then its training episodes may not be independent."""
         return any(each.is_batched and not each.environment for each in self.parts)
+
+    @property
+    def changing(self) -> list[str]:
+        """The parameters that change within an episode."""
+        streams = (part.stream for part in self.parts)
+        return [name for each in streams if isinstance(each, IndependentParameters) for name in each.changing]
 
     @property
     def parts(self) -> list["Family"]:
@@ -206,7 +214,10 @@ class Family:
                 raise unknown("task parameter", name, known)
         stream = self.stream.with_fixed(values)
         self.require_possible_values(stream)
-        return replace(self, stream=stream, held_out=self.held_out and self.held_out.with_fixed(values))
+        fixed = replace(self, stream=stream, held_out=self.held_out and self.held_out.with_fixed(values))
+        if isinstance(stream, IndependentParameters) and stream.changing:
+            return replace(fixed, env_factory=replace(self.env_factory, changes=stream.schedule))
+        return fixed
 
     def single_task(self, values: Mapping[str, Any]) -> FamilySettings:
         """The settings of one task: the given values, the family's constants, and the rest nominal."""
@@ -216,7 +227,8 @@ class Family:
             examples = stream.examples(name)
             if len(examples) == 1:
                 fixed[name] = examples[0]
-        return self.with_written({name: self.as_written(name, value) for name, value in fixed.items()})
+        written = {name: self.as_written(name, value) for name, value in fixed.items()}
+        return self.with_written(written).model_copy(update={"changes": None})
 
     def with_written(self, parameters: Mapping[str, Any]) -> FamilySettings:
         """The settings of the same environment with only these parameters, as a file would write them."""
@@ -240,6 +252,10 @@ class Family:
             if not all(name in part.stream.names for part in self.parts):
                 error = unknown("parameter", name, self.stream.names)
                 raise InputError(f"policy.task_inputs needs a value that this family does not give. {error}")
+            if name in self.changing:
+                raise InputError(
+                    f"policy.task_inputs names {name!r}, which changes without notice. Remove it."
+                )
             if not all(isinstance(value, int | float) for value in self.stream.examples(name)):
                 raise InputError(f"policy.task_inputs names {name!r}, whose values are not all numbers.")
 

@@ -49,6 +49,11 @@ class SceneSettings(Section):
     servos: ServoSettings | None = None
 
 
+class ChangeSettings(Section):
+    every: Annotated[Positive, Field(ge=1, le=limits.STEPS)]
+    parameters: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+
+
 class FamilySettings(Section):
     base: str | None = None
     env: str | None = None
@@ -77,6 +82,7 @@ class FamilySettings(Section):
     effects: dict[str, Any] = Field(default_factory=dict)
     reset_options: dict[str, Any] = Field(default_factory=dict)
     correlation: dict[str, Any] | None = None
+    changes: ChangeSettings | None = None
     phases: Annotated[
         tuple[dict[str, Any], ...], Field(max_length=limits.PHASES, exclude_if=lambda phases: not phases)
     ] = ()

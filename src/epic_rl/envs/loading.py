@@ -12,7 +12,7 @@ from epic_rl.envs.attributes import public_attributes
 from epic_rl.envs.builtin import family_named
 from epic_rl.envs.factory import EnvFactory, explained
 from epic_rl.envs.family import Family
-from epic_rl.envs.family_settings import FamilySettings
+from epic_rl.envs.family_settings import ChangeSettings, FamilySettings
 from epic_rl.envs.parameters import WrittenParameter, named_paths, written_parameters
 from epic_rl.envs.sources import EnvSource
 from epic_rl.envs.sources.resolution import source_for
@@ -24,7 +24,7 @@ from epic_rl.envs.tasks.independent import IndependentParameters
 from epic_rl.envs.tasks.rows import HeldOutMachines, TableRows
 from epic_rl.envs.tasks.table import Table, read_table
 from epic_rl.envs.user_files import UserFiles, modules_of, patches_of
-from epic_rl.errors import InputError
+from epic_rl.errors import InputError, unknown
 from epic_rl.seeding import Purpose, Seeds
 from epic_rl.user_code.imports import Imports
 from epic_rl.user_code.names import LOCAL_MODULES, find_factory
@@ -44,13 +44,17 @@ def load_family(settings: FamilySettings) -> Family:
     horizon = _horizon(settings, loader.source)
     table, attributes = loader.read_table() if settings.table else (None, frozenset[str]())
     tasks = loader.tasks(table)
+    env_factory = loader.env_factory(tasks, attributes, loader.paths_to_give(tasks, attributes))
+    if settings.changes:
+        tasks = _with_changes(tasks, settings.changes, env_factory)
+        env_factory = replace(env_factory, changes=tasks.schedule)
     split = Split.of(table, settings.holdout or 0) if table else None
     stream, held_out = _on_each_side(split, tasks)
     named = [path for path in loader.named_paths(tasks).values() if path.is_file()]
     files = UserFiles(loader.modules, models=loader.source.files(), named=named)
     family = Family(
         settings=settings,
-        env_factory=loader.env_factory(tasks, attributes, loader.paths_to_give(tasks, attributes)),
+        env_factory=env_factory,
         signature=loader.signature,
         stream=stream,
         held_out=held_out,
@@ -169,6 +173,27 @@ class _Loader:
         return env_factory.inspect(
             self._settings.source, parameters, lambda env: public_attributes(env.unwrapped)
         )
+
+
+def _with_changes(
+    tasks: TaskDistribution, changes: ChangeSettings, env_factory: EnvFactory
+) -> IndependentParameters:
+    if not isinstance(tasks, IndependentParameters) or tasks.schedules:
+        raise InputError("family.changes draws tasks anew, so it cannot go with a table or a schedule.")
+    names = changes.parameters or tuple(name for name in tasks.names if len(tasks.examples(name)) > 1)
+    if not names:
+        raise InputError("family.changes has nothing to change, since no parameter is drawn at random.")
+    for name in names:
+        if name not in tasks.names:
+            raise unknown("parameter", name, tasks.names)
+        section = next(key for key, values in env_factory.sections({name: None}).items() if values)
+        is_robots = section == "parameters" and getattr(env_factory.source, "robot", None)
+        if section in ("parameters", "reset_options") and not is_robots:
+            raise InputError(
+                f"family.changes cannot change {name!r}, which the environment is given only before an "
+                "episode. Move it to [family.attributes], or list the others in family.changes.parameters."
+            )
+    return replace(tasks, changing=names, change_every=changes.every)
 
 
 def _first_task(tasks: TaskDistribution) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from epic_rl.schema import Section, Steps, Whole, parse
 _OF_ONE_SOURCE = (
     *SOURCES,
     *("parameters", "attributes", "physics", "reset_options", "correlation", "table", "ignore_columns"),
-    *("model", "scene", "default_ctrlrange", "reward", "speed_limit"),
+    *("model", "scene", "default_ctrlrange", "reward", "speed_limit", "changes"),
 )
 
 

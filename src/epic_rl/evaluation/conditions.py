@@ -115,6 +115,11 @@ def _audited(family: Family, simulator: Simulator, recordings: Sequence[Recordin
         if simulator.call(partial(audit.is_inert, name, values)) is True
     )
     inertness = [_inertness(family, name, recordings[0]) for name in inert]
+    for name in sorted(alternatives.keys() & set(family.changing).difference(inert)):
+        if simulator.call(partial(audit.ignores_change, name, alternatives[name])) is True:
+            cause = f"The parameter {name!r} is said to change within an episode, and that has no effect."
+            remedy = "Read it at every step, or list the others in family.changes.parameters."
+            inertness.append(Doubt(cause, remedy))
     return Conditions((*doubts, *inertness), respects_seed=not doubts, tried=tuple(alternatives), inert=inert)
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args
 import numpy as np
 from pydantic import Field
 
-from epic_rl.envs.tasks import Task, TaskDistribution
+from epic_rl.envs.tasks import EpisodeSpec, Task, TaskDistribution
 from epic_rl.errors import DivergenceError, InputError, located, unknown
 from epic_rl.methods import METHODS, package_of, plug_ins
 from epic_rl.methods.penalty import ActorPenalty
@@ -117,6 +117,7 @@ class Learner:
     metrics: tuple[str, ...] = ()  # the keys that `update` and `end_block` may return
     step_setting = "learner.learning_rate"  # what to lower if an update diverges
     replay: EpisodeReplay | None = None  # it outlasts a block, and is stored apart from the state
+    begins_phases_at_random = False  # its `behaviour` then, which the lifetime certificate has to say
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
@@ -171,6 +172,10 @@ class Learner:
         """The task as its batch's extras["task"] will hold it."""
         names = self.setup.stream.names if self.setup.stream else None
         return task.numbers(names) if self.setup.task_parameters else []
+
+    def extras_of(self, specs: Sequence[EpisodeSpec], horizon: int) -> State:
+        """Further entries for the extras of those episodes' batch."""
+        return {}
 
     def update(self, batch: Trajectory, context: UpdateContext) -> Metrics:
         """`batch` has `draws` episodes of each task in turn."""

@@ -4,6 +4,7 @@ The belief starts as N(0, I). An encoder turns each transition into a Gaussian f
 product. So all the evidence is two running sums: of precision times mean, and of precision.
 """
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -28,6 +29,7 @@ _LARGEST_CODE = 3.0  # in standard deviations of the training tasks, beyond whic
 
 
 _NO_BELIEF = IdleIf(lambda run: not run.config.policy.infer, "policy.infer is false")
+_NO_REWARD = IdleIf(lambda run: not run.model.reads_reward, "the policy reads no reward")
 
 
 class BeliefSettings(PolicySettings):
@@ -37,6 +39,7 @@ class BeliefSettings(PolicySettings):
     code: Annotated[Whole, Field(ge=1, le=256)] = 8
     encoder_hidden: Annotated[Widths, _NO_BELIEF] = (64, 64)
     belief_steps: Annotated[Whole, Field(ge=0, le=limits.STEPS), _NO_BELIEF] = 0
+    past_reward: Annotated[bool, _NO_REWARD, Field(exclude_if=lambda is_on: not is_on)] = False
 
     def build(self, observation_space: spaces.Space, action_space: spaces.Space) -> PolicyModel:
         return BeliefPolicy(observation_space, action_space, self)
@@ -63,6 +66,7 @@ class BeliefPolicy(PolicyModel):
         self.code = settings.code if settings.infer else 0
         self.hidden_size = 2 * self.code
         self.remembers = settings.infer
+        self.encoder = replace(self.encoder, past_reward=settings.past_reward and self.reads_reward)
         self._follower = Follower(self.code, settings.belief_steps) if settings.belief_steps else None
         self.network = Network(self._actor_body(settings.hidden, relu=True), self.distribution)
         transition_size = 2 * self.encoder.size + 1

@@ -33,10 +33,12 @@ class ObservationEncoder:
     past_actions: int = 0
     reward_input: bool = True
     phases: tuple[str, ...] = ()
+    past_reward: bool = False
 
     @property
     def size(self) -> int:
-        return self.observed + self._signals + self._past_size + len(self.task_inputs) + len(self.phases)
+        past = self._signals + self._past_size + self.past_reward
+        return self.observed + past + len(self.task_inputs) + len(self.phases)
 
     @property
     def _past_size(self) -> int:
@@ -92,6 +94,8 @@ class ObservationEncoder:
             reward = self.reward(xp, carry, timestep)
             correlations, carry = self._correlations(xp, carry, reward, observed)
             parts += [reward, correlations]
+        if self.past_reward:
+            parts.append(self.reward(xp, carry, timestep))
         if self.past_actions:
             carry = carry | {"past_actions": xp.minimum(carry["steps"], 1) * carry["past_actions"]}
             parts.append(carry["past_actions"])

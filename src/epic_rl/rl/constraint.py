@@ -24,6 +24,7 @@ _STEP_AFTER_NONE = -0.2
 # The step is doubled while the multiplier is small and far too many episodes fail.
 _MANY_TIMES_THE_AIM = 25
 _LOG_SMALL_MULTIPLIER = math.log(5.0)
+_LEAST_UNIT = 1e-30  # single precision cannot divide by much less
 
 CARRIED_STATE = ("constraint_costs", "constraint_rewards", "log_multiplier")
 
@@ -129,5 +130,6 @@ def _including(stored_moments: np.ndarray, values: np.ndarray) -> Moments:
     return moments.including(values[:, None]) if len(values) else moments
 
 
-def root_mean_square(moments: Moments) -> float:
-    return math.sqrt(moments.mean[0] ** 2 + moments.variance[0]) or 1.0
+def root_mean_square(moments: Moments, if_nothing: float = 1.0) -> float:
+    size = math.sqrt(moments.mean[0] ** 2 + moments.variance[0])
+    return size if size > _LEAST_UNIT else if_nothing

@@ -34,7 +34,7 @@ def require_memory_for(steps: int, bytes_per_step: int, setting: str) -> None:
 def episode_rows(
     batch: Trajectory, model: PolicyModel, codes: np.ndarray, costs: np.ndarray | None = None
 ) -> Rows:
-    """A row for each observation, with the step that left it. `codes` has a row for each episode.
+    """A row for each observation, with the step that left it. `codes` is by episode, or by its steps too.
 
     The names of the columns are stored in a run's replay files.
     """
@@ -55,7 +55,7 @@ def episode_rows(
         "actions": batch.actions[acted],
         "rewards": batch.rewards[acted].astype(np.float32),
         "masks": masks,
-        "codes": codes[episode].astype(np.float32),
+        "codes": (codes[episode, step] if codes.ndim == 3 else codes[episode]).astype(np.float32),
         "terminated": batch.terminated[episode],
         "step": step.astype(np.int32),
         "left": steps_left,
@@ -152,11 +152,14 @@ class EpisodeReplay:
         episode_start = np.maximum(first - self._column_at(first, "step"), self.start)
         episode_end = first + steps_left
         ahead = np.arange(length)
+        seen = np.minimum(first + ahead, episode_end - 1)
+        codes = self._column_at(first, "codes")
+        is_same_task = np.minimum.accumulate((self._column_at(seen, "codes") == codes).all(axis=-1), axis=-1)
         return {
-            "seen": self._steps_at(np.minimum(first + ahead, episode_end - 1)),
-            "valid": ahead < steps_left,
+            "seen": self._steps_at(seen),
+            "valid": (ahead < steps_left) & is_same_task,
             "others": self._steps_at(rng.integers(episode_start, episode_end, (*shape, length))),
-            "codes": self._column_at(first, "codes"),
+            "codes": codes,
         }
 
     def _column_at(self, numbers: np.ndarray, name: str) -> np.ndarray:

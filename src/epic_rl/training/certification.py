@@ -125,6 +125,8 @@ def _certify_lifetime(life: StreamLife, certified: Certified, history: str) -> C
     origin = (
         f" The tasks are those of seed {life.seeds.seed}, and the environment is {family.code_description}."
     )
+    if life.learner.begins_phases_at_random:
+        origin = f" Each phase began with some episodes of random actions instead, which count too.{origin}"
     return life.lifetime.certificate(
         life.config.certificate.delta,
         limit=episode_limit(family.horizon, certified.episodes.cut_at),

@@ -29,7 +29,9 @@ def measure_inference(life: StreamLife, simulator: Simulator) -> tuple[dict[str,
     posterior = life.policy
     model = posterior.model
     measures = life.config.measures
-    if not (isinstance(model, BeliefPolicy) and model.code and measures.probes) or life.family.phases:
+    if not (isinstance(model, BeliefPolicy) and model.code and measures.probes):
+        return None, 0
+    if life.family.phases or life.family.changing:  # no one task stands behind an episode
         return None, 0
     stream = life.family.stream
     seeds = Seeds(life.settings.seed, Purpose.INFERENCE)

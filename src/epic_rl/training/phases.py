@@ -143,6 +143,7 @@ class PhaseLog:
             "success_forward_transfer": _listed(transfers[1]),
             "curves": _listed(_means(curves)[..., 0]),
             "reference_curves": _listed(_means(references)[..., 0]),
+            "success_curves": _listed(_means(curves)[..., 1]),
             "formulas": FORMULAS,
         }
 

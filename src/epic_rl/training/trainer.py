@@ -91,6 +91,7 @@ class Trainer:
         task_numbers = np.array([self.learner.task_numbers(task) for task in tasks])
         played = play_unbroken(simulator, policies, specs)
         extras = {"weight_noise": noise, "task": np.repeat(task_numbers, self._draws, axis=0)}
+        extras |= self.learner.extras_of(specs, horizon=played.rewards.shape[1])
         return replace(played, extras={**played.extras, **extras})
 
     def _weight_noise(self, posterior: WeightPosterior, specs: list[EpisodeSpec], update: int) -> np.ndarray:

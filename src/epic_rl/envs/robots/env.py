@@ -64,6 +64,11 @@ class RobotTask(MujocoEnv, EzPickle):
     def compiled_with(self, changes: list[Change]) -> Any:
         return self._source.model(self._robot, self._task, changes, self._textured)
 
+    def change_task(self, parameters: Mapping[str, float]) -> None:
+        """For the rules, from the next step on."""
+        self._task = task_of(self._robot, {**self._task, **parameters})
+        self._rules.data.task.update({name: np.array([self._task[name]]) for name in parameters})
+
     def _initialize_simulation(self) -> tuple[mujoco.MjModel, mujoco.MjData]:
         model = vars(self).pop("_first_model")
         screen = model.vis.global_
@@ -136,6 +141,19 @@ def with_physics(env: gymnasium.Env, physics: Mapping[str, Mapping[str, Any]]) -
     return _Pushed(env, changes) if has_pushes(changes) else env
 
 
+def change_model(env: gymnasium.Env, parameters: Mapping[str, float], physics: Mapping[str, Any]) -> None:
+    """Gives a running environment another task's model, and leaves its state as it is."""
+    inner: Any = env.unwrapped
+    changes = changes_of(physics)
+    if isinstance(inner, RobotTask):
+        inner.change_task(parameters)
+        model = inner.compiled_with(changes)
+    else:
+        model = _compiled_from_file(inner, changes)
+    if not _overwrite_model(inner, model):
+        raise InputError("family.changes needs models of one shape, and this change alters it. Leave it out.")
+
+
 def why_idle(key: str, env: gymnasium.Env) -> str:
     """Sentences on a key of [family.physics] that changed no episode, with the remedy."""
     (change,) = changes_of({key: {"scale": 1}})
@@ -148,12 +166,16 @@ def why_idle(key: str, env: gymnasium.Env) -> str:
 
 
 def _recompiled(env: MujocoEnv, changes: list[Change]) -> Any:
-    version = Path(env.fullpath).stat().st_mtime_ns
-    if name := difference(compiled(env.fullpath, version), env.model):
+    if name := difference(compiled(env.fullpath, Path(env.fullpath).stat().st_mtime_ns), env.model):
         raise InputError(
             f"{type(env).__name__} changes its model's {name} after loading it, and "
             "family.physics would undo that. Make the change in the XML, or in family.physics."
         )
+    return _compiled_from_file(env, changes)
+
+
+def _compiled_from_file(env: MujocoEnv, changes: list[Change]) -> Any:
+    version = Path(env.fullpath).stat().st_mtime_ns
     return compiled_with(env.fullpath, version, changes, textured=env.render_mode is not None)
 
 

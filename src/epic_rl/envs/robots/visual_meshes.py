@@ -61,7 +61,9 @@ def _turn_into_box(spec: Any, geom: Any, whole: Any) -> None:
     orientation = np.array(quaternion_of(spec, geom))
     mujoco.mju_normalize4(orientation)
     position = np.array(geom.pos)
-    mujoco.mju_mulPose(geom.pos, geom.quat, position, orientation, whole.mesh_pos[mesh], whole.mesh_quat[mesh])
+    mujoco.mju_mulPose(
+        geom.pos, geom.quat, position, orientation, whole.mesh_pos[mesh], whole.mesh_quat[mesh]
+    )
     geom.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
     geom.type = mujoco.mjtGeom.mjGEOM_BOX
     geom.size = np.full(3, _BOX_SIZE)

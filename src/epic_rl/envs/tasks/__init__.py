@@ -1,6 +1,6 @@
 """Tasks, and the distributions that they are drawn from: independent parameters, a table or a schedule."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -90,6 +90,10 @@ class TaskDistribution(Protocol):
     def plan(self) -> PhasePlan | None:
         """If the tasks change only at certain moments."""
         return None
+
+    def changes(self, task: Task, seed: int | None) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Within the episode of that seed: how many steps come before each, and the values that it sets."""
+        return iter(())
 
     @property
     def not_iid(self) -> str | None:

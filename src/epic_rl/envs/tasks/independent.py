@@ -1,6 +1,6 @@
 """Tasks whose parameters each have a distribution or a schedule of their own."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,6 +12,7 @@ from epic_rl.envs.tasks.correlation import Correlation
 from epic_rl.envs.tasks.distributions import Distribution, parse_distribution
 from epic_rl.seeding import Seeds, Use
 
+_CHANGES_STREAM = 3  # effects and pushes draw from the same seed, under other numbers
 _MOST_STRETCHES = 32  # every phase is scored at the end of each, which many short ones would make slow
 
 
@@ -20,6 +21,8 @@ class IndependentParameters(TaskDistribution):
     distributions: Mapping[str, Distribution]
     known_angles: frozenset[str] = frozenset()
     correlation: Correlation | None = None
+    changing: tuple[str, ...] = ()  # the parameters that are drawn anew within an episode
+    change_every: float = 1.0  # so many steps, on average
 
     @property
     def names(self) -> list[str]:
@@ -34,6 +37,11 @@ class IndependentParameters(TaskDistribution):
         parts = [f"{name} {self.distributions[name].description}" for name in self.names]
         if self.correlation:
             parts.append(self.correlation.description)
+        if self.changing:
+            names = " and ".join(self.changing)
+            parts.append(
+                f"with {names} drawn anew at random, every {self.change_every:.10g} steps on average"
+            )
         return ", ".join(parts) or "one task, with no parameter that varies"
 
     @property
@@ -71,6 +79,17 @@ class IndependentParameters(TaskDistribution):
     def draw(self, rng: np.random.Generator, position: int) -> dict[str, Any]:
         drawn = {name: self.distributions[name].draw(rng, position) for name in self.names}
         return drawn | self.correlation.draw(rng, self.distributions) if self.correlation else drawn
+
+    def changes(self, task: Task, seed: int | None) -> Iterator[tuple[int, dict[str, Any]]]:
+        return self.schedule(seed)
+
+    def schedule(self, seed: int | None) -> Iterator[tuple[int, dict[str, Any]]]:
+        rng = np.random.default_rng(None if seed is None else [seed, _CHANGES_STREAM])
+        steps = 0
+        while self.changing:
+            steps += int(rng.geometric(1 / self.change_every))
+            drawn = self.draw(rng, position=0)
+            yield steps, {name: drawn[name] for name in self.changing}
 
     def values(self, name: str) -> list[Any]:
         return self.distributions[name].examples

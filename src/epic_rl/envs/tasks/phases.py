@@ -1,6 +1,6 @@
 """A life in phases: each has a distribution of tasks of its own, and they are met one after another."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -41,6 +41,9 @@ class PhasedTasks(TaskDistribution):
     def task(self, seeds: Seeds, index: int, lifespan: int = 1) -> Task:
         phase = seeds.rng(Use.TASK, index, episode=2).integers(len(self.streams))
         return list(self.streams.values())[phase].task(seeds, index, lifespan)
+
+    def changes(self, task: Task, seed: int | None) -> Iterator[tuple[int, dict[str, Any]]]:
+        return list(self.streams.values())[task.parameters[PHASE]].changes(task, seed)
 
     def values(self, name: str) -> list[Any]:
         return [

@@ -1,13 +1,13 @@
 """`epic-adaptive`: a world policy that infers its task, learned by SAC from a replay across tasks."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
 from epic_rl.certificates.kl import gaussian_kl
-from epic_rl.envs.tasks import Task, TaskDistribution
+from epic_rl.envs.tasks import EpisodeSpec, Task, TaskDistribution
 from epic_rl.envs.tasks.features import TaskFeatures
 from epic_rl.methods.base import MethodSpec, Setup, SnapshotTarget, State, UpdateContext
 from epic_rl.methods.on_policy import PosteriorLearner
@@ -22,7 +22,7 @@ from epic_rl.nn.network import MLP, split
 from epic_rl.nn.normaliser import Moments, Normaliser
 from epic_rl.policies.belief import BeliefPolicy, BeliefSettings
 from epic_rl.policies.model import PolicyModel
-from epic_rl.policies.posterior import WeightPosterior
+from epic_rl.policies.posterior import Gaussian, WeightPosterior
 from epic_rl.rl.constraint import root_mean_square
 from epic_rl.rl.episode_replay import EpisodeReplay
 from epic_rl.rl.optimisers import Arrays
@@ -34,6 +34,10 @@ _LEAST_KEPT_ROWS = 100
 _LEAST_WARM_UPS = 5  # in a phase
 _WARM_UPS_TO_ANSWER = 1.5  # before which the multiplier ignores a validation
 _OPENING_SEQUENCES = 4
+_RANDOM_STEPS = 1000  # with which a phase begins
+_MOST_RANDOM_SHARE = 0.2  # of the shortest phase
+_DRIFT = 0.4  # the standard deviation of a random episode's mean action, which takes it far from its start
+_SHORT_SEQUENCES = (48, 4)  # how many of those steps' sequences an update has, and how long they are
 _LAST_EXPLORATION = 1 / 3  # as a share of the first
 
 
@@ -68,12 +72,43 @@ class Adaptive(SacLearner, PosteriorLearner):
         self.replay = self._replay
         self._retention = None
         self._kept: EpisodeReplay | None = None
+        self._openings: EpisodeReplay | None = None
         if self.settings.kept_steps and setup.stream and (plan := setup.stream.plan):
             rows = max(self.settings.kept_steps // len(plan.names), _LEAST_KEPT_ROWS)
             self._retention = Retention(self._replay, rows)
             # Only an episode's first steps are alike in every phase, so they teach the encoder most.
             self._opening_sequences = _OPENING_SEQUENCES
             self.state |= self._retention.initial_state(self.model.distribution.outputs)
+            self.begins_phases_at_random = plan.is_stated and self._infers_its_phase
+
+    @property
+    def _infers_its_phase(self) -> bool:
+        model = self.model
+        return bool(model.code and self._features and not (model.encoder.phases or model.settings.network))
+
+    def behaviour(self, task: int, visit: int) -> WeightPosterior:
+        """Each phase begins with the same random actions, so that only their effects tell phases apart."""
+        if not self._acts_at_random():
+            return self.posterior
+        mean, std = (each.copy() for each in self.posterior.weights)
+        (*_, (matrix, bias)), log_std = self.model.network.unpack(mean[: self.model.network.size])
+        matrix[:] = 0
+        bias[:] = 0
+        log_std[:] = np.log(self.model.settings.action_std)
+        (*_, (_, bias_std)), _ = self.model.network.unpack(std[: self.model.network.size])
+        bias_std[:] = _DRIFT
+        return replace(self.posterior, weights=Gaussian(mean, std))
+
+    def _acts_at_random(self) -> bool:
+        plan = self.setup.stream and self.setup.stream.plan
+        if not (self.begins_phases_at_random and self._retention and plan):
+            return False
+        steps = self._retention.steps_in_phase(self.state)
+        tasks = self._retention.episodes_in_phase(self.state) / self.setup.draws
+        share = max(
+            tasks / visit.tasks if visit.tasks else steps / (visit.steps or 1) for visit in plan.visits
+        )
+        return steps < _RANDOM_STEPS and share < _MOST_RANDOM_SHARE
 
     def begin_phase(self, phase: int) -> None:
         if self._retention is None or (ended := self._retention.phase(self.state)) == phase:
@@ -86,7 +121,7 @@ class Adaptive(SacLearner, PosteriorLearner):
         self.state = self.state | self._retention.beginning(phase, self.state, self.posterior)
         if ended >= 0:
             self._explore_anew()
-            self.state |= self._fresh_critics() | self._fresh_encoder(phase)
+            self.state |= self._fresh_units() | self._fresh_encoder(phase)
 
     def _fresh_encoder(self, phase: int) -> State:
         """One that was sure of the phases so far loses its precision on a new one, and hardly learns."""
@@ -100,10 +135,10 @@ class Adaptive(SacLearner, PosteriorLearner):
         }
         return moments | {"mean": mean, "prior_mean": mean}
 
-    def _fresh_critics(self) -> State:
-        """A phase has values, and a size of reward, of its own."""
+    def _fresh_units(self) -> State:
+        """A phase has a size of reward of its own. The critics go on in that unit, with what they know."""
         fresh = self._initial_state(FIRST_TEMPERATURE)
-        return {name: value for name, value in fresh.items() if "decoder" not in name and "steps" not in name}
+        return {name: fresh[name] for name in ("rewards", "log_temperature")}
 
     def _sample(self, rng: np.random.Generator, plan: UpdatePlan, updates: int) -> Arrays:
         """Half of what the actor and the encoder learn from is of earlier phases."""
@@ -114,6 +149,8 @@ class Adaptive(SacLearner, PosteriorLearner):
         samples["kept"] = self._kept.rows(rng, shape, "observations", "carries", "outputs")
         if "sequences" in samples:
             samples["kept_sequences"] = self._sequences(self._kept, rng, updates)
+        if self._openings:
+            samples["opening_sequences"] = self._sequences(self._openings, rng, updates, *_SHORT_SEQUENCES)
         return samples
 
     @property
@@ -184,6 +221,19 @@ class Adaptive(SacLearner, PosteriorLearner):
         known = self._features.of(task) if self._features else np.empty(0)
         return np.pad(known, (0, self.model.settings.code - len(known)))
 
+    def extras_of(self, specs: Sequence[EpisodeSpec], horizon: int) -> State:
+        """The code at each step, where the task changes within an episode."""
+        stream = self.setup.stream
+        if not (self._features and stream and any(stream.changes(specs[0].task, seed=0))):
+            return {}
+        codes = np.array([np.tile(self.task_numbers(spec.task), (horizon + 1, 1)) for spec in specs])
+        for own, spec in zip(codes, specs, strict=True):
+            for step, values in stream.changes(spec.task, spec.randomness()[0]):
+                if step > horizon:
+                    break
+                own[step:] = self.task_numbers(Task(spec.task.index, spec.task.parameters | values))
+        return {"task_by_step": codes}
+
     def _normalised_rows(self, batch: Trajectory) -> np.ndarray:
         before = batch.observations[:, :-1][batch.played]
         after = batch.observations[:, 1:][batch.played]
@@ -200,6 +250,8 @@ class Adaptive(SacLearner, PosteriorLearner):
         if self._retention:
             steps = self._retention.steps_in_phase(self.state)
             self._kept = self._retention.prepared(self.state)
+            if self.begins_phases_at_random:
+                self._openings = self._retention.openings(self.state, _RANDOM_STEPS)
         rates = dict.fromkeys(("mean", "rho", "decoder"), settings.learning_rate * lr_scale)
         rates |= dict.fromkeys(self.objective.critics, settings.critic_learning_rate * lr_scale)
         rates["log_temperature"] = _TEMPERATURE_RATE
@@ -235,7 +287,7 @@ class Adaptive(SacLearner, PosteriorLearner):
 
     def _codes(self, batch: Trajectory) -> np.ndarray:
         if self._features:
-            return batch.extras["task"]
+            return batch.extras.get("task_by_step", batch.extras["task"])
         # With no parameters to go by, a task's code is the belief in hindsight, at its episode's end.
         last_sums = batch.carries[np.arange(len(batch.lengths)), batch.lengths]
         return self.model.inferred_codes(last_sums)

@@ -124,8 +124,9 @@ class SacLearner(Learner):
         before = Moments.from_array(self.state["rewards"])
         after = before.including(batch.rewards[batch.played][:, None])
         changes = {"rewards": after.to_array()}
-        if before.count:
-            factor = root_mean_square(before) / root_mean_square(after)
+        # Rewards that were all zero gave no unit to convert from.
+        if before.count and (old_unit := root_mean_square(before, if_nothing=0.0)):
+            factor = old_unit / root_mean_square(after)
             for name in (*REWARD_CRITICS, *map(target_of, REWARD_CRITICS)):
                 changes[name] = self.objective.critic.scaled(self.state[name], factor)
         return changes
@@ -144,8 +145,15 @@ class SacLearner(Learner):
             samples["sequences"] = self._sequences(self._replay, rng, updates)
         return samples
 
-    def _sequences(self, replay: EpisodeReplay, rng: np.random.Generator, updates: int) -> Arrays:
-        sequences = replay.sequences(rng, (updates, _SEQUENCES), _SEQUENCE_LENGTH, self._opening_sequences)
+    def _sequences(
+        self,
+        replay: EpisodeReplay,
+        rng: np.random.Generator,
+        updates: int,
+        count: int = _SEQUENCES,
+        length: int = _SEQUENCE_LENGTH,
+    ) -> Arrays:
+        sequences = replay.sequences(rng, (updates, count), length, self._opening_sequences)
         noise = rng.standard_normal((*sequences["valid"].shape, code_size(self.model)), np.float32)
         return sequences | {"noise": noise}
 

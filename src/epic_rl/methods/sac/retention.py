@@ -1,7 +1,7 @@
 """What `epic-adaptive` keeps of the phases that are over: some episodes, and what its actor would do in them.
 
 The actor is pulled towards those outputs, and the encoder goes on learning from those steps. The critics
-serve only the current phase, so phases whose rewards differ in size cannot drown one another.
+learn only from the current phase, so phases whose rewards differ in size cannot drown one another.
 
 A phase's first episodes are kept as well as its last. A skilled policy visits other states in each phase, and
 from those alone the encoder would learn to tell the phase by the policy's own behaviour.
@@ -45,12 +45,21 @@ class Retention:
     def prepared(self, state: Mapping[str, np.ndarray]) -> EpisodeReplay | None:
         """Holds the replay to the current phase, and gives what is kept of the others."""
         self.replay.first_drawn = int(state[_PHASE][1])
-        rows = part_of(_KEPT, state)
-        if not rows["left"].any():
-            return None
-        kept = EpisodeReplay(len(rows["left"]), rows, "learner.kept_steps")
-        kept.add(rows)
-        return kept
+        return _replay_of(part_of(_KEPT, state))
+
+    def episodes_in_phase(self, state: Mapping[str, np.ndarray]) -> int:
+        """Each has one more row than it has steps."""
+        return self.replay.end - int(state[_PHASE][1]) - self.steps_in_phase(state)
+
+    @staticmethod
+    def openings(state: Mapping[str, np.ndarray], rows: int) -> EpisodeReplay | None:
+        """The first so many rows of every phase so far, the current one included."""
+        kept = part_of(_KEPT, state)
+        first = _leading(part_of(_OPENING, state), rows)
+        for phase in np.unique(kept["phase"]):
+            own = {name: kept[name][kept["phase"] == phase] for name in first}
+            first = _joined(first, _leading(own, rows))
+        return _replay_of(first)
 
     def after_block(self, state: Mapping[str, np.ndarray], first_row: int) -> State:
         """`first_row` is the block's first in the replay."""
@@ -78,6 +87,14 @@ class Retention:
             | prefixed(_OPENING, {name: column[:0] for name, column in opening.items()})
             | {_PHASE: np.array([phase, self.replay.end, int(state["steps"])])}
         )
+
+
+def _replay_of(rows: Rows) -> EpisodeReplay | None:
+    if not rows["left"].any():
+        return None
+    replay = EpisodeReplay(len(rows["left"]), rows, "learner.kept_steps")
+    replay.add(rows)
+    return replay
 
 
 def _joined(first: Rows, second: Rows) -> Rows:

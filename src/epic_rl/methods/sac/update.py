@@ -16,6 +16,7 @@ from epic_rl.rl.losses import prior_penalty, std_of, weights_kl
 from epic_rl.rl.optimisers import Arrays, adam_step, global_norm, update_loop
 
 METRICS = ("critic_loss", "actor_loss", "belief_loss", "entropy", "temperature", "q_value", "grad_norm")
+_SEQUENCES = ("sequences", "kept_sequences", "opening_sequences")  # all that the encoder may learn from
 _LEAST_LOG_TEMPERATURE = -10.0  # with no floor it sinks while entropy is ample, and returns too late
 _MOST_LOG_TEMPERATURE = 2.0  # it would grow without end where masks put the entropy target out of reach
 
@@ -108,10 +109,11 @@ def _policy_objective(
         std = std_of(jnp, mean, params["rho"], model.settings.noise)
         weights = mean + std * sample["weight_noise"]
         dist_params = losses.actor_outputs(model, weights, actor_inputs)
-        if isinstance(model, BeliefPolicy) and model.code:
-            encoder_loss = belief_loss(
-                weights, params["decoder"], model, objective.decoder, plan.normaliser, sample["sequences"]
-            )
+        for name in _SEQUENCES:
+            if isinstance(model, BeliefPolicy) and name in sample:
+                encoder_loss += belief_loss(
+                    weights, params["decoder"], model, objective.decoder, plan.normaliser, sample[name]
+                )
         regularisation = regulariser.weight * prior_penalty(
             mean, std, regulariser.evolving, regulariser.tasks
         )
@@ -121,9 +123,6 @@ def _policy_objective(
                 model, weights, plan.normaliser, kept
             )
         if isinstance(model, BeliefPolicy) and (sequences := sample.get("kept_sequences")):
-            encoder_loss += belief_loss(
-                weights, params["decoder"], model, objective.decoder, plan.normaliser, sequences
-            )
             believed = with_current_beliefs(weights, model, plan.normaliser, sequences)
             regularisation += plan.retention_pull * losses.imitation_loss(
                 model, weights, plan.normaliser, believed
