@@ -16,7 +16,7 @@ MULTITASK = ("multitask", "multitask-long", "multitask-gru", "multitask-gru-long
 # The steps that `epic-adaptive` takes in the CPU time of `multitask`'s longest run.
 SHORT_STEPS = {"halfcheetah-gravity": 650_000, "hopper-gravity": 800_000, "lunarlander-uniform": 200_000}
 SHORT_STEPS |= {"ant-forward-backward": 650_000, "ant-direction": 600_000}
-CASES = ("adaptive", "adaptive-short", "no-inference", "told", *MULTITASK)
+CASES = ("adaptive", "adaptive-short", "no-inference", "no-reward", "told", *MULTITASK)
 CURVE_POINTS = 20
 GRAVITIES = {"hopper-gravity": (1.4, 0.3, 2.0), "halfcheetah-gravity": (2.5, 0.25)}
 
@@ -36,6 +36,8 @@ def settings_for(family, case):
     settings |= {"train.method": "multitask" if case.startswith("multitask") else "epic-adaptive"}
     if case in ("no-inference", "told"):
         settings |= {"policy.infer": "false"}
+    if case == "no-reward":
+        settings |= {"policy.reward_input": "false"}
     if case == "told":
         listed = next(each for each in epic_rl.families()["families"] if each["name"] == family)
         settings |= {"policy.task_inputs": json.dumps(list(listed["parameters"]))}

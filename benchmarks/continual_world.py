@@ -29,23 +29,30 @@ def live(life, method, seed):
     for own in [[phase] for phase in phases] if method == "fresh" else [phases]:
         out = fresh_run(f"{life}-{method}-{seed}")
         file = study | {"family": family | {"phases": own}}
-        measures = epic_rl.train(file, method="epic-adaptive", seed=seed, settings=settings, out=out)["measures"]
+        measures = epic_rl.train(file, method="epic-adaptive", seed=seed, settings=settings, out=out)[
+            "measures"
+        ]
         for number, task in enumerate(measures["phases"]):
             figures = {
                 "while_learning": float(np.mean(measures["success_curves"][number])),
                 "at_its_end": measures["successes"][number][number],
                 "final": measures["successes"][-1][number],
             }
-            record("continual_world_tasks", {"life": life, "method": method, "seed": seed, "task": task}, figures)
+            record(
+                "continual_world_tasks", {"life": life, "method": method, "seed": seed, "task": task}, figures
+            )
 
 
 def summarise():
     rows = read_table("continual_world_tasks")
-    fresh = {(row["life"], row["task"]): float(row["while_learning"]) for row in rows if row["method"] == "fresh"}
+    fresh = {
+        (row["life"], row["task"]): float(row["while_learning"]) for row in rows if row["method"] == "fresh"
+    }
     for (life, method, seed), own in groupby(rows, lambda row: (row["life"], row["method"], row["seed"])):
         tasks = list(own)
         area, at_its_end, final = (
-            np.array([float(row[name]) for row in tasks]) for name in ("while_learning", "at_its_end", "final")
+            np.array([float(row[name]) for row in tasks])
+            for name in ("while_learning", "at_its_end", "final")
         )
         figures = {"final_success": final.mean(), "forgetting": np.mean(at_its_end - final)}
         figures |= {"while_learning": area.mean(), "forward_transfer": None}

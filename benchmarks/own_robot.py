@@ -26,7 +26,11 @@ def quadruped(case, seed):
         "certify", controller, "--family", run, "--until-decided", "--tasks", 1000, "--out", f"{run}/record"
     )
     failure = signed["certificates"]["failure"]
-    figures = {"env_steps": result["env_steps"], "return": signed["mean_return"], "verdict": signed["verdict"]}
+    figures = {
+        "env_steps": result["env_steps"],
+        "return": signed["mean_return"],
+        "verdict": signed["verdict"],
+    }
     figures |= {"tasks": signed["tasks"], "falls": failure["failures"], "fall_upper": failure["upper"]}
     figures["velocity_error"] = velocity_error(controller, run)
     figures["velocity_error_at_1"] = velocity_error(controller, run, "--task", "forward=1")

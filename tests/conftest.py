@@ -11,6 +11,7 @@ from helpers import SUPPORT
 from hypothesis import settings
 
 import epic_rl
+from benchmarks import loopback_cluster
 from epic_rl.seeding import Seeds
 
 # Most of the tests' time would go to optimising programs that then run for a moment. An unknown flag aborts.
@@ -19,6 +20,7 @@ if version("jaxlib").startswith("0.10."):
     os.environ.setdefault("XLA_FLAGS", " ".join(f"--xla_{flag}" for flag in quick.split()))
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # some tests import ONNX Runtime themselves
+os.environ.update(loopback_cluster.ENVIRONMENT)  # before any test imports Ray
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")

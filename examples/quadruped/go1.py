@@ -14,6 +14,8 @@ class Go1Walk(Walk):
     def edit(self, spec, task):
         spec.option.timestep = 0.005
         spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+        for geom in spec.geoms:
+            geom.conaffinity *= geom.name == "floor"  # its parts meet the floor, and not one another
         for joint in spec.joints[1:]:
             gear, torque = MOTORS[joint.name.split("_")[1]]
             joint.armature = ROTOR_INERTIA * gear**2

@@ -32,7 +32,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="processes are w
 
 def simulator(count=1, step_timeout=600):
     local = GymnasiumSimulator(lambda task: closing(Rig(**task.parameters)), 1)
-    return closing(workers.WorkerSimulator(local, count, step_timeout))
+    return closing(workers.WorkerSimulator.of(local, count, step_timeout))
 
 
 def play(pool, *faults, way=play_marking_faults):

@@ -1,12 +1,9 @@
 """Studies: their grids, their failures, and the same returns however they are run."""
 
 import os
-import secrets
 import shutil
 import signal
-import socket
 import subprocess
-import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,6 +14,7 @@ from helpers import FIXTURES, REPEATABLE, contents, rows
 from rigs import is_running, parent_of, until
 
 import epic_rl
+from benchmarks.loopback_cluster import free_port, one_node
 from epic_rl.studies import local
 from epic_rl.studies.plan import plan
 
@@ -124,40 +122,10 @@ def test_a_killed_study_goes_on_with_two_jobs_to_the_same_bits(epic, epic_proces
     assert "0 of 2 cells to run" in epic("study", rig / "study.toml", "--out", "killed").stderr
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
-def listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
 @pytest.fixture
-def cluster(tmp_path, gate, monkeypatch):
-    """A real one, kept to this machine's loopback: its addresses for a member and for a client."""
-    # Without this file in its home, Ray asks the clouds' metadata addresses where it is running.
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    monkeypatch.setenv("RAY_worker_niceness", "0")  # or a busy machine starves its workers
-    monkeypatch.setenv("GRPC_ENABLE_FORK_SUPPORT", "0")  # as the manual advises
-    monkeypatch.setenv("RAY_CLIENT_SERVER_CHECK_CHANNEL_TIMEOUT_S", "300")
-    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
-    port, client_port = free_port(), free_port()
-    command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block", f"--port={port}"]
-    command += ["--node-ip-address=127.0.0.1", "--num-cpus=1", "--include-dashboard=false"]
-    command += [f"--ray-client-server-port={client_port}", "--object-store-memory=100000000"]
-    environment = os.environ | {"HOME": str(tmp_path), "PYTHONUNBUFFERED": "1"}
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as head:
-        try:
-            assert any("Ray runtime started" in line for line in head.stdout)
-            until(lambda: listens(client_port))  # Ray says it has started before this server has
-            yield f"127.0.0.1:{port}", f"ray://127.0.0.1:{client_port}"
-        finally:
-            head.terminate()
-            head.communicate()
+def cluster(tmp_path, gate):
+    with one_node(tmp_path, cores=1) as addresses:
+        yield addresses
 
 
 @pytest.mark.slow
@@ -218,7 +186,7 @@ def test_on_ray_a_lost_cell_is_retried_three_times_and_never_by_ray(rig, gate, m
 
 @pytest.mark.parametrize("deaths", [0, 2, 5])
 def test_a_client_connects_again_when_rays_server_for_it_dies(monkeypatch, caplog, deaths):
-    from epic_rl.studies import cluster
+    from epic_rl.processes import ray_connection as cluster
 
     events = []
 

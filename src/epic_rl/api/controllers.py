@@ -57,9 +57,10 @@ class Request(Section):
     adapt_method: str | None = None
     warm_episodes: Annotated[Whole, Field(ge=0, le=1000)] = 0
     certifies: bool = False
+    on_ray: bool = False
 
     def require_applies_to(self, *sources: "ControllerSource | None") -> None:
-        options = self.model_dump(exclude={"tasks", "seed", "certifies"})
+        options = self.model_dump(exclude={"tasks", "seed", "certifies", "on_ray"})
         is_set = self.draw is not None or any(options.values())
         if is_set and not any(isinstance(source, _Weights) for source in sources):
             raise InputError(
@@ -136,7 +137,7 @@ class _Weights(ControllerSource):
         splits = splits_of(posterior, trained.family if trained and family.held_out else None)
         # An object may come with an environment that exists only in this process.
         workers = config.train.workers if self._path or family.environment else 0
-        with closing(simulator_for(family, workers)) as simulator:
+        with closing(simulator_for(family, workers, on_ray=request.on_ray)) as simulator:
             frozen = PolicyEvaluator(posterior, simulator, draw, request.deterministic, request.warm_episodes)
             evaluator = self._with_adaptation(
                 frozen, replace(trained or config, family=config.family), request
@@ -196,7 +197,7 @@ def _hosted(
     controller: ForeignController, family: Family, config: Config, request: Request
 ) -> Iterator[ControllerEvaluator]:
     controller.checks_repetition = request.certifies
-    with closing(simulator_for(family, config.train.workers, controller)) as simulator:
+    with closing(simulator_for(family, config.train.workers, controller, request.on_ray)) as simulator:
         yield ControllerEvaluator(controller, simulator)
 
 

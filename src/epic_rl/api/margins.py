@@ -18,6 +18,7 @@ from epic_rl.evaluation.check import require_reported
 from epic_rl.evaluation.held_out import EvalSet, Identity, certify_heldout
 from epic_rl.evaluation.varied import Varied
 from epic_rl.files.drafts import write_together
+from epic_rl.processes import on_cluster
 from epic_rl.progress import OnProgress
 from epic_rl.seeding import Purpose, Seeds
 from epic_rl.storage.folder import REPORT, json_bytes
@@ -39,6 +40,7 @@ def margins(
     seed: int | None = None,
     assume: Sequence[str] = (),
     out: str | Path | None = None,
+    ray: str | None = None,
     on_progress: OnProgress = None,
 ) -> dict[str, Any]:
     """How far each quantity may move. Returns what `epic margins --json` prints.
@@ -52,6 +54,7 @@ def margins(
         seed: Fixes the new tasks and their episodes. By default, the run's.
         assume: Doubts to overrule because you know better, such as "time-limit".
         out: A new folder for margins.json and report.html.
+        ray: The address of a Ray cluster to play the episodes on.
         on_progress: Called with a `Progress` as the work goes on.
     """
     names = list(dict.fromkeys([vary] if isinstance(vary, str) else vary))
@@ -59,7 +62,9 @@ def margins(
         raise InputError(f"vary must name from 1 to {_MOST_QUANTITIES} quantities.")
     source = source_of(policy)
     config = config_for(source, family)
-    request = request_for(source, config, None, tasks=tasks, seed=seed, certifies=True)
+    request = request_for(
+        source, config, None, tasks=tasks, seed=seed, certifies=True, on_ray=ray is not None
+    )
     claims = claims_for(config, delta, assume)
     if claims.require is None and claims.require_failure is None:
         raise InputError("A margin is of a requirement, and the family states none. Add a [requirement].")
@@ -76,6 +81,7 @@ def margins(
     with ExitStack() as stack:
         if out is not None:
             stack.enter_context(Record(Path(out)).reserved())
+        stack.enter_context(on_cluster(ray))
         for name, varied in quantities.items():
             with source.resolved(varied.family, config, request) as controller:
                 require_reported(varied.family, config.requirement, controller.evaluator)

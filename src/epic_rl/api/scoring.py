@@ -24,6 +24,7 @@ from epic_rl.evaluation.held_out import Certified, EvalSet, certify_heldout
 from epic_rl.evaluation.retention import certify_retention
 from epic_rl.files.policy_file import read_posterior
 from epic_rl.policies.policy import WorldPolicy
+from epic_rl.processes import on_cluster
 from epic_rl.progress import OnProgress
 from epic_rl.schema import Section, parse
 from epic_rl.seeding import Purpose, Seeds
@@ -160,6 +161,7 @@ def certify(
     phase: str | None = None,
     assume: Sequence[str] = (),
     out: str | Path | None = None,
+    ray: str | None = None,
     on_progress: OnProgress = None,
 ) -> dict[str, Any]:
     """The held-out certificate, on new tasks. Returns what `epic certify --json` prints.
@@ -196,6 +198,7 @@ def certify(
         phase: Which of family.phases to certify. By default, one certificate covers them all.
         assume: Doubts to overrule because you know better, such as "time-limit". The record lists them.
         out: A new folder for the record: certificate.json, episodes.csv and report.html.
+        ray: The address of a Ray cluster to play the episodes on.
         on_progress: Called with a `Progress` as the work goes on.
     """
     source = source_of(policy)
@@ -211,6 +214,7 @@ def certify(
         adapt_method=adapt_method,
         warm_episodes=warm_episodes,
         certifies=True,
+        on_ray=ray is not None,
     )
     old_source = None if against is None else source_of(against)
     asked = {
@@ -243,6 +247,7 @@ def certify(
     with ExitStack() as stack:
         if record:
             stack.enter_context(record.reserved())
+        stack.enter_context(on_cluster(ray))
         controller = stack.enter_context(source.resolved(chosen, config, request))
         old = stack.enter_context(old_source.resolved(chosen, config, request)) if old_source else None
         identity = identity_of(source, controller, whole, is_own_family=family is None)

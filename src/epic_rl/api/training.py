@@ -24,6 +24,7 @@ from epic_rl.files.policy_file import read_posterior
 from epic_rl.methods.base import MethodSpec, Metrics
 from epic_rl.methods.user_methods import given_method, imported_method, is_user_method
 from epic_rl.policies.posterior import WeightPosterior
+from epic_rl.processes import on_cluster
 from epic_rl.progress import OnProgress, Progress, StopTraining
 from epic_rl.rollouts.rollout import Simulator
 from epic_rl.rollouts.simulators import simulator_for, training_simulator
@@ -55,6 +56,7 @@ def train(
     init: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
+    ray: str | None = None,
     on_progress: OnProgress = None,
 ) -> dict[str, Any]:
     """Train a world policy and certify it. Returns what `epic train --json` prints.
@@ -73,6 +75,7 @@ def train(
         init: A run whose world policy to start from.
         settings: Any settings by their dotted names, as with `--set`: {"learner.discount": 0.9}.
         out: The run folder. By default, a new one in runs/.
+        ray: The address of a Ray cluster to play the episodes on.
         on_progress: Called with a `Progress` as the work goes on.
     """
     started = time.perf_counter()
@@ -83,7 +86,8 @@ def train(
     overrides |= given_settings("family", horizon=horizon)
     config, inherited = resolve(family, overrides)
     folder = RunFolder.at(out, _usual_name(family, config))
-    return train_into(folder, config, inherited, on_progress, started)
+    with on_cluster(ray):
+        return train_into(folder, config, inherited, on_progress, started, on_ray=ray is not None)
 
 
 def given_settings(section: str, **values: Any) -> dict[str, Any]:
@@ -104,13 +108,14 @@ def train_into(
     inherited: WeightPosterior | None,
     on_progress: OnProgress,
     started: float,
+    on_ray: bool = False,
 ) -> dict[str, Any]:
     """The same call finishes a run that it began and did not finish."""
     life = life_for(config, inherited)
     require_unforked()
     if folder.holds_unfinished(life.config, inherited):
         _log.warning("%s holds this run, unfinished. It goes on from its last checkpoint.", folder.path)
-        return continued(folder, {}, on_progress, config.method)
+        return continued(folder, {}, on_progress, config.method, on_ray)
     folder.require_room_for_a_run()
     for warning in config.warnings(life.learner.model, life.family):
         _log.warning("Warning: %s", warning)
@@ -121,7 +126,7 @@ def train_into(
             require_learnable(family, config.requirement, PolicyEvaluator(life.initial_posterior, simulator))
     final_eval_set(life)  # it refuses too many episodes
     with folder.created(life.config, inherited):
-        result = _train(folder, life, attach_to_folder(life, folder), on_progress)
+        result = _train(folder, life, attach_to_folder(life, folder), on_progress, on_ray)
         return _reported(folder, result, started)
 
 
@@ -131,6 +136,7 @@ def resume(
     *,
     tasks: int | None = None,
     method: str | MethodSpec | None = None,
+    ray: str | None = None,
     on_progress: OnProgress = None,
 ) -> dict[str, Any]:
     """Finish an interrupted run, or extend one. Returns what `train` does.
@@ -139,15 +145,21 @@ def resume(
         run: A run folder.
         tasks: Extend the run to this many tasks in all.
         method: Your own method that the run began with, if its stored name no longer finds it.
+        ray: The address of a Ray cluster to play the episodes on.
         on_progress: Called with a `Progress` as the work goes on.
     """
     changes = {} if tasks is None else {"tasks": tasks, "patience": None}
     given = None if method is None else given_method(method)
-    return continued(RunFolder(Path(run)), changes, on_progress, given)
+    with on_cluster(ray):
+        return continued(RunFolder(Path(run)), changes, on_progress, given, on_ray=ray is not None)
 
 
 def continued(
-    folder: RunFolder, changes: dict[str, Any], on_progress: OnProgress, method: MethodSpec | None = None
+    folder: RunFolder,
+    changes: dict[str, Any],
+    on_progress: OnProgress,
+    method: MethodSpec | None = None,
+    on_ray: bool = False,
 ) -> dict[str, Any]:
     """`changes` are to the [train] section."""
     started = time.perf_counter()
@@ -173,7 +185,7 @@ def continued(
         for stale in (RESULT, REPORT, logs.HELDOUT, ADAPTED, DETERMINISTIC):
             (folder.path / stale).unlink(missing_ok=True)
         folder.write_config(config)
-        return _reported(folder, _train(folder, life, checkpointer, on_progress), started)
+        return _reported(folder, _train(folder, life, checkpointer, on_progress, on_ray), started)
 
 
 def _with_method_code(stored: Config, given: MethodSpec | None) -> Config:
@@ -228,12 +240,12 @@ class _Reporter:
 
 
 def _train(
-    folder: RunFolder, life: StreamLife, checkpointer: Checkpointer, on_progress: OnProgress
+    folder: RunFolder, life: StreamLife, checkpointer: Checkpointer, on_progress: OnProgress, on_ray: bool
 ) -> dict[str, Any]:
     report = _Reporter(on_progress, life.settings)
     try:
         checkpointer.begin()
-        with closing(simulator_for(life.family, life.settings.workers)) as simulator:
+        with closing(simulator_for(life.family, life.settings.workers, on_ray=on_ray)) as simulator:
             _learn_blocks(folder, life, checkpointer, simulator, report)
             checkpointer.save()
             result, certified = result_of(life, simulator, report)

@@ -91,6 +91,7 @@ AdaptSteps = Annotated[int | None, Option(help="First adapt to each task for thi
 AdaptMethod = Annotated[str | None, Option(metavar="sac|fine-tune", help="How to adapt.")]
 WarmEpisodes = Annotated[int | None, Option(help="First play this many unscored episodes on each task.")]
 Phase = Annotated[str | None, Option(metavar="NAME", help="One of family.phases, and not all of them.")]
+Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Play the episodes on this Ray cluster.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder. By default, a new one in runs/.")]
 Delta = Annotated[float | None, Option(help="The chance that a statement is false. Usually 0.05.")]
 
@@ -210,6 +211,7 @@ def train(
     tensorboard: Annotated[bool, Option("--tensorboard", help="Also log for TensorBoard.")] = False,
     sets: Sets = None,
     out: Out = None,
+    ray: Ray = None,
 ) -> None:
     """Train a world policy, and certify it."""
 
@@ -218,6 +220,7 @@ def train(
 def resume(
     folder: Folder,
     tasks: Annotated[int | None, Option(help="Extend the life to this many tasks in all.")] = None,
+    ray: Ray = None,
 ) -> None:
     """Finish an interrupted run, or extend one."""
 
@@ -308,6 +311,7 @@ def certify(
     phase: Phase = None,
     assume: Assume = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Save a record to review and sign.")] = None,
+    ray: Ray = None,
 ) -> None:
     """Certify a controller on new tasks, or a file of returns."""
 
@@ -335,6 +339,7 @@ def margins(
     seed: NewSeed = None,
     assume: Annotated[list[str] | None, Option(metavar="NAME", help="Overrule a doubt. Repeatable.")] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="A new folder for the figures and plots.")] = None,
+    ray: Ray = None,
 ) -> None:
     """Find how far each quantity can move while the requirement is still certified."""
 

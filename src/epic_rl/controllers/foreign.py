@@ -80,11 +80,15 @@ class ForeignController:
         return f"{self._name} (code {code})" if code else self._name
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _received, (self._key, self._pickled, self.checks_repetition)
+        return self._reduced
 
     @cached_property
-    def _pickled(self) -> bytes:
-        return cloudpickle.dumps((self._load, self._action_space, self.inputs, self._name))
+    def _reduced(self) -> tuple[Any, ...]:
+        return self.reduced_by(cloudpickle.dumps)
+
+    def reduced_by(self, dumps: Callable[[Any], bytes]) -> tuple[Any, ...]:
+        pickled = dumps((self._load, self._action_space, self.inputs, self._name))
+        return _received, (self._key, pickled, self.checks_repetition)
 
     @cached_property
     def _program(self) -> Program:

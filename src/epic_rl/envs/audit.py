@@ -48,16 +48,20 @@ class Audit:
         first = self.recordings[0]
         reuses = min(max(_REUSE_STEPS // max(len(first.actions), 1), 2), _MOST_REUSES)
         traces = self._traces(first, on_step, reuses)
-        varies = not all(_same(trace, traces[0]) for trace in traces)
+        varies = not all(is_same(trace, traces[0]) for trace in traces)
         again = (
             self._traces(first, on_step, len(traces) if varies else 1) for _ in range(_CONFIRMATIONS - 1)
         )
-        repeatable = all(all(map(_same, traces, other)) for other in again)
+        repeatable = all(all(map(is_same, traces, other)) for other in again)
         return Findings(repeatable, varies and repeatable, self._fixed_generator(first, on_step))
 
     def new_instances(self, on_step: OnStep) -> list[bytes]:
         """One episode on each of many. Two new processes agree on these unless the noise is truly random."""
         return [self._traces(self.recordings[0], on_step)[0].tobytes() for _ in range(_MOST_REUSES // 2)]
+
+    def traces(self, on_step: OnStep) -> list[Trace]:
+        """Of each recording, on a new instance."""
+        return [self._traces(recording, on_step)[0] for recording in self.recordings]
 
     def observations(self, on_step: OnStep) -> list[np.ndarray]:
         """Those of every recording, in the environment's own precision."""
@@ -160,7 +164,7 @@ class Audit:
         return None
 
 
-def _same(one: Trace, other: Trace) -> bool:
+def is_same(one: Trace, other: Trace) -> bool:
     return one.shape == other.shape and np.allclose(one, other, rtol=1e-4, atol=1e-6, equal_nan=True)
 
 

@@ -88,6 +88,8 @@ class Effects:
     def __init__(self, values: Mapping[str, Any], observations: spaces.Space, actions: spaces.Space) -> None:
         self._observations = observations
         self._actions = actions
+        self._sent: deque[Any] = deque()
+        self._seen: deque[Any] = deque()
         self._take(values)
 
     def _take(self, values: Mapping[str, Any]) -> None:

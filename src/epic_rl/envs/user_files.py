@@ -45,7 +45,7 @@ class UserFiles:
         modules = [name for name in dict.fromkeys(modules) if name in sys.modules]
         models, named = list(models), list(named)
         self._given = (modules, models, named)
-        self._root = next(filter(None, map(root_of, modules)), Path.cwd())
+        self.root = next(filter(None, map(root_of, modules)), Path.cwd())
         sources = [file for name in modules for file in source_files(name).values()]
         self._model_names = _model_names(list(models))
         self._declared = list(dict.fromkeys([*sources, *self._model_names]))
@@ -98,7 +98,7 @@ class UserFiles:
             return True
         inputs = self._inputs()
         for name, content in earlier.opened.items():
-            path = self._root / name
+            path = self.root / name
             if path in self._written:
                 continue
             # From another working folder, the code finds another file of the same name.
@@ -110,7 +110,7 @@ class UserFiles:
     def include(self, earlier: Fingerprint) -> None:
         """The files that an earlier process saw opened, as they are now."""
         for name in earlier.opened:
-            self._add(self._root / name, file_hash(self._root / name))
+            self._add(self.root / name, file_hash(self.root / name))
 
     def edited(self) -> list[str]:
         """The names of the files that have changed since they were first read."""
@@ -144,7 +144,7 @@ class UserFiles:
     def _name(self, path: Path) -> str:
         if path in self._model_names:
             return self._model_names[path]
-        return (path.relative_to(self._root) if path.is_relative_to(self._root) else path).as_posix()
+        return (path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix()
 
 
 def _model_names(files: list[Path]) -> dict[Path, str]:

@@ -16,7 +16,7 @@ from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.errors import EpisodeError
 from epic_rl.evaluation.results import EvalResults
 from epic_rl.policies.posterior import WeightPosterior
-from epic_rl.rollouts.rollout import Simulator, play_marking_faults
+from epic_rl.rollouts.rollout import Simulator, play_marking_faults, remote_workers
 from epic_rl.rollouts.trajectory import Trajectory, bytes_per_episode
 
 Draw = int | Literal["mean"] | None
@@ -25,6 +25,7 @@ ResultParts = Generator[EvalResults, None, None]
 _BATCH_BYTES = 2**28
 _BATCH_EPISODES = 250
 _FOREIGN_BATCH_EPISODES = 50
+_ROUNDS_ON_A_CLUSTER = 8
 _UNREPEATABLE = Doubt(
     "The controller gave other actions when it was shown an earlier episode again. It keeps state from one "
     "episode to the next, or draws noise that no seed reaches, so its episodes may not be independent.",
@@ -51,6 +52,11 @@ class Evaluator(Protocol):
 
     def play(self, specs: Sequence[EpisodeSpec]) -> ResultParts:
         """In order, some at a time, as a simulator does."""
+
+
+def batch_for(simulator: Simulator, episodes: int) -> int:
+    """On a cluster there are more, since each batch ends with workers that wait for the slowest."""
+    return max(episodes, _ROUNDS_ON_A_CLUSTER * remote_workers(simulator))
 
 
 def _parts(
@@ -99,7 +105,10 @@ def _scored(simulator: Simulator, controller: Controller, specs: Sequence[Episod
 class ControllerEvaluator:
     controller: ForeignController
     simulator: Simulator
-    batch_size = _FOREIGN_BATCH_EPISODES
+
+    @property
+    def batch_size(self) -> int:
+        return batch_for(self.simulator, _FOREIGN_BATCH_EPISODES)
 
     @property
     def description(self) -> str:
@@ -163,7 +172,7 @@ class PolicyEvaluator:
     @property
     def batch_size(self) -> int:
         fitting = _BATCH_BYTES // bytes_per_episode(self.posterior.model, self.simulator.horizon)
-        return max(1, min(_BATCH_EPISODES, fitting))
+        return max(1, min(batch_for(self.simulator, _BATCH_EPISODES), fitting))
 
     def weights_for(self, spec: EpisodeSpec) -> np.ndarray:
         if self.draw is None:

@@ -15,7 +15,7 @@ from epic_rl.envs.family import Family
 from epic_rl.envs.tasks import EpisodeSpec, Task
 from epic_rl.errors import InputError
 from epic_rl.evaluation.conditions import Conditions, check_conditions, episode_limit, time_limit_doubts
-from epic_rl.evaluation.evaluators import Evaluator, controller_doubts, play_all, play_all_unbroken
+from epic_rl.evaluation.evaluators import Evaluator, batch_for, controller_doubts, play_all, play_all_unbroken
 from epic_rl.evaluation.results import EvalResults
 from epic_rl.progress import OnProgress, counter
 from epic_rl.seeding import Purpose, Seeds
@@ -242,7 +242,8 @@ def _until_decided(
     test = SequentialTest(claims)
     report = counter(on_progress, _STAGE, eval_set.count)
     repeats = eval_set.repeats
-    size = repeats * max(1, min(_EPISODES_AT_A_TIME, evaluators[0].batch_size) // repeats)
+    most = min(batch_for(evaluators[0].simulator, _EPISODES_AT_A_TIME), evaluators[0].batch_size)
+    size = repeats * max(1, most // repeats)
     kept: list[list[EvalResults]] = [[] for _ in evaluators]
     steps = 0
     for first in range(0, eval_set.count, size):

@@ -35,12 +35,19 @@ class Lost(NamedTuple):
 
     how: str  # a predicate, such as "hung for more than ..."
     last_note: Any
+    status: int | None = None  # the worker's, if it died
 
 
 class Worker:
     """It starts when it is first needed, and again after each loss. Every job is given `resident`."""
 
-    def __init__(self, resident: Any, step_timeout: float) -> None:
+    def __init__(
+        self,
+        resident: Any,
+        step_timeout: float,
+        on_accesses: Callable[[list[recording.Access]], None] = recording.add_accesses,
+    ) -> None:
+        self._on_accesses = on_accesses
         self._step_timeout = step_timeout
         self._greeting = pickle.dumps(sys.path) + cloudpickle.dumps((resident, step_timeout))
         self._process: subprocess.Popen[bytes] | None = None
@@ -73,13 +80,14 @@ class Worker:
                     )
                 reply = pickle.load(replies)
                 if isinstance(reply, Accesses):
-                    recording.add_accesses(reply.accesses)
+                    self._on_accesses(reply.accesses)
                 elif isinstance(reply, Note):
                     last_note = reply.value
                 else:
                     return reply
         self.dismiss()
-        return Lost(f"killed its worker process ({describe_status(process.returncode)})", last_note)
+        status = process.returncode
+        return Lost(f"killed its worker process ({describe_status(status)})", last_note, status)
 
     def _start(self) -> subprocess.Popen[bytes]:
         one_thread = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}

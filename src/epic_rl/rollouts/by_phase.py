@@ -8,7 +8,7 @@ from epic_rl.controllers.protocol import Controller, Heartbeat
 from epic_rl.envs.family import Family
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.envs.tasks.phases import PHASE
-from epic_rl.rollouts.rollout import Parts, Simulator, T
+from epic_rl.rollouts.rollout import Parts, Simulator, T, remote_workers
 
 
 class ByPhase:
@@ -18,6 +18,10 @@ class ByPhase:
         self.horizon = family.horizon
         self._simulators = list(map(simulator_of, family.parts))
         self._running: set[int] = set()
+
+    @property
+    def remote_workers(self) -> int:
+        return max(map(remote_workers, self._simulators))
 
     def with_each(self, family: Family, faster: Callable[[Family, Simulator], Simulator]) -> "ByPhase":
         """Each phase's simulator in another guise, on the same workers."""

@@ -42,6 +42,11 @@ class Simulator(Protocol):
     def close(self) -> None: ...
 
 
+def remote_workers(simulator: Simulator) -> int:
+    """How many episodes it plays at once on a cluster, or 0 if it plays them here."""
+    return int(getattr(simulator, "remote_workers", 0))
+
+
 def play_marking_faults(
     simulator: Simulator, controller: Controller, specs: Sequence[EpisodeSpec]
 ) -> Trajectory:

@@ -18,16 +18,17 @@ from epic_rl.envs.contract import BrokenEpisodeError
 from epic_rl.envs.factory import EnvFactory
 from epic_rl.envs.family import Family
 from epic_rl.envs.tasks import EpisodeSpec, Task
-from epic_rl.errors import EpisodeError, describe
+from epic_rl.errors import EpisodeError, InputError, describe
 from epic_rl.rollouts.by_phase import ByPhase
 from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator, Opener
-from epic_rl.rollouts.rollout import Parts, Simulator
+from epic_rl.rollouts.rollout import Parts, Simulator, remote_workers
 from epic_rl.rollouts.side_by_side import SideBySide
 from epic_rl.rollouts.vector_env import VectorPlayer
 from epic_rl.rollouts.workers import WorkerSimulator
 
 _log = logging.getLogger("epic_rl")
 
+_STAYS_HERE = "%s is played in batches on this machine, and not on the cluster."
 _PlayBatch = Callable[[PolicyBatch, Sequence[EpisodeSpec]], Parts]
 
 
@@ -51,6 +52,7 @@ class _Batched:
         self.horizon = general.horizon
         self.call = general.call
         self.close = general.close
+        self.remote_workers = remote_workers(general)
 
     def play(self, controller: Controller, specs: Sequence[EpisodeSpec]) -> Parts:
         if isinstance(controller, PolicyBatch) and controller.model.is_traceable:
@@ -65,7 +67,7 @@ def local_simulator(family: Family) -> GymnasiumSimulator:
 
 def gymnasium_simulator(family: Family, workers: int) -> Simulator:
     local = local_simulator(family)
-    return WorkerSimulator(local, workers, family.settings.step_timeout) if workers else local
+    return WorkerSimulator.of(local, workers, family.settings.step_timeout) if workers else local
 
 
 def usable_cores() -> int:
@@ -73,11 +75,21 @@ def usable_cores() -> int:
 
 
 def simulator_for(
-    family: Family, workers: int | None = None, controller: ForeignController | None = None
+    family: Family,
+    workers: int | None = None,
+    controller: ForeignController | None = None,
+    on_ray: bool = False,
 ) -> Simulator:
-    """`workers` is the number of threads or processes: None for all cores, 0 for this process."""
+    """`workers` is the number of threads or processes: None for all cores, 0 for this process.
+
+    `on_ray` puts the workers on the Ray cluster that this process is connected to.
+    """
     if family.phases:
-        return ByPhase(family, partial(simulator_for, workers=workers, controller=controller))
+        return ByPhase(family, partial(simulator_for, workers=workers, controller=controller, on_ray=on_ray))
+    if on_ray and (controller or not (family.environment and family.is_batched)):
+        return _on_cluster(family, workers, controller)
+    if on_ray:
+        _log.warning(_STAYS_HERE, family.name)
     count = usable_cores() if workers is None else workers
     if controller:
         return _host_of(controller, family, count)
@@ -86,6 +98,19 @@ def simulator_for(
     # One worker is slower than none, and is worth it only to contain code that is not ours.
     is_builtin = family.environment and not (family.env_factory.attributes or family.env_factory.wrappers)
     return gymnasium_simulator(family, 0 if count == 1 and is_builtin else count)
+
+
+def _on_cluster(family: Family, workers: int | None, controller: ForeignController | None) -> Simulator:
+    from epic_rl.rollouts.cluster import ray_simulator
+
+    if controller and controller.is_callers_object:
+        raise InputError("That controller exists only in this process. For --ray, give it as module:name.")
+    simulator = ray_simulator(
+        family, local_simulator(family), workers, controller.files if controller else None
+    )
+    if controller and (obstacle := simulator.call(partial(_loading_fault, controller))):
+        raise InputError(f"The cluster cannot load the controller: {obstacle}.")
+    return simulator
 
 
 def _host_of(controller: ForeignController, family: Family, workers: int) -> Simulator:
@@ -131,6 +156,8 @@ def training_simulator(family: Family, simulator: Simulator, workers: int | None
     """A faster way to play blocks on `simulator`. Held-out episodes never take it."""
     if isinstance(simulator, ByPhase):
         return simulator.with_each(family, partial(training_simulator, workers=workers))
+    if (family.settings.task or family.settings.vector) and family.is_batched and remote_workers(simulator):
+        _log.warning(_STAYS_HERE, f"In training, {family.name}")
     if family.settings.task and family.is_batched:
         threads = usable_cores() if workers is None else workers
         return _Batched(_batch_player(family, threads), simulator)
@@ -138,5 +165,6 @@ def training_simulator(family: Family, simulator: Simulator, workers: int | None
         player = VectorPlayer(family.env_factory, family.settings.cost_key, family.horizon)
         return _Batched(partial(player.play, simulator), simulator)
     if workers not in (0, 1) and isinstance(simulator, GymnasiumSimulator | WorkerSimulator):
-        return _Batched(SideBySide(simulator, workers or usable_cores()).play, simulator)
+        processes = remote_workers(simulator) or workers or usable_cores()
+        return _Batched(SideBySide(simulator, processes).play, simulator)
     return simulator

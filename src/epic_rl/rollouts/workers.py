@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from queue import SimpleQueue
 from threading import Event
-from typing import cast
+from typing import Any, Protocol, cast
 
 from epic_rl.controllers.protocol import Controller, Heartbeat
 from epic_rl.envs.tasks import EpisodeSpec
@@ -22,27 +22,43 @@ _SECONDS_TO_START = 0.4  # about what another worker costs
 _Outbox = SimpleQueue[Trajectory | BaseException | None]  # a job's parts, and then how it ended
 
 
+class _Worker(Protocol):
+    """A process here, or a core of a cluster."""
+
+    def run(self, jobs: Sequence[Callable[[Any, Channel], Any]], abandoned: Event) -> Iterator[Any]: ...
+
+    def stop(self) -> None: ...
+
+    def dismiss(self) -> object: ...
+
+
 class WorkerSimulator:
-    def __init__(self, local: GymnasiumSimulator, count: int, step_timeout: float) -> None:
-        self.horizon = local.horizon
-        self._workers = [Worker(local, step_timeout) for _ in range(count)]
+    def __init__(self, horizon: int, workers: Sequence[_Worker], is_remote: bool = False) -> None:
+        self.horizon = horizon
+        self.remote_workers = len(workers) if is_remote else 0
+        self._workers = list(workers)
         self._seconds_played = 0.0
+
+    @classmethod
+    def of(cls, local: GymnasiumSimulator, count: int, step_timeout: float) -> "WorkerSimulator":
+        return cls(local.horizon, [Worker(local, step_timeout) for _ in range(count)])
 
     def play(self, controller: Controller, specs: Sequence[EpisodeSpec], group: int = 1) -> Parts:
         # A foreign controller has started one worker already, and may be done before another could help.
         is_brief = controller.model is None and self._seconds_played < _SECONDS_TO_START
+        is_brief &= not self.remote_workers
         started = time.perf_counter()
         yield from self._spread(
             self._workers[:1] if is_brief else self._workers, grouped(controller, specs, group)
         )
         self._seconds_played += time.perf_counter() - started
 
-    def _spread(self, workers: list[Worker], groups: list[Group]) -> Parts:
+    def _spread(self, workers: list[_Worker], groups: list[Group]) -> Parts:
         size = max(1, len(groups) // (_JOBS_PER_WORKER * len(workers)))
         jobs = [groups[first : first + size] for first in range(0, len(groups), size)]
         outboxes = [_Outbox() for _ in jobs]
         abandoned = Event()
-        idle = SimpleQueue[Worker]()
+        idle = SimpleQueue[_Worker]()
         for worker in workers:
             idle.put(worker)
 
@@ -73,7 +89,7 @@ class WorkerSimulator:
                 self.close()
                 raise
 
-    def _played_by(self, worker: Worker, job: list[Group], abandoned: Event) -> Iterator[Trajectory]:
+    def _played_by(self, worker: _Worker, job: list[Group], abandoned: Event) -> Iterator[Trajectory]:
         replies = worker.run([partial(_play_group, *group) for group in job], abandoned)
         for (controller, specs), reply in zip(job, replies, strict=False):
             if not isinstance(reply, Lost):

@@ -1,12 +1,10 @@
 """The files that travel to another machine and back, by their paths within a folder."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from epic_rl import limits
 from epic_rl.api.inspection import check
 from epic_rl.config.settings import Config
 from epic_rl.envs.phased_family import load_whole
@@ -17,12 +15,10 @@ from epic_rl.storage.folder import CONFIG, REPORT, RESULT, RUN_FILES
 from epic_rl.storage.replay_files import REPLAY
 from epic_rl.storage.result_file import ADAPTED, DETERMINISTIC, FAILURE
 from epic_rl.studies.plan import Cell
-from epic_rl.user_code import recording
 from epic_rl.user_code.names import module_of
+from epic_rl.user_code.shipping import files_to_send
 
 Bundle = dict[str, bytes]
-
-_log = logging.getLogger("epic_rl")
 
 _MISSING_FILE_REMEDY = b" If that file was not sent to the cluster, name it in study.files."
 
@@ -70,7 +66,7 @@ def _code_of(cell: Cell) -> Bundle:
 
     bundle: Bundle = {}
     for root, paths in used.items():
-        for name, content in _packed_code(root, paths, cell.named_files).items():
+        for name, content in _packed(files_to_send(root, paths, cell.named_files), root).items():
             if bundle.setdefault(name, content) != content:
                 raise InputError(f"The environment and {train.method} each have a file {name}. Rename one.")
     return bundle
@@ -82,29 +78,6 @@ def _environments_files(config: Config) -> list[Path]:
     with suppress(EpicError):
         check({"family": config.written()["family"]}, settings={"train.workers": config.train.workers})
     return [path for path in family.files.paths() if path not in family.model_files]  # the run has those
-
-
-def _packed_code(root: Path, used: Iterable[Path], named: Sequence[Path]) -> Bundle:
-    used = set(filter(recording.is_users, used))
-    # A hidden file, such as .env, is seldom meant to leave its machine.
-    sent = {path for path in used if path.is_relative_to(root) and not _is_hidden(path.relative_to(root))}
-    sent |= {path for path in named if path.is_relative_to(root)}
-    if sum(path.stat().st_size for path in sent) > limits.CODE_BYTES:
-        largest = max(sent, key=lambda path: path.stat().st_size)
-        raise InputError(
-            f"The files that would travel to the cluster exceed the limit of {limits.CODE_BYTES // 2**20} "
-            f"MiB. Put the largest, {largest}, at one path on every machine, outside {root}."
-        )
-    bundle = _packed(sorted(sent), root)
-    if bundle:
-        _log.info("These files of %s travel to the cluster: %s.", root, ", ".join(bundle))
-    if kept := sorted({*used, *named} - sent):
-        _log.warning("These are hidden or lie outside %s, and stay: %s.", root, ", ".join(map(str, kept)))
-    return bundle
-
-
-def _is_hidden(path: Path) -> bool:
-    return any(part.startswith(".") for part in path.parts)
 
 
 def _packed(paths: Iterable[Path], folder: Path) -> Bundle:

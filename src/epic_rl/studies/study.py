@@ -14,6 +14,7 @@ from pydantic import Field
 from epic_rl import limits
 from epic_rl.api.arguments import checked
 from epic_rl.errors import InputError, require_extra
+from epic_rl.processes import on_cluster
 from epic_rl.progress import OnProgress, counter
 from epic_rl.reports.comparison import write_comparison
 from epic_rl.reports.gathering import RESULTS, Run, gather, write_results
@@ -75,7 +76,7 @@ def study(
         if ray is not None:
             from epic_rl.studies import cluster
 
-            stack.enter_context(cluster.connected(ray))
+            stack.enter_context(on_cluster(ray))
             run_cells = partial(cluster.run_cells, code=cluster.shared(code))
         folder.mkdir(parents=True, exist_ok=True)
         stack.enter_context(RunFolder(folder).locked())

@@ -58,6 +58,9 @@ class FmuSource(EnvSource):
     def files(self) -> list[Path]:
         return [self.path]
 
+    def unpacked(self) -> Path:
+        return Path(self.unit.folder)
+
 
 @cache
 def _observation_space(source: FmuSource) -> spaces.Box:

@@ -47,6 +47,10 @@ class EnvSource(Protocol):
         """Those that it is made from, besides code. A model's own file comes before its assets."""
         return []
 
+    def unpacked(self) -> Path | None:
+        """A temporary folder that its environments read, if it has one."""
+        return None
+
     def horizon(self) -> int | None:
         """Its own time limit, which is the family's by default."""
         return None
