@@ -104,7 +104,11 @@ def every_operation(nn, inputs):
 )
 def test_every_kind_of_policy(settings):
     env = gymnasium.make("epic_rl:epic/halfcheetah-gravity-v0")
-    world = untrained(env, hidden=[8], **settings) if settings else belief_policy(env, past_actions=2)
+    world = (
+        untrained(env, hidden=[8], **settings)
+        if settings
+        else belief_policy(env, past_actions=2, past_reward=True)
+    )
     assert_same_episode(env, world, steps=300)
 
 

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 import tomli_w
 from bs4 import BeautifulSoup
-from helpers import SUPPORT, contents, interrupted, rows
+from helpers import SUPPORT, column, contents, interrupted, rows
 from stages import life, phase
 
 import epic_rl
@@ -171,7 +171,7 @@ def test_a_phase_may_be_a_built_in_family():
 @pytest.mark.slow
 def test_a_policy_that_is_told_its_phase_keeps_the_first_only_with_what_it_kept():
     family = life(phase("left", -0.6, tasks=300), phase("right", 0.6, tasks=300)) | {
-        "policy": {"task_inputs": ["phase"]}
+        "policy": {"task_inputs": ["phase"], "infer": True}
     }
     kept = trained(family, ADAPTIVE)["measures"]["returns"]
     forgotten = trained(family, ADAPTIVE | {"learner.kept_steps": 0}, out="control")["measures"]["returns"]
@@ -192,6 +192,24 @@ def test_a_policy_that_is_told_its_phase_keeps_the_first_only_with_what_it_kept(
     )
     assert action[0][0] == pytest.approx(by_name, abs=1e-5)
     assert epic_rl.certify("both.onnx", family="run", tasks=100, require=0.7)["verdict"] == "pass"
+
+
+@pytest.mark.parametrize(("target", "infers"), [(0.5, False), ({"uniform": [0, 1]}, True)])
+def test_a_policy_that_is_told_its_phase_infers_only_if_something_else_varies(target, infers):
+    family = life(phase("left", -0.5), phase("right", target)) | {"policy": {"task_inputs": ["phase"]}}
+    assert resolve(family, {"train.method": "epic-adaptive"})[0].policy.infer is infers
+
+
+@pytest.mark.learns
+def test_a_phase_that_is_not_told_begins_with_random_actions_and_the_lifetime_certificate_says_so():
+    family = life(phase("left", -0.9, tasks=300), phase("right", 0.9, tasks=300))
+    result = trained(family, ADAPTIVE)
+    returns = column("run", "return")
+    # Random actions earn about 0.55 in either phase, and the first phase's own action 0.1 in the second.
+    assert returns[250:300].mean() > 0.8
+    assert returns[300:310].mean() > 0.35
+    assert returns[300:360].mean() == pytest.approx(0.55, abs=0.1)
+    assert "began with some episodes of random actions" in result["certificates"]["lifetime"]["statement"]
 
 
 @pytest.mark.slow
