@@ -2,13 +2,14 @@
 
 import argparse
 import math
+import tomllib
 from itertools import product
 
 import numpy as np
 
 import epic_rl
 from benchmarks.retention.lives import PUCK
-from benchmarks.tables import RUNS, fresh_run, record
+from benchmarks.tables import ROOT, RUNS, fresh_run, record
 from epic_rl.config.resolution import resolve
 from epic_rl.controllers.weights import PolicyBatch
 from epic_rl.envs.loading import load_family
@@ -28,7 +29,7 @@ CASES = {
 }
 _SETTINGS = {"measures.probes": 0, "certificate.tasks": 1, "certificate.snapshots": [], "train.workers": 0}
 _LONG_RUN = 20_000
-_TANKS = 100
+_TANK_COUNT = 100
 _SEEDS = Seeds(0, Purpose.EVALUATE)
 
 
@@ -70,20 +71,36 @@ def change(case, seed):
     record("following", {"case": case, "seed": seed}, figures)
 
 
+def stated_changes(seed):
+    """A tank whose pump changes within its episodes. One controller is trained for that, and one is not."""
+    steady = tomllib.loads((ROOT / "examples" / "tank.toml").read_text())
+    steady["family"]["search_path"] = str(ROOT / "examples")
+    changing = steady | {
+        "family": steady["family"] | {"changes": {"every": 10, "parameters": ["pump_power"]}}
+    }
+    run = fresh_run(f"changing-tank-{seed}")
+    epic_rl.train(changing, seed=seed, out=run)
+    for name, trained in (("steady", RUNS / f"tank-{seed}"), ("changing", run)):
+        result = epic_rl.certify(trained, family=changing, tasks=2000, seed=1000 + seed)
+        figures = {"return": result["mean_return"], "passed": int(result["passed"])}
+        figures["failure_rate"] = result["certificates"]["failure"]["failures"] / result["tasks"]
+        record("changing_tank", {"trained_on": name, "seed": seed}, figures)
+
+
 def long_run(seed):
-    """With the tank's run of `benchmarks.plants fresh`, whose own horizon is 50. All tanks step together."""
-    run = RUNS / f"plant-tank-{seed}"
+    """With the tank's run of `benchmarks.sign_off`, whose own horizon is 50. All tanks step together."""
+    run = RUNS / f"tank-{seed}"
     family = load_family(resolve(run / "config.toml", {})[0].family)
     posterior = read_posterior(run)
-    tasks = [family.stream.task(_SEEDS, index) for index in range(_TANKS)]
-    figures = {"tanks": _TANKS}
+    tasks = [family.stream.task(_SEEDS, index) for index in range(_TANK_COUNT)]
+    figures = {"tanks": _TANK_COUNT}
     for name, belief_steps in (("follows", family.horizon), ("narrows", 0)):
         model = _with_belief_steps(posterior.model, belief_steps)
         params = model.unpack(posterior.weights.mean, posterior.normaliser)
-        carry = model.initial_carry(np, _TANKS)
+        carry = model.initial_carry(np, _TANK_COUNT)
         tanks = [family.env_factory.build(task.parameters).unwrapped for task in tasks]
         observations = [tank.reset(seed=index)[0] for index, tank in enumerate(tanks)]
-        overshot = np.zeros(_TANKS, bool)
+        overshot = np.zeros(_TANK_COUNT, bool)
         for _ in range(_LONG_RUN):
             step, carry = model.step(np, params, carry, Timestep(np.array(observations), None, None), None)
             observations, *_, infos = zip(*map(_step, tanks, model.codec.decode(step.action)), strict=True)
@@ -96,10 +113,12 @@ def _step(tank, action):
     return tank.step(action)
 
 
+TANKS = {"tank": long_run, "changing-tank": stated_changes}
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="+", choices=[*CASES, "tank"])
+    parser.add_argument("cases", nargs="+", choices=[*CASES, *TANKS])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     arguments = parser.parse_args()
     for case, seed in product(arguments.cases, arguments.seeds):
-        long_run(seed) if case == "tank" else change(case, seed)
+        TANKS[case](seed) if case in TANKS else change(case, seed)

@@ -8,7 +8,7 @@ import time
 
 from benchmarks.tables import ROOT, fresh_run, machine, record
 
-OLD = {"tank": ["--against", "tank:proportional"], "speed-limit": []}
+OLD = {"tank": ["--against", "tank:proportional"], "speed-limit": [], "tank-fmu": []}
 
 
 def epic(*arguments):
@@ -16,9 +16,16 @@ def epic(*arguments):
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL).stdout)
 
 
+def family_file(case):
+    if case != "tank-fmu":
+        return ROOT / "examples" / f"{case}.toml"
+    subprocess.run([sys.executable, ROOT / "examples" / case / "build.py"], check=True)
+    return ROOT / "examples" / case / "tank.toml"
+
+
 def sign_off(case, seed):
     started, run = time.perf_counter(), fresh_run(f"{case}-{seed}")
-    trained = epic("train", ROOT / "examples" / f"{case}.toml", "--seed", seed, "--out", run)
+    trained = epic("train", family_file(case), "--seed", seed, "--out", run)
     model = epic("export", run, "--onnx", run / "controller.onnx")["onnx"]
     result = epic("certify", model, "--family", run, *OLD[case], "--until-decided", "--out", run / "record")
     found, seconds = result["certificates"], round(time.perf_counter() - started)

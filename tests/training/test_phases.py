@@ -68,9 +68,9 @@ def test_every_phase_is_scored_at_the_end_of_each_and_forgetting_follows(seasons
     assert (measures["phases"], measures["visits"]) == (["winter", "summer"], ["winter", "summer", "winter"])
     assert returns[0, 0] > 0.8 > 0.4 > returns[0, 1]
     assert returns[1, 1] > returns[0, 1] + 0.2
-    for name, column in (("winter", 0), ("summer", 1)):
+    for name, number in (("winter", 0), ("summer", 1)):
         again = epic_rl.evaluate(seasons["run"], phase=name, tasks=200)
-        assert again["mean_return"] == pytest.approx(returns[-1, column], abs=0.12)
+        assert again["mean_return"] == pytest.approx(returns[-1, number], abs=0.12)
     for key, matrix in (("forgetting", returns), ("success_forgetting", successes)):
         assert measures[key] == pytest.approx((matrix[0, 0] - matrix[2, 0] + matrix[1, 1] - matrix[2, 1]) / 3)
 

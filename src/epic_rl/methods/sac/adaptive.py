@@ -15,6 +15,7 @@ from epic_rl.methods.sac.adaptive_settings import DEFAULTS, AdaptiveSettings
 from epic_rl.methods.sac.critics import COST_CRITIC, target_of
 from epic_rl.methods.sac.learner import FIRST_TEMPERATURE, SacLearner
 from epic_rl.methods.sac.objective import Priors, UpdatePlan
+from epic_rl.methods.sac.random_start import RANDOM_STEPS, acting_at_random, is_at_the_start
 from epic_rl.methods.sac.recoding import Recoding, meaning_of
 from epic_rl.methods.sac.retention import Retention
 from epic_rl.methods.sac.update import METRICS
@@ -22,7 +23,7 @@ from epic_rl.nn.network import MLP, split
 from epic_rl.nn.normaliser import Moments, Normaliser
 from epic_rl.policies.belief import BeliefPolicy, BeliefSettings
 from epic_rl.policies.model import PolicyModel
-from epic_rl.policies.posterior import Gaussian, WeightPosterior
+from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.rl.constraint import root_mean_square
 from epic_rl.rl.episode_replay import EpisodeReplay
 from epic_rl.rl.optimisers import Arrays
@@ -34,10 +35,7 @@ _LEAST_KEPT_ROWS = 100
 _LEAST_WARM_UPS = 5  # in a phase
 _WARM_UPS_TO_ANSWER = 1.5  # before which the multiplier ignores a validation
 _OPENING_SEQUENCES = 4
-_RANDOM_STEPS = 1000  # with which a phase begins
-_MOST_RANDOM_SHARE = 0.2  # of the shortest phase
-_DRIFT = 0.4  # the standard deviation of a random episode's mean action, which takes it far from its start
-_SHORT_SEQUENCES = (48, 4)  # how many of those steps' sequences an update has, and how long they are
+_SHORT_SEQUENCES = (48, 4)  # how many an update has from the phases' random starts, and how long
 _LAST_EXPLORATION = 1 / 3  # as a share of the first
 
 
@@ -87,28 +85,12 @@ class Adaptive(SacLearner, PosteriorLearner):
         return bool(model.code and self._features and not (model.encoder.phases or model.settings.network))
 
     def behaviour(self, task: int, visit: int) -> WeightPosterior:
-        """Each phase begins with the same random actions, so that only their effects tell phases apart."""
-        if not self._acts_at_random():
-            return self.posterior
-        mean, std = (each.copy() for each in self.posterior.weights)
-        (*_, (matrix, bias)), log_std = self.model.network.unpack(mean[: self.model.network.size])
-        matrix[:] = 0
-        bias[:] = 0
-        log_std[:] = np.log(self.model.settings.action_std)
-        (*_, (_, bias_std)), _ = self.model.network.unpack(std[: self.model.network.size])
-        bias_std[:] = _DRIFT
-        return replace(self.posterior, weights=Gaussian(mean, std))
-
-    def _acts_at_random(self) -> bool:
         plan = self.setup.stream and self.setup.stream.plan
-        if not (self.begins_phases_at_random and self._retention and plan):
-            return False
-        steps = self._retention.steps_in_phase(self.state)
-        tasks = self._retention.episodes_in_phase(self.state) / self.setup.draws
-        share = max(
-            tasks / visit.tasks if visit.tasks else steps / (visit.steps or 1) for visit in plan.visits
-        )
-        return steps < _RANDOM_STEPS and share < _MOST_RANDOM_SHARE
+        if self.begins_phases_at_random and self._retention and plan:
+            tasks = self._retention.episodes_in_phase(self.state) / self.setup.draws
+            if is_at_the_start(tasks, self._retention.steps_in_phase(self.state), plan.visits):
+                return acting_at_random(self.posterior)
+        return self.posterior
 
     def begin_phase(self, phase: int) -> None:
         if self._retention is None or (ended := self._retention.phase(self.state)) == phase:
@@ -251,7 +233,7 @@ class Adaptive(SacLearner, PosteriorLearner):
             steps = self._retention.steps_in_phase(self.state)
             self._kept = self._retention.prepared(self.state)
             if self.begins_phases_at_random:
-                self._openings = self._retention.openings(self.state, _RANDOM_STEPS)
+                self._openings = self._retention.openings(self.state, RANDOM_STEPS)
         rates = dict.fromkeys(("mean", "rho", "decoder"), settings.learning_rate * lr_scale)
         rates |= dict.fromkeys(self.objective.critics, settings.critic_learning_rate * lr_scale)
         rates["log_temperature"] = _TEMPERATURE_RATE
