@@ -114,3 +114,11 @@ def test_a_change_that_the_environment_ignores_gets_no_certificate(toy_family):
 def test_changes_that_cannot_be_made_are_refused(toy_family, extra, message):
     with pytest.raises(epic_rl.InputError, match=message):
         epic_rl.train(toy_family("Dial", extra), tasks=1, settings=IN_PROCESS)
+
+
+def test_a_margin_holds_its_quantity_for_the_whole_episode(toy_family):
+    """A step pays (1 + sign) / 2. If the sign were drawn anew, any first value would pass."""
+    extra = SIGN.replace("choice = [-1, 1]", "uniform = [0.5, 1]") + EVERY.replace("10", "1")
+    family = toy_family("Dial", f"{extra}[requirement]\nreturn_at_least = 12", 20, "[0, 20]")
+    found = epic_rl.margins(lambda observation: np.ones(1), family=family, vary=["sign"], tasks=60)
+    assert 0.2 <= found["margins"]["sign"]["low"] < 0.7

@@ -215,7 +215,7 @@ class Family:
         stream = self.stream.with_fixed(values)
         self.require_possible_values(stream)
         fixed = replace(self, stream=stream, held_out=self.held_out and self.held_out.with_fixed(values))
-        if isinstance(stream, IndependentParameters) and stream.changing:
+        if isinstance(stream, IndependentParameters) and self.env_factory.changes:
             return replace(fixed, env_factory=replace(self.env_factory, changes=stream.schedule))
         return fixed
 

@@ -42,6 +42,8 @@ class Varied(NamedTuple):
         stated = family.stream.examples(parameter) if is_drawn else [family.signature.defaults[parameter]]
         if not all(isinstance(value, int | float) and not isinstance(value, bool) for value in stated):
             raise InputError(f"{name} has the value {stated[0]!r}, and only one number can be moved.")
+        if parameter in family.changing:  # one simulator plays all the values, and must not draw it anew
+            family = family.with_fixed({parameter: stated[0]})
         return cls(family, parameter, _sweep(parameter, stated))
 
 

@@ -99,4 +99,5 @@ class IndependentParameters(TaskDistribution):
 
     def with_fixed(self, values: Mapping[str, Any]) -> "IndependentParameters":
         constants = {name: parse_distribution(name, {"constant": value}) for name, value in values.items()}
-        return replace(self, distributions={**self.distributions, **constants})
+        changing = tuple(name for name in self.changing if name not in values)
+        return replace(self, distributions={**self.distributions, **constants}, changing=changing)
