@@ -16,7 +16,8 @@ MULTITASK = ("multitask", "multitask-long", "multitask-gru", "multitask-gru-long
 # The steps that `epic-adaptive` takes in the CPU time of `multitask`'s longest run.
 SHORT_STEPS = {"halfcheetah-gravity": 650_000, "hopper-gravity": 800_000, "lunarlander-uniform": 200_000}
 SHORT_STEPS |= {"ant-forward-backward": 650_000, "ant-direction": 600_000}
-CASES = ("adaptive", "adaptive-short", "no-inference", "no-reward", "told", *MULTITASK)
+# "reward" is the control of "no-reward". It has the settings of "adaptive", and rows of its own.
+CASES = ("adaptive", "adaptive-short", "no-inference", "no-reward", "reward", "told", *MULTITASK)
 CURVE_POINTS = 20
 GRAVITIES = {"hopper-gravity": (1.4, 0.3, 2.0), "halfcheetah-gravity": (2.5, 0.25)}
 
