@@ -55,12 +55,15 @@ if __name__ == "__main__":
     parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=LIBRARIES)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--tune", nargs="+", metavar="SETUP", help=f"try these setups on seed {TUNING_SEED}")
+    parser.add_argument("--setups", nargs="+", help="race only these of the chosen ones")
     asked = parser.parse_args()
     for family in asked.families:
         # The libraries take turns, so that a slow spell of the machine falls on them all.
         for seed in [TUNING_SEED] if asked.tune else asked.seeds:
             for library in asked.libraries:
                 for setup in asked.tune or SETUPS[family]["chosen"][library]:
+                    if asked.setups and setup not in asked.setups:
+                        continue
                     key = {"family": family, "library": library, "setup": setup, "seed": seed}
                     record("peers_tuning" if asked.tune else "peers", key, raced(**key))
     record_medians()

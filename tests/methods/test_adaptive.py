@@ -343,3 +343,38 @@ def test_rewards_that_are_zero_at_first_and_then_tiny_do_not_overflow_the_critic
     returns = column(run, "return")
     assert (returns[0], returns.max()) == (0, 1e-25)
     assert max(float(row["critic_loss"]) for row in rows(run, "updates.csv")) < 100
+
+
+def test_updates_are_light_and_of_recent_steps_only_at_first(toy_family, monkeypatch):
+    settings = SMALL | {"train.tasks": 120, "learner.light_steps": 360, "learner.recent_steps": 120}
+    trainer = trainer_of(toy_family("HiddenArm", ARMS, 5, "[0, 5]"), settings)
+    replay = trainer.learner.replay
+    transitions, drawn = replay.transitions, {}
+
+    def watched(rng, shape, *arguments):
+        oldest = replay._draw_steps(np.random.default_rng(0), (5000,)).min()
+        drawn[replay.end] = (*shape[1:], oldest)
+        return transitions(rng, shape, *arguments)
+
+    monkeypatch.setattr(replay, "transitions", watched)
+    trained_blocks(trainer)
+    # A block has 50 steps, in 60 rows.
+    assert drawn[60] == (1, 16, 0)
+    assert drawn[300] == (1, 16, 120)
+    assert drawn[480] == (1, 16, 240)
+    assert drawn[540] == drawn[720] == (2, 32, 240)
+
+
+def test_every_weight_has_independent_standard_noise_in_each_update(toy_family, monkeypatch):
+    trainer = trainer_of(toy_family("HiddenArm", ARMS, 5, "[0, 5]"), SMALL | {"train.tasks": 10})
+    sample, noises = trainer.learner._sample, []
+
+    def watched(rng, plan, updates):
+        noises.append(sample(rng, plan, 2000)["weight_noise"])
+        return sample(rng, plan, updates)
+
+    monkeypatch.setattr(trainer.learner, "_sample", watched)
+    trained_blocks(trainer)
+    weights = noises[0][:, :20]
+    assert np.cov(weights.T) == approx(np.eye(20), abs=0.1)
+    assert np.mean(weights[1:] * weights[:-1], axis=0) == approx(0, abs=0.1)

@@ -9,6 +9,7 @@ import pytest
 from helpers import BRIEF, IN_PROCESS, REPEATABLE, column, contents, interrupted, trainer_of
 
 import epic_rl
+from epic_rl.config.resolution import resolve
 from epic_rl.methods.base import UpdateContext
 from epic_rl.rollouts.simulators import simulator_for
 
@@ -115,3 +116,12 @@ def test_an_update_that_diverges_stops_the_run(toy_family):
 def test_a_lag_that_cannot_work_is_refused(settings, cause):
     with pytest.raises(epic_rl.InputError, match=cause):
         epic_rl.train("cartpole-uniform", settings={"train.lag": 1} | settings)
+
+
+@pytest.mark.parametrize(
+    ("settings", "lag"),
+    [({}, 1), ({"train.task_steps": 5000}, 0), ({"family.phases": [{"name": "moon", "tasks": 8}]}, 0)],
+)
+def test_a_family_whose_default_is_a_lag_has_none_where_it_cannot_work(settings, lag):
+    config, _ = resolve("hopper-gravity", {"train.method": "epic-adaptive"} | settings)
+    assert config.train.lag == lag

@@ -230,3 +230,30 @@ def test_the_weak_corner_is_where_failures_were_planted_and_chance_makes_none():
     ]
     assert inside[failed].all()
     assert weak_corner(parameters, rng.random(2000))[0] == []
+
+
+DECIDING = {key: value for key, value in SMALL.items() if key != "certificate.tasks"}
+DECIDING |= {"certificate.until_decided": True}
+STOPS = "allows for stopping as soon as there is a verdict"
+
+
+def test_a_likely_pass_stops_at_its_verdict_with_a_bound_that_allows_for_that():
+    result = epic_rl.train(dial(return_at_least=0.7), tasks=100, settings=DECIDING, out="run")
+    heldout = result["certificates"]["heldout"]
+    assert result["verdict"] == "pass"
+    assert STOPS in heldout["statement"]
+    assert 0.7 <= heldout["lower"] < 0.75 < result["heldout_return"]
+    assert len(Path("run/heldout.csv").read_text().splitlines()) < 50
+
+
+@pytest.mark.parametrize("requirement", [{"return_at_least": 0.999}, {}])
+def test_any_other_run_plays_all_of_its_tasks(requirement):
+    result = epic_rl.train(dial(**requirement), tasks=20, settings=DECIDING, out="run")
+    assert STOPS not in result["certificates"]["heldout"]["statement"]
+    assert len(Path("run/heldout.csv").read_text().splitlines()) == 1 + 200
+
+
+def test_a_plant_stops_at_its_verdict_unless_its_tasks_are_stated():
+    plant = dial(return_at_least=0.7)
+    assert resolve(plant, {})[0].certificate.until_decided
+    assert not resolve(plant, {"certificate.tasks": 300})[0].certificate.until_decided

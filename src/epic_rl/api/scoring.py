@@ -31,8 +31,6 @@ from epic_rl.seeding import Purpose, Seeds
 from epic_rl.step_logs.writing import logging_simulator
 from epic_rl.storage.records import Episodes, Record, Replay
 
-_MOST_TASKS_TO_DECIDE = 5000
-
 
 class _Machines(Section):
     episodes: MachineEpisodes
@@ -243,7 +241,7 @@ def certify(
     if episodes is not None and not chosen.held_out:
         raise InputError("--episodes is for held-out machines, and there is no family.holdout. Use --tasks.")
     if until_decided and request.tasks is None:
-        request = request.model_copy(update={"tasks": max(config.certificate.tasks, _MOST_TASKS_TO_DECIDE)})
+        request = request.model_copy(update={"tasks": config.certificate.tasks_to_decide})
     with ExitStack() as stack:
         if record:
             stack.enter_context(record.reserved())

@@ -265,7 +265,7 @@ def _learn_blocks(
 ) -> None:
     settings = life.settings
     is_adaptation = life.config.is_adaptation  # its one block is reported step by step
-    faster = training_simulator(life.family, simulator, settings.workers)
+    faster = training_simulator(life.family, simulator, settings.workers, bool(settings.lag))
     with tensorboard_writer(folder.path, settings.tensorboard, life.env_steps) as plot:
         for index, block in enumerate(life.blocks(faster, report.updated)):
             totals = life.totals

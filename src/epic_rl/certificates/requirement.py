@@ -65,6 +65,10 @@ class Requirement(FailureRule):
     def is_stated(self) -> bool:
         return self.return_at_least is not None or bool(self.failures)
 
+    @property
+    def has_target(self) -> bool:
+        return self.return_at_least is not None or self.failure_at_most is not None
+
     def require_decidable(self, return_range: ReturnRange | None) -> None:
         if self.return_at_least is None:
             return

@@ -36,7 +36,7 @@ ENVIRONMENT_DEFAULTS: Tuned = {
     },
 }
 # A task that is played for many steps is a block of its own.
-LONG_TASKS: Layer = {"train": {"memory": 1, "draws": 10}}
+LONG_TASKS: Layer = {"train": {"memory": 1, "draws": 10, "lag": 0}}
 _NO_SNAPSHOTS: Tuned = {"all": {"certificate": {"snapshots": []}}}
 _CERTIFIED: Tuned = {
     "all": {"certificate": {"snapshots": [0.75]}},

@@ -26,7 +26,7 @@ def phases_layer(asked: Layer, family: FamilySettings, method: MethodSpec) -> La
     phases = settings_by_phase(family)
     tasks = sum(visit.tasks or visit.steps or 0 for visit in visits_of(family))
     layer: Layer = {
-        "train": {"tasks": min(tasks, limits.TASKS)},
+        "train": {"tasks": min(tasks, limits.TASKS), "lag": 0},
         "certificate": {"snapshots": []},
         "policy": {},
     }

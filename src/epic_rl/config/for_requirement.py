@@ -25,16 +25,13 @@ _PLANT_LEARNER: dict[str, Any] = {
     "exploration": 0.04,
     "updates_per_step": 0.33,
     "critic_hidden": [64, 64],
+    "light_steps": _PLANT_STEPS,
 }
 
 
 def _is_plant(family: FamilySettings) -> bool:
     """A user's own environment. The robots and the built-in families have defaults of their own."""
     return bool(family.env or family.factory or family.vector or is_fmu(family.model)) and not family.phases
-
-
-def _has_target(requirement: Requirement) -> bool:
-    return requirement.return_at_least is not None or requirement.failure_at_most is not None
 
 
 def _is_written_for_epic(asked: Layer) -> bool:
@@ -53,7 +50,7 @@ def method_layer(
     if inherited:
         is_adaptive = inherited.model.settings.kind == "belief"
     else:
-        is_adaptive = _is_plant(family) and _has_target(requirement) and not _is_written_for_epic(asked)
+        is_adaptive = _is_plant(family) and requirement.has_target and not _is_written_for_epic(asked)
     if not is_adaptive:
         return {}
     # A real plant has no reward signal.
@@ -63,9 +60,9 @@ def method_layer(
 
 def validation_layer(method: MethodSpec, requirement: Requirement, continues: bool) -> Layer:
     """A method that learns each task apart has no one controller to judge."""
-    if method.sequential or method.adapts or not (continues or _has_target(requirement)):
+    if method.sequential or method.adapts or not (continues or requirement.has_target):
         return {}
-    return {"train": {"validation": 0.05}, "certificate": {"deterministic": _has_target(requirement)}}
+    return {"train": {"validation": 0.05}, "certificate": {"deterministic": requirement.has_target}}
 
 
 def plant_layer(
@@ -75,7 +72,7 @@ def plant_layer(
     requirement: Requirement,
     inherited: WeightPosterior | None,
 ) -> Layer:
-    if not (method_name == PLANT_METHOD and _is_plant(family) and _has_target(requirement)):
+    if not (method_name == PLANT_METHOD and _is_plant(family) and requirement.has_target):
         return {}
     horizon = family.horizon or load_family(family).horizon
     least_tasks, most_tasks = _PLANT_TASKS
@@ -95,6 +92,7 @@ def plant_layer(
     if inherited and inherited.critic:
         learner["critic_hidden"] = inherited.critic["widths"][1:-1].tolist()
     certificate = {"snapshots": [], "tasks": _certificate_tasks(requirement, horizon)}
+    certificate["until_decided"] = "tasks" not in asked.get("certificate", {})
     policy = {"past_actions": _PAST_ACTIONS}
     return {"train": train, "policy": policy, "learner": learner, "certificate": certificate}
 

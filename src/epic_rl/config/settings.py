@@ -57,6 +57,7 @@ class TrainSettings(Section):
     patience: Annotated[Annotated[Whole, Field(ge=1)] | None, _NO_VALIDATION] = None
 
 
+_TASKS_TO_DECIDE = 5000
 _NO_WINDOW = IdleIf(lambda run: run.config.is_adaptation, "one task leaves no window")
 _NO_MACHINES = IdleIf(lambda run: not run.config.family.holdout, "there is no family.holdout")
 
@@ -71,6 +72,12 @@ class CertificateSettings(Section):
     episodes: Annotated[MachineEpisodes, _NO_MACHINES] = 30
     assume: tuple[Assumption, ...] = ()
     deterministic: bool = False
+    until_decided: Annotated[bool, _NO_VALIDATION] = False
+
+    @property
+    def tasks_to_decide(self) -> int:
+        """The most, for a test that stops at its verdict."""
+        return max(self.tasks, _TASKS_TO_DECIDE)
 
 
 _NO_PROBES = IdleIf(

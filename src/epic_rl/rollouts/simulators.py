@@ -152,14 +152,17 @@ def _batch_player(family: Family, threads: int) -> _PlayBatch:
     return partial(play_cartpole, family.settings.reward or "alive", family.horizon)
 
 
-def training_simulator(family: Family, simulator: Simulator, workers: int | None) -> Simulator:
+def training_simulator(
+    family: Family, simulator: Simulator, workers: int | None, beside_learning: bool = False
+) -> Simulator:
     """A faster way to play blocks on `simulator`. Held-out episodes never take it."""
     if isinstance(simulator, ByPhase):
         return simulator.with_each(family, partial(training_simulator, workers=workers))
     if (family.settings.task or family.settings.vector) and family.is_batched and remote_workers(simulator):
         _log.warning(_STAYS_HERE, f"In training, {family.name}")
-    if family.settings.task and family.is_batched:
-        threads = usable_cores() if workers is None else workers
+    if family.is_batched and (family.settings.task or (family.robot and beside_learning)):
+        # A robot's threads wait for one another at each step, so none should share the learner's core.
+        threads = usable_cores() - beside_learning if workers is None else workers
         return _Batched(_batch_player(family, threads), simulator)
     if family.settings.vector and family.is_batched:
         player = VectorPlayer(family.env_factory, family.settings.cost_key, family.horizon)

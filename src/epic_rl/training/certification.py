@@ -7,7 +7,7 @@ import numpy as np
 
 from epic_rl.certificates import pac_bayes
 from epic_rl.certificates.claims import Claims, Evidence
-from epic_rl.certificates.doubts import review
+from epic_rl.certificates.doubts import Doubt, review
 from epic_rl.certificates.kl import gaussian_kl
 from epic_rl.certificates.wording import BATCHED, Certificate, bound_on_returns, withheld
 from epic_rl.envs.tasks import EpisodeSpec
@@ -142,6 +142,15 @@ def final_eval_set(life: StreamLife) -> EvalSet:
     return EvalSet(life.family, seeds, settings.tasks, life.tasks, settings.episodes)
 
 
+def _stops_at_the_verdict(life: StreamLife, doubts: list[Doubt]) -> bool:
+    """Only where a pass is likely. Any other result needs all the episodes, to show where it is weak."""
+    if not (life.config.certificate.until_decided and life.config.requirement.has_target):
+        return False
+    if doubts or life.family.held_out or life.family.task_doubts(()):
+        return False
+    return life.validation is not None and life.validation.best_meets_requirement
+
+
 def conclude(
     life: StreamLife, evaluator: Evaluator, weights_hash: str | None = None, on_progress: OnProgress = None
 ) -> tuple[dict[str, Any], Certified]:
@@ -154,9 +163,12 @@ def conclude(
         doubts.append(unfinished_run(life.tasks, life.settings.tasks))
     identity = Identity(weights_hash, doubts=tuple(doubts))
     asked = {"delta": config.certificate.delta, "assume": config.certificate.assume}
-    claims = Claims.of(config.requirement, asked)
+    claims = Claims.of(config.requirement, asked | {"until_decided": _stops_at_the_verdict(life, doubts)})
+    eval_set = final_eval_set(life)
+    if claims.until_decided:
+        eval_set = replace(eval_set, most_tasks=config.certificate.tasks_to_decide)
     certify = certify_retention if life.family.phases else certify_heldout
-    certified = certify(evaluator, final_eval_set(life), claims, on_progress, identity)
+    certified = certify(evaluator, eval_set, claims, on_progress, identity)
     heldout = certified.result
     window, window_steps = certify_window(
         life, life.policy, evaluator.simulator, on_progress, identity, certified.conditions

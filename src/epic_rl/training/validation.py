@@ -60,6 +60,10 @@ class Validation:
         """How many tasks the best checkpoint had learned from."""
         return self._kept and self._kept.score.tasks
 
+    @property
+    def best_meets_requirement(self) -> bool:
+        return self._kept is not None and self._ranked.meets(self._kept.score)
+
     def is_due(self, progress_before: float, progress: float, steps_allowed: float) -> bool:
         """At even intervals of the life, as long as the steps allow."""
         intervals = _CHECKPOINTS

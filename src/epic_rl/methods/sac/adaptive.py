@@ -1,5 +1,6 @@
 """`epic-adaptive`: a world policy that infers its task, learned by SAC from a replay across tasks."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import cast
@@ -122,6 +123,13 @@ class Adaptive(SacLearner, PosteriorLearner):
         fresh = self._initial_state(FIRST_TEMPERATURE)
         return {name: fresh[name] for name in ("rewards", "log_temperature")}
 
+    @property
+    def _minibatches(self) -> tuple[int, int]:
+        """Early in a life the critics' errors are large, and a quarter of the work finds them."""
+        if self.state["steps"] < self.settings.light_steps:
+            return 1, math.ceil(self.settings.minibatch / 2)
+        return super()._minibatches
+
     def _sample(self, rng: np.random.Generator, plan: UpdatePlan, updates: int) -> Arrays:
         """Half of what the actor and the encoder learn from is of earlier phases."""
         samples = super()._sample(rng, plan, updates)
@@ -234,6 +242,7 @@ class Adaptive(SacLearner, PosteriorLearner):
             self._kept = self._retention.prepared(self.state)
             if self.begins_phases_at_random:
                 self._openings = self._retention.openings(self.state, RANDOM_STEPS)
+        self._leave_old_steps_behind()
         rates = dict.fromkeys(("mean", "rho", "decoder"), settings.learning_rate * lr_scale)
         rates |= dict.fromkeys(self.objective.critics, settings.critic_learning_rate * lr_scale)
         rates["log_temperature"] = _TEMPERATURE_RATE
@@ -255,9 +264,15 @@ class Adaptive(SacLearner, PosteriorLearner):
             changes |= self._retention.after_block(self.state, first_row)
         return changes, metrics
 
+    def _leave_old_steps_behind(self) -> None:
+        """A young policy changes fast, and what it did a little earlier holds the critics back."""
+        if recent := self.settings.recent_steps:
+            first = min(self._replay.end, self.settings.light_steps) - recent
+            self._replay.first_drawn = max(self._replay.first_drawn, first)
+
     def _priors(self, batch: Trajectory, snapshot: SnapshotTarget | None) -> Priors:
         tasks = len(batch.lengths) / self.setup.draws
-        priors = Priors(self.prior, tasks, self.settings.prior_weight, snapshot=self.prior, kl_coef=0.0)
+        priors = Priors(self.prior, tasks, self.settings.prior_weight)
         if snapshot is None:
             return priors
         return_per_nat = snapshot.kl_coef(

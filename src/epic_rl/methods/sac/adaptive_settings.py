@@ -11,6 +11,7 @@ from epic_rl.schema import IdleIf, Layer, NonNegative, OpenShare, Positive, Shar
 
 _DISCOUNT_CHANGES = (0.3, 0.6)  # shares of the life: after a gait is found, and while steps are still large
 _NO_PHASES = IdleIf(lambda run: not (run.family and run.family.stream.plan), "the tasks come in no phases")
+_NO_LIGHT_STEPS = IdleIf(lambda run: not run.config.learner.light_steps, "learner.light_steps is 0")
 
 
 class AdaptiveSettings(PriorSettings):
@@ -22,6 +23,8 @@ class AdaptiveSettings(PriorSettings):
     critic_hidden: Widths = (128, 128)
     critic_learning_rate: Positive = 1e-3
     minibatch: Annotated[Whole, Field(ge=1, le=4096)] = 128
+    light_steps: Annotated[Whole, Field(ge=0)] = 0
+    recent_steps: Annotated[Annotated[Steps, Field(ge=100)] | None, _NO_LIGHT_STEPS] = None
     updates_per_step: Annotated[Positive, Field(le=100)] | None = None
     replay_steps: Annotated[Steps, Field(ge=100)] = 1_000_000
     warm_steps: Annotated[Whole, Field(ge=0)] = 200
@@ -52,6 +55,10 @@ def _robot(tasks: int, memory: int = 4, **learner: float) -> Layer:
     return {"train": {"tasks": tasks, "memory": memory}, "learner": {"warm_steps": 4000} | learner}
 
 
+def _light_start(**learner: float) -> Layer:
+    return {"train": {"lag": 1}, "learner": {"light_steps": 200_000, "recent_steps": 30_000} | learner}
+
+
 DEFAULTS: Tuned = {
     "all": {
         "train": {"memory": 4, "draws": 1},
@@ -64,7 +71,8 @@ DEFAULTS: Tuned = {
     "hopper": _robot(1800),
     "walker": _robot(1800),
     # At 0.99 it trades falls for speed. With a larger discount from the start, it may only stand still.
-    "hopper-gravity": {"learner": {"final_discount": 0.997}},
+    "hopper-gravity": _light_start(final_discount=0.997, return_steps=2),
+    "halfcheetah-gravity": _light_start(),
     # With older steps in its replay, it takes a fifth of a life to unlearn diving forward.
     "hopper-bodyparts": {"learner": {"exploration": 0.3, "replay_steps": 100_000, "return_steps": 2}},
     "walker-bodyparts": {"learner": {"exploration": 0.3}},

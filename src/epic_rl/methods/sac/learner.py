@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from epic_rl.methods.base import Learner, Metrics, Setup, State, UpdateContext
 from epic_rl.methods.sac import MOST_ROWS_PER_STEP, code_size
@@ -83,6 +84,11 @@ class SacLearner(Learner):
         return state | targets | with_adam(trained)
 
     @property
+    def _minibatches(self) -> tuple[int, int]:
+        """How many the critics get for the actor's next step, and their size."""
+        return self.critic_steps, self.settings.minibatch
+
+    @property
     def _stored_critic(self) -> State:
         widths = np.array(self.objective.critic.network.widths)
         return {name: self.state[name] for name in CRITIC_KEYS} | {"widths": widths}
@@ -97,9 +103,10 @@ class SacLearner(Learner):
         costs = cost_penalty.costs if cost_penalty else None
         self._replay.add(episode_rows(batch, self.model, codes, costs))
         state = self.state | self._in_new_reward_unit(batch)
+        critic_steps, _ = self._minibatches
         update_inputs = UpdateInputs(
             plan=plan,
-            target_rate=self.settings.target_rate,
+            target_rate=min(self.settings.target_rate * self.critic_steps / critic_steps, 1.0),
             reward_scale=root_mean_square(Moments.from_array(state["rewards"])),
             value_scale=value_scale_for(plan.discount),
             multiplier=cost_penalty.multiplier if cost_penalty else 0.0,
@@ -134,13 +141,15 @@ class SacLearner(Learner):
     def _sample(self, rng: np.random.Generator, plan: UpdatePlan, updates: int) -> Arrays:
         """All that is random in so many updates."""
         model = self.model
-        shape = (updates, self.critic_steps, self.settings.minibatch)
+        shape = (updates, *self._minibatches)
         noise = rng.standard_normal((2, *shape, len(self.objective.critic.squashed)), np.float32)
         transitions = self._replay.transitions(rng, shape, self.settings.return_steps, plan.discount)
         samples: Arrays = {"transitions": transitions | {"noise": noise[0], "next_noise": noise[1]}}
         if not isinstance(plan.regulariser, Priors):
             return samples
-        samples["weight_noise"] = rng.standard_normal((updates, model.size), np.float32)
+        # Each row is the last one shifted, so every weight gets new noise for one more number drawn.
+        weight_noise = rng.standard_normal(model.size + updates - 1, np.float32)
+        samples["weight_noise"] = sliding_window_view(weight_noise, model.size)
         if isinstance(model, BeliefPolicy) and model.code:
             samples["sequences"] = self._sequences(self._replay, rng, updates)
         return samples

@@ -28,13 +28,13 @@ class SacObjective(NamedTuple):
 
 
 class Priors(NamedTuple):
-    """Over a life, a Gaussian over the weights is trained, and held near two priors."""
+    """Over a life, a Gaussian over the weights is trained, and held near one prior or two."""
 
     evolving: Gaussian
     tasks: float
     weight: float
-    snapshot: Gaussian
-    kl_coef: float  # in units of `reward_scale` for each step
+    snapshot: Gaussian | None = None
+    kl_coef: float = 0.0  # in units of `reward_scale` for each step
 
 
 class Anchor(NamedTuple):

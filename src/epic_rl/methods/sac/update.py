@@ -117,7 +117,8 @@ def _policy_objective(
         regularisation = regulariser.weight * prior_penalty(
             mean, std, regulariser.evolving, regulariser.tasks
         )
-        regularisation += regulariser.kl_coef * weights_kl(mean, std, regulariser.snapshot)
+        if regulariser.snapshot:
+            regularisation += regulariser.kl_coef * weights_kl(mean, std, regulariser.snapshot)
         if kept := sample.get("kept"):
             regularisation += plan.retention_pull * losses.imitation_loss(
                 model, weights, plan.normaliser, kept
