@@ -3,9 +3,11 @@
 import argparse
 import re
 import shutil
+import time
 from statistics import median
 
-from benchmarks.tables import ROOT, RUNS, epic, fresh_run, machine, record, trained
+import epic_rl
+from benchmarks.tables import ROOT, RUNS, epic, fresh_run, machine, record, task_column, trained
 from epic_rl.envs.robots.builtin import Hopper
 
 EXAMPLE = ROOT / "examples" / "quadruped"
@@ -44,12 +46,41 @@ def velocity_error(controller, run, *flags):
     return measured["mean_cost"] * measured["tasks"] / measured["evaluation_steps"]
 
 
-def meshes():
-    """The Go1 as it comes, against its file with the meshes cut out by hand."""
+def without_meshes():
     bare = fresh_run("go1-bare")
     shutil.copytree(EXAMPLE, bare)
     model = bare / "unitree_go1" / "go1.xml"
     model.write_text(re.sub(r'<mesh [^>]*>|<geom class="visual"[^>]*>', "", model.read_text()))
+    return bare
+
+
+def steps_a_cpu_second(folder, seed):
+    """From the end of the first block to that of the last, which leaves out loading and compiling."""
+    stamps = {}
+
+    def note(progress):
+        if progress.stage == "Training":
+            stamps[progress.done] = time.process_time()
+
+    settings = {"train.steps": 80_000, "certificate.tasks": 2, "train.validation": 0}
+    result = epic_rl.train(
+        folder / "go1.toml", seed=seed, settings=settings, out=fresh_run("go1-speed"), on_progress=note
+    )
+    steps = task_column(result["run"], "env_steps")
+    first, *_, last = stamps
+    return (steps[last - 1] - steps[first - 1]) / (stamps[last] - stamps[first])
+
+
+def mesh_steps():
+    bare = without_meshes()
+    speeds = [[steps_a_cpu_second(folder, seed) for folder in (EXAMPLE, bare)] for seed in range(3)]
+    with_meshes, without = map(median, zip(*speeds, strict=True))
+    record("mesh_steps", {"robot": "go1"}, {"meshes": with_meshes, "bare": without, "machine": machine()})
+
+
+def meshes():
+    """The Go1 as it comes, against its file with the meshes cut out by hand."""
+    bare = without_meshes()
     flags = ["--set", "train.steps=100000", "--set", "certificate.tasks=2"]
     costs = {EXAMPLE: [], bare: []}
     for seed in range(3):
@@ -85,13 +116,15 @@ def speed():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("case", choices=["quadruped", "go1", "meshes", "speed"])
+    parser.add_argument("case", choices=["quadruped", "go1", "meshes", "mesh-steps", "speed"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     arguments = parser.parse_args()
     if arguments.case == "speed":
         speed()
     elif arguments.case == "meshes":
         meshes()
+    elif arguments.case == "mesh-steps":
+        mesh_steps()
     else:
         for seed in arguments.seeds:
             quadruped(arguments.case, seed)

@@ -68,9 +68,9 @@ def arms(tmp_path_factory):
 @pytest.mark.learns
 def test_the_belief_converges_to_the_exact_posterior_of_a_linear_gaussian_task(toy_family):
     family = toy_family("Noisy", "[family.parameters]\nmean = { normal = [0, 1] }", 16, "[-99, 99]")
-    trainer = trainer_of(
-        family, SMALL | {"train.tasks": 500, "train.memory": 25, "learner.updates_per_step": 0.4}
-    )
+    settings = {"train.tasks": 500, "train.memory": 25, "learner.updates_per_step": 0.4}
+    # That posterior knows that the task never changes. One that follows may take two outliers for a change.
+    trainer = trainer_of(family, SMALL | settings | {"policy.belief_steps": 0})
     trained_blocks(trainer)
     posterior, features = trainer.learner.posterior, TaskFeatures(trainer.family.stream)
     seeds = replace(SEEDS, purpose=Purpose.EVALUATE)
