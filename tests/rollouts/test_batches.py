@@ -1,6 +1,7 @@
 """Playing a user's episodes as a batch: instances side by side, and `family.vector`."""
 
-from dataclasses import fields
+import pickle
+from dataclasses import fields, replace
 from pathlib import Path
 
 import batches
@@ -53,6 +54,14 @@ def block_of(path, settings=None, count=12, draws=1):
 def assert_same(one, other):
     for name in {field.name for field in fields(one)} - {"extras"}:
         np.testing.assert_array_equal(getattr(one, name), getattr(other, name), name, strict=True)
+
+
+def test_weights_that_all_episodes_share_reach_a_worker_as_one_vector():
+    _, _, distinct = block_of(EXAMPLES / "fleet.toml", count=100)
+    shared = replace(distinct, weights=np.broadcast_to(distinct.weights[7], distinct.weights.shape))
+    for policies in (distinct, shared):
+        np.testing.assert_array_equal(pickle.loads(pickle.dumps(policies)).weights, policies.weights)
+    assert len(pickle.dumps(shared)) < len(pickle.dumps(distinct)) / 20
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,8 @@ class ForeignController:
         decisions = Decisions.blank(1, horizon, None)
         heartbeat(building=True)
         self.prepare()
-        heartbeat()
+        if self._program.may_keep_state:  # its reset is then the user's code, which may hang
+            heartbeat()
         decisions.extras[UNREPEATABLE][:] = not self._repeats_its_first_episode(heartbeat)
         self._episodes += 1
         is_checked = self.checks_repetition and self._program.may_keep_state
@@ -171,7 +172,7 @@ class _ForeignActor:
         self._decisions.actions[0, self._steps, 0] = action
         self._decisions.extras[CLIPPED] |= was_clipped
         self._steps += 1
-        return [deepcopy(action)]
+        return [_copy_of(action)]
 
     def finish(self, last: EnvStep) -> Decisions:
         return self._decisions
@@ -179,4 +180,9 @@ class _ForeignActor:
 
 def _copied(signals: Signals) -> Signals:
     mask = None if signals.mask is None else signals.mask.copy()
-    return Signals(deepcopy(signals.observation), signals.reward, mask)
+    return Signals(_copy_of(signals.observation), signals.reward, mask)
+
+
+def _copy_of(value: Any) -> Any:
+    is_numbers = type(value) is np.ndarray and not value.dtype.hasobject  # the usual case, and a hot one
+    return value.copy() if is_numbers else deepcopy(value)

@@ -164,7 +164,7 @@ class OnnxProgram:
         if self._scores_options:
             return np.argmax(output) + space.start
         values = output.reshape(space.shape)
-        return values.astype(space.dtype) if np.issubdtype(space.dtype, np.floating) else values
+        return values.astype(space.dtype) if space.dtype.kind == "f" else values
 
 
 def _session_of(content: bytes) -> onnxruntime.InferenceSession:

@@ -37,6 +37,12 @@ class PolicyBatch:
     def inputs(self) -> tuple[str, ...]:
         return inputs_of(self.model)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Rows that are views of one vector travel to a worker as that vector."""
+        is_one_vector = self.weights.ndim == 2 and self.weights.strides[0] == 0
+        distinct = self.weights[:1] if is_one_vector else self.weights
+        return _received, (vars(self) | {"weights": distinct}, self.weights.shape)
+
     def rows(self, index: int | slice) -> "PolicyBatch":
         hidden = None if self.initial_hidden is None else np.atleast_2d(self.initial_hidden[index])
         return replace(self, weights=self.weights[index], initial_hidden=hidden)
@@ -56,6 +62,11 @@ class PolicyBatch:
 
     def played_action(self, recorded: np.ndarray) -> Any:
         return self.model.codec.decode(recorded)
+
+
+def _received(fields: dict[str, Any], shape: tuple[int, ...]) -> PolicyBatch:
+    distinct = PolicyBatch(**fields)
+    return replace(distinct, weights=np.broadcast_to(distinct.weights, shape))
 
 
 class _PolicyActor:

@@ -180,7 +180,10 @@ class PolicyEvaluator:
         return self.posterior.weights.mean if self.draw == "mean" else self.posterior.draw(self.draw)
 
     def _policies(self, specs: Sequence[EpisodeSpec]) -> PolicyBatch:
-        weights = np.stack([self.weights_for(spec) for spec in specs])
+        if self.draw is None:
+            weights = np.stack([self.weights_for(spec) for spec in specs])
+        else:
+            weights = np.broadcast_to(self.weights_for(specs[0]), (len(specs), self.posterior.model.size))
         return PolicyBatch(self.posterior.model, self.posterior.normaliser, weights, self.deterministic)
 
     def episodes(self, specs: Sequence[EpisodeSpec]) -> Iterator[Trajectory]:

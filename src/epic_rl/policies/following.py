@@ -35,12 +35,10 @@ class Follower:
         evidence = xp.concatenate([precision * mean, precision], axis=-1) * has_stepped
         sums = carry["hidden"]
 
-        def fit(sums: Array) -> Array:
-            return self._log_likelihood(xp, sums, mean, precision)
-
-        changed_earlier = carry["log_odds"] + fit(carry["candidate"])
-        changed_now = fit(sums * 0.0)
-        log_odds = (xp.maximum(changed_earlier, changed_now) - fit(sums)) * has_stepped
+        histories = [carry["candidate"], sums * 0.0, sums]
+        if_earlier, changed_now, unchanged = self._log_likelihoods(xp, histories, mean, precision)
+        changed_earlier = carry["log_odds"] + if_earlier
+        log_odds = (xp.maximum(changed_earlier, changed_now) - unchanged) * has_stepped
         candidate = carry["candidate"] * _flag(xp, changed_earlier > changed_now) + evidence
 
         was_kept = _flag(xp, _total(xp, xp.abs(sums)) > 0)
@@ -57,12 +55,24 @@ class Follower:
             "fades": fades,
         }
 
-    def _log_likelihood(self, xp: Any, sums: Array, mean: Array, precision: Array) -> Array:
-        """Of a factor under a belief, up to what is the same for every belief."""
+    def _log_likelihoods(self, xp: Any, beliefs: list[Array], mean: Array, precision: Array) -> list[Array]:
+        """Of a factor under each belief, up to what is the same for them all.
+
+        They are worked out together, since an operation on so few numbers costs only its call.
+        """
+        count = len(beliefs)
+        sums = _in_rows(xp.concatenate(beliefs, axis=-1), count)
+        mean = _in_rows(mean, 1)
+        precision = _in_rows(precision, 1)
         belief_precision = sums[..., self.code :] + 1
         error = mean - sums[..., : self.code] / belief_precision
         spread = precision / belief_precision + precision * _FACTOR_VARIANCE + 1
-        return _total(xp, precision * error * error / spread + xp.log(spread)) * -0.5
+        totals = xp.sum(precision * error * error / spread + xp.log(spread), axis=-1) * -0.5
+        return [totals[..., index : index + 1] for index in range(count)]
+
+
+def _in_rows(entries: Array, rows: int) -> Array:
+    return entries.reshape(*entries.shape[:-1], rows, -1)
 
 
 def _flag(xp: Any, condition: Array) -> Array:

@@ -20,6 +20,7 @@ from epic_rl.processes.supervisor import die_of
 from epic_rl.user_code import recording
 
 _STEP_PATIENCE = 2.0  # the rest of the supervisor's grace is for close()
+_SLACK = 1.1  # a hang is reported within so many times its limit
 
 
 class Note(NamedTuple):
@@ -52,7 +53,6 @@ class _Watchdog(StopHandler):
         super().__init__()
         self._replies = replies
         self._timeout = step_timeout
-        self._renew_at = 0.0
         self._hung_at = -math.inf
 
     @contextmanager
@@ -67,17 +67,12 @@ class _Watchdog(StopHandler):
     def step(self, building: bool = False) -> None:
         if self.stop:
             raise self.stop
-        if building:
-            self._arm(max(self._timeout, BUILD_SECONDS))
-            self._renew_at = 0.0
+        limit = max(self._timeout, BUILD_SECONDS) if building else self._timeout
+        now = time.monotonic()
         # Rearming starts a thread, which costs more than many a step.
-        elif (now := time.monotonic()) >= self._renew_at:
-            self._arm(1.1 * self._timeout)
-            self._renew_at = now + 0.1 * self._timeout
-
-    def _arm(self, seconds: float) -> None:
-        self._hung_at = time.monotonic() + seconds
-        faulthandler.dump_traceback_later(seconds, file=self._replies)
+        if not limit <= self._hung_at - now <= _SLACK * limit:
+            self._hung_at = now + _SLACK * limit
+            faulthandler.dump_traceback_later(_SLACK * limit, file=self._replies)
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         faulthandler.cancel_dump_traceback_later()  # waits for a traceback that is being written
