@@ -1,6 +1,8 @@
 """How JAX compiles for this package."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -24,7 +26,19 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # The matrices are small, so threads only add cost.
 _OPTIONS = {"xla_cpu_multi_thread_eigen": False}
 
+_SECONDS_OF_A_LARGE_COMPILE = 0.2
+
 _started_in: int | None = None
+
+
+def _return_freed_memory(event: str, duration_secs: float, **details: str | int) -> None:
+    """The compiler frees hundreds of megabytes on its own threads, which glibc would keep for them."""
+    if event.endswith("backend_compile_duration") and duration_secs > _SECONDS_OF_A_LARGE_COMPILE:
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+if platform.libc_ver()[0] == "glibc":
+    jax.monitoring.register_event_duration_secs_listener(_return_freed_memory)
 
 
 def require_unforked() -> None:
