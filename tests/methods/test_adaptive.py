@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,6 +33,8 @@ from epic_rl.config.resolution import resolve
 from epic_rl.envs.tasks import EpisodeSpec
 from epic_rl.envs.tasks.features import TaskFeatures
 from epic_rl.evaluation.evaluators import PolicyEvaluator
+from epic_rl.methods.sac import learner
+from epic_rl.nn.network import split
 from epic_rl.rollouts.gymnasium_env import GymnasiumSimulator
 from epic_rl.rollouts.simulators import simulator_for
 from epic_rl.seeding import Purpose
@@ -135,6 +139,17 @@ def test_python_onnx_and_the_certificate_agree_across_two_episodes(arms):
                 rewards[1:]
             )
         assert rewards[1:] == [1] * 5
+
+
+@pytest.mark.learns
+def test_exporting_and_signing_off_never_import_jax(arms):
+    export = ["export", arms["run"], "--onnx", "arms.onnx"]
+    certify = ["certify", "arms.onnx", "--family", arms["run"], "--tasks", "20"]
+    for arguments in (export, certify):
+        command = [sys.executable, "-X", "importtime", "-m", "epic_rl", *arguments]
+        imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        assert "onnx" in imports
+        assert "jaxlib" not in imports
 
 
 @pytest.mark.learns
@@ -363,6 +378,23 @@ def test_updates_are_light_and_of_recent_steps_only_at_first(toy_family, monkeyp
     assert drawn[300] == (1, 16, 120)
     assert drawn[480] == (1, 16, 240)
     assert drawn[540] == drawn[720] == (2, 32, 240)
+
+
+def test_light_updates_give_the_encoder_its_whole_gradient_in_one_step_of_four(toy_family, monkeypatch):
+    settings = SMALL | {"train.tasks": 10, "learner.light_steps": 1000}
+    run_updates, calls = learner.run_updates, []
+    monkeypatch.setattr(learner, "run_updates", lambda *given: calls.append(given) or run_updates(*given))
+    trained_blocks(trainer_of(toy_family("HiddenArm", ARMS, 5, "[0, 5]"), settings))
+    light, inputs, state, samples, _ = calls[0]
+
+    def encoder_gradient(objective, step):
+        after, _ = run_updates(objective, inputs, state | {"adam_steps": np.int32(step)}, samples, 1)
+        return split(np.asarray(after["mean.m1"]), objective.model.sizes)["encoder"]
+
+    eager = encoder_gradient(light._replace(lazy_interval=1), step=1)
+    assert np.abs(eager).max() > 1e-4
+    assert encoder_gradient(light, step=4) == approx(4 * eager, rel=1e-3, abs=1e-6)
+    assert not any(encoder_gradient(light, step).any() for step in (1, 2, 3))
 
 
 def test_every_weight_has_independent_standard_noise_in_each_update(toy_family, monkeypatch):

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from epic_rl.adaptation.evaluator import AdaptingEvaluator
 from epic_rl.api.lifelong import Lifelong
 from epic_rl.config.adaptation import adaptation_for
 from epic_rl.config.settings import Config, EvaluationTasks, Seed
@@ -177,6 +176,8 @@ class _Weights(ControllerSource):
             raise InputError("--adapt-method needs --adapt-steps.")
         if not steps:
             return evaluator
+        from epic_rl.adaptation.evaluator import AdaptingEvaluator  # JAX is slow to import
+
         if request.warm_episodes:
             raise InputError(
                 "--warm-episodes is for a policy that takes no gradient step. Add --adapt-steps 0."

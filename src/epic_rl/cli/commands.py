@@ -1,5 +1,6 @@
 """The commands and their flags."""
 
+import gc
 from collections.abc import Callable
 from functools import partial, wraps
 from importlib.metadata import version
@@ -19,10 +20,13 @@ from epic_rl.errors import InputError
 from epic_rl.methods import METHODS
 from epic_rl.progress import OnProgress
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # at Python's 700, collecting takes a fifth of every import
+
 
 class _App(typer.Typer):
     def __call__(self, *arguments: Any, **named: Any) -> Any:
         spell_out_what_cannot_be_encoded()  # before --help, which has Greek letters too
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         return super().__call__(*arguments, **named)
 
 

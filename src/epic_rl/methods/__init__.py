@@ -4,7 +4,7 @@ from importlib.metadata import EntryPoint, entry_points
 
 METHODS = {
     "epic": "epic_rl.methods.epic:EPIC",
-    "epic-adaptive": "epic_rl.methods.sac.adaptive:ADAPTIVE",
+    "epic-adaptive": "epic_rl.methods.sac.adaptive_settings:ADAPTIVE",
     "epicg": "epic_rl.methods.epicg:EPICG",
     "epicg-sac": "epic_rl.methods.epicg:EPICG_SAC",
     "multitask": "epic_rl.methods.ppo:MULTITASK",
@@ -22,9 +22,6 @@ def plug_ins() -> dict[str, EntryPoint]:
     """The methods of other installed packages. None can replace one of ours."""
     found = {entry.name.lower(): entry for entry in entry_points(group="epic_rl.methods")}
     return {name: entry for name, entry in found.items() if name not in METHODS}
-
-
-PLANT_METHOD = "epic-adaptive"  # the default for a user's own environment that has a requirement
 
 
 def package_of(method: str) -> dict[str, str]:

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 
 from epic_rl.certificates.kl import gaussian_kl
 from epic_rl.methods.base import NO_SNAPSHOT, MethodSpec, Setup, UpdateContext
-from epic_rl.methods.on_policy import PAPER_PRIOR, PAPER_SETTINGS, PosteriorLearner, PriorSettings
+from epic_rl.methods.gradient_settings import PriorSettings
+from epic_rl.methods.on_policy import PAPER_PRIOR, PAPER_SETTINGS, PosteriorLearner
 from epic_rl.methods.ppo import PPO_DEFAULTS, Ppo, PpoSettings
 from epic_rl.methods.ppo_update import PpoObjective
 from epic_rl.nn.distributions import Array

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 
 from epic_rl.compiling import compiled
 from epic_rl.methods.base import MethodSpec, Tuned, UpdateContext
-from epic_rl.methods.on_policy import PAPER_PRIOR, PAPER_SETTINGS, PosteriorLearner, PriorSettings
+from epic_rl.methods.gradient_settings import PriorSettings
+from epic_rl.methods.on_policy import PAPER_PRIOR, PAPER_SETTINGS, PosteriorLearner
 from epic_rl.nn.network import Network
 from epic_rl.nn.normaliser import Normaliser
 from epic_rl.policies.posterior import Gaussian

@@ -14,7 +14,7 @@ from epic_rl.policies.posterior import Gaussian, WeightPosterior
 from epic_rl.rl.losses import rho_of, std_of
 from epic_rl.rl.optimisers import Arrays, with_adam
 from epic_rl.rollouts.trajectory import Trajectory
-from epic_rl.schema import Layer, NonNegative, Positive, Section, Share
+from epic_rl.schema import Layer
 
 PAPER_SETTINGS: Layer = {
     "train": {"tasks": 2000, "memory": 25, "draws": 10},
@@ -23,21 +23,6 @@ PAPER_SETTINGS: Layer = {
     "certificate": {"snapshots": []},
 }
 PAPER_PRIOR: Layer = {"learner": {"prior_rate": 0.9, "prior_decay": 0.95}}
-
-
-class GradientSettings(Section):
-    learning_rate: Positive = 6e-4
-    final_learning_share: Share = 0.0
-    discount: Share = 0.99
-
-    def lr_scale(self, progress: float) -> float:
-        return 1 - (1 - self.final_learning_share) * min(progress, 1.0)
-
-
-class PriorSettings(GradientSettings):
-    prior_weight: NonNegative = 1e-4
-    prior_rate: Share = 0.9
-    prior_decay: Share = 0.95
 
 
 class GradientLearner(Learner):

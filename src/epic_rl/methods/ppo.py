@@ -8,7 +8,8 @@ import numpy as np
 from pydantic import Field
 
 from epic_rl.methods.base import MethodSpec, Setup, Tuned, UpdateContext
-from epic_rl.methods.on_policy import PAPER_SETTINGS, GradientLearner, GradientSettings
+from epic_rl.methods.gradient_settings import GradientSettings
+from epic_rl.methods.on_policy import PAPER_SETTINGS, GradientLearner
 from epic_rl.methods.ppo_update import MINIBATCH_METRICS, Minibatches, PpoObjective, UpdateInputs, ppo_update
 from epic_rl.nn.network import MLP, require_weights_fit
 from epic_rl.nn.normaliser import Moments, Normaliser

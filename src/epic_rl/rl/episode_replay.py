@@ -138,9 +138,14 @@ class EpisodeReplay:
         return self._at(self._draw_steps(rng, shape), *names)
 
     def sequences(
-        self, rng: np.random.Generator, shape: tuple[int, ...], length: int, openings: int = 0
+        self,
+        rng: np.random.Generator,
+        shape: tuple[int, ...],
+        length: int,
+        openings: int = 0,
+        others: bool = True,
     ) -> dict[str, Any]:
-        """Consecutive steps along a new axis, and as many others from anywhere in the same episodes.
+        """Consecutive steps along a new axis, and perhaps as many `others` from anywhere in their episodes.
 
         Along the last axis of `shape`, so many `openings` begin where their episodes do.
         """
@@ -149,18 +154,16 @@ class EpisodeReplay:
             starts = np.maximum(first - self._column_at(first, "step"), self.start)
             first[..., :openings, :] = starts[..., :openings, :]
         steps_left = self._column_at(first, "left")
-        episode_start = np.maximum(first - self._column_at(first, "step"), self.start)
         episode_end = first + steps_left
         ahead = np.arange(length)
         seen = np.minimum(first + ahead, episode_end - 1)
         codes = self._column_at(first, "codes")
         is_same_task = np.minimum.accumulate((self._column_at(seen, "codes") == codes).all(axis=-1), axis=-1)
-        return {
-            "seen": self._steps_at(seen),
-            "valid": (ahead < steps_left) & is_same_task,
-            "others": self._steps_at(rng.integers(episode_start, episode_end, (*shape, length))),
-            "codes": codes,
-        }
+        drawn = {"seen": self._steps_at(seen), "valid": (ahead < steps_left) & is_same_task, "codes": codes}
+        if others:
+            episode_start = np.maximum(first - self._column_at(first, "step"), self.start)
+            drawn["others"] = self._steps_at(rng.integers(episode_start, episode_end, (*shape, length)))
+        return drawn
 
     def _column_at(self, numbers: np.ndarray, name: str) -> np.ndarray:
         return self._at(numbers, name)[name]

@@ -10,9 +10,8 @@ import numpy as np
 from epic_rl.certificates.kl import gaussian_kl
 from epic_rl.envs.tasks import EpisodeSpec, Task, TaskDistribution
 from epic_rl.envs.tasks.features import TaskFeatures
-from epic_rl.methods.base import MethodSpec, Setup, SnapshotTarget, State, UpdateContext
+from epic_rl.methods.base import Setup, SnapshotTarget, State, UpdateContext
 from epic_rl.methods.on_policy import PosteriorLearner
-from epic_rl.methods.sac.adaptive_settings import DEFAULTS, AdaptiveSettings
 from epic_rl.methods.sac.critics import COST_CRITIC, target_of
 from epic_rl.methods.sac.learner import FIRST_TEMPERATURE, SacLearner
 from epic_rl.methods.sac.objective import Priors, UpdatePlan
@@ -22,7 +21,7 @@ from epic_rl.methods.sac.retention import Retention
 from epic_rl.methods.sac.update import METRICS
 from epic_rl.nn.network import MLP, split
 from epic_rl.nn.normaliser import Moments, Normaliser
-from epic_rl.policies.belief import BeliefPolicy, BeliefSettings
+from epic_rl.policies.belief import BeliefPolicy
 from epic_rl.policies.model import PolicyModel
 from epic_rl.policies.posterior import WeightPosterior
 from epic_rl.rl.constraint import root_mean_square
@@ -37,6 +36,7 @@ _LEAST_WARM_UPS = 5  # in a phase
 _WARM_UPS_TO_ANSWER = 1.5  # before which the multiplier ignores a validation
 _OPENING_SEQUENCES = 4
 _SHORT_SEQUENCES = (48, 4)  # how many an update has from the phases' random starts, and how long
+_LAZY_INTERVAL = 4
 _LAST_EXPLORATION = 1 / 3  # as a share of the first
 
 
@@ -124,11 +124,17 @@ class Adaptive(SacLearner, PosteriorLearner):
         return {name: fresh[name] for name in ("rewards", "log_temperature")}
 
     @property
+    def _is_light(self) -> bool:
+        """Early in a life all the errors are large, and a fraction of the work finds them."""
+        return bool(self.state["steps"] < self.settings.light_steps)
+
+    @property
     def _minibatches(self) -> tuple[int, int]:
-        """Early in a life the critics' errors are large, and a quarter of the work finds them."""
-        if self.state["steps"] < self.settings.light_steps:
-            return 1, math.ceil(self.settings.minibatch / 2)
-        return super()._minibatches
+        return (1, math.ceil(self.settings.minibatch / 2)) if self._is_light else super()._minibatches
+
+    @property
+    def _lazy_interval(self) -> int:
+        return _LAZY_INTERVAL if self._is_light else 1
 
     def _sample(self, rng: np.random.Generator, plan: UpdatePlan, updates: int) -> Arrays:
         """Half of what the actor and the encoder learn from is of earlier phases."""
@@ -288,16 +294,3 @@ class Adaptive(SacLearner, PosteriorLearner):
         # With no parameters to go by, a task's code is the belief in hindsight, at its episode's end.
         last_sums = batch.carries[np.arange(len(batch.lengths)), batch.lengths]
         return self.model.inferred_codes(last_sums)
-
-
-ADAPTIVE = MethodSpec(
-    Adaptive,
-    AdaptiveSettings,
-    policy=BeliefSettings,
-    defaults=[DEFAULTS],
-    has_posterior=True,
-    constrains=True,
-    top_rewards={"halfcheetah": 12},
-    allows_lag=True,
-    extensible=True,
-)

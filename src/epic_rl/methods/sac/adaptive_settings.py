@@ -1,12 +1,13 @@
-"""The [learner] section of `epic-adaptive`, and its tuned defaults."""
+"""The specification of `epic-adaptive`: its [learner] section and its tuned defaults."""
 
 from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
-from epic_rl.methods.base import NO_SNAPSHOT, Tuned
-from epic_rl.methods.on_policy import PriorSettings
+from epic_rl.methods.base import NO_SNAPSHOT, Learner, MethodSpec, Setup, Tuned
+from epic_rl.methods.gradient_settings import PriorSettings
+from epic_rl.policies.belief import BeliefSettings
 from epic_rl.schema import IdleIf, Layer, NonNegative, OpenShare, Positive, Share, Steps, Whole, Widths
 
 _DISCOUNT_CHANGES = (0.3, 0.6)  # shares of the life: after a gait is found, and while steps are still large
@@ -72,7 +73,8 @@ DEFAULTS: Tuned = {
     "walker": _robot(1800),
     # At 0.99 it trades falls for speed. With a larger discount from the start, it may only stand still.
     "hopper-gravity": _light_start(final_discount=0.997, return_steps=2),
-    "halfcheetah-gravity": _light_start(),
+    # A shorter look ahead finds a gait sooner, and a longer one makes it faster.
+    "halfcheetah-gravity": _light_start(discount=0.98, final_discount=0.99),
     # With older steps in its replay, it takes a fifth of a life to unlearn diving forward.
     "hopper-bodyparts": {"learner": {"exploration": 0.3, "replay_steps": 100_000, "return_steps": 2}},
     "walker-bodyparts": {"learner": {"exploration": 0.3}},
@@ -80,3 +82,22 @@ DEFAULTS: Tuned = {
     "ant": _robot(10_000, memory=10, exploration=0.2) | {"policy": {"hidden": [128, 128]}},
     "humanoid": _robot(12_000, memory=10) | {"policy": {"hidden": [128, 128]}},
 }
+
+
+def _learner(setup: Setup) -> Learner:
+    from epic_rl.methods.sac.adaptive import Adaptive  # JAX is slow to import, and a sign-off needs none
+
+    return Adaptive(setup)
+
+
+ADAPTIVE = MethodSpec(
+    _learner,
+    AdaptiveSettings,
+    policy=BeliefSettings,
+    defaults=[DEFAULTS],
+    has_posterior=True,
+    constrains=True,
+    top_rewards={"halfcheetah": 12},
+    allows_lag=True,
+    extensible=True,
+)

@@ -89,6 +89,10 @@ class SacLearner(Learner):
         return self.critic_steps, self.settings.minibatch
 
     @property
+    def _lazy_interval(self) -> int:
+        return 1
+
+    @property
     def _stored_critic(self) -> State:
         widths = np.array(self.objective.critic.network.widths)
         return {name: self.state[name] for name in CRITIC_KEYS} | {"widths": widths}
@@ -111,6 +115,7 @@ class SacLearner(Learner):
             value_scale=value_scale_for(plan.discount),
             multiplier=cost_penalty.multiplier if cost_penalty else 0.0,
         )
+        objective = self.objective._replace(lazy_interval=self._lazy_interval)
         steps = int(state["steps"] + batch.lengths.sum())
         actor_steps = math.ceil(plan.updates_per_step * steps / self.critic_steps)
         updates_per_call = _MINIBATCHES_PER_CALL // self.critic_steps
@@ -118,7 +123,7 @@ class SacLearner(Learner):
 
         def call(state: Arrays, count: int) -> tuple[Arrays, Arrays]:
             samples = self._sample(rng, plan, updates_per_call)
-            return run_updates(self.objective, update_inputs, state, samples, count)
+            return run_updates(objective, update_inputs, state, samples, count)
 
         targets = [target_of(name) for name in self.objective.critics]
         trained = trained_entries(state, [*plan.rates, *targets])
@@ -162,7 +167,10 @@ class SacLearner(Learner):
         count: int = _SEQUENCES,
         length: int = _SEQUENCE_LENGTH,
     ) -> Arrays:
-        sequences = replay.sequences(rng, (updates, count), length, self._opening_sequences)
+        decodes = self.objective.decoder is not None
+        sequences = replay.sequences(rng, (updates, count), length, self._opening_sequences, decodes)
+        if not decodes:
+            return sequences
         noise = rng.standard_normal((*sequences["valid"].shape, code_size(self.model)), np.float32)
         return sequences | {"noise": noise}
 

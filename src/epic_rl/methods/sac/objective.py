@@ -21,6 +21,7 @@ class SacObjective(NamedTuple):
     constrained: bool  # it has a cost critic too
     penalty: ActorPenalty | None  # a plug-in's
     noise_free: bool = False  # the critics value the actor's mean actions, with no reward for entropy
+    lazy_interval: int = 1  # the encoder and the priors have a part in one of so many updates
 
     @property
     def critics(self) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """The one compiled update of SAC: one step of the actor, for one or more of the critics."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +10,10 @@ from epic_rl.compiling import compiled
 from epic_rl.methods.sac import losses
 from epic_rl.methods.sac.belief_loss import belief_loss, with_current_beliefs
 from epic_rl.methods.sac.critics import target_of
-from epic_rl.methods.sac.objective import Anchor, SacObjective, UpdateInputs
+from epic_rl.methods.sac.objective import Anchor, Priors, SacObjective, UpdateInputs, UpdatePlan
 from epic_rl.nn.distributions import Array
 from epic_rl.policies.belief import BeliefPolicy
+from epic_rl.policies.model import PolicyModel
 from epic_rl.rl.losses import prior_penalty, std_of, weights_kl
 from epic_rl.rl.optimisers import Arrays, adam_step, global_norm, update_loop
 
@@ -39,8 +41,13 @@ def run_updates(
 
     def actor_gradients(state: Arrays, batch: Arrays, sample: Arrays) -> tuple[Arrays, Arrays]:
         params = {name: state[name] for name in rates if name not in objective.critics}
-        gradient_of = jax.grad(_policy_objective, has_aux=True)
+        gradient_of = jax.grad(_actor_objective, has_aux=True)
         gradients, metrics = gradient_of(params, objective, update_inputs, state, batch, sample)
+        metrics["belief_loss"] = jnp.zeros(())
+        if isinstance(update_inputs.plan.regulariser, Priors):
+            gradients, metrics["belief_loss"] = _with_lazy_gradients(
+                gradients, params, objective, update_inputs.plan, sample, state["adam_steps"]
+            )
         return gradients, metrics | {"grad_norm": global_norm(gradients, ["mean"])}
 
     def step_with_critics(state: Arrays, gradients: Arrays) -> Arrays:
@@ -85,7 +92,58 @@ def update_targets(state: Arrays, critics: Sequence[str], rate: Array) -> Arrays
     return state | moved
 
 
-def _policy_objective(
+def _with_lazy_gradients(
+    gradients: Arrays, params: Arrays, objective: SacObjective, plan: UpdatePlan, sample: Arrays, step: Array
+) -> tuple[Arrays, jax.Array]:
+    """Adds the encoder's and the priors' gradients at every nth step, n times over (Karras et al., 2020).
+
+    It also returns the encoder's loss, weighted in the same way.
+    """
+    interval = objective.lazy_interval
+
+    def added() -> tuple[Arrays, jax.Array]:
+        lazy, encoder_loss = jax.grad(_lazy_objective, has_aux=True)(params, objective, plan, sample)
+        return {name: gradients[name] + interval * lazy[name] for name in gradients}, interval * encoder_loss
+
+    if interval == 1:
+        return added()
+    result: tuple[Arrays, jax.Array] = jax.lax.cond(
+        step % interval == 0, added, lambda: (gradients, jnp.zeros(()))
+    )
+    return result
+
+
+def _lazy_objective(
+    params: Arrays, objective: SacObjective, plan: UpdatePlan, sample: Arrays
+) -> tuple[jax.Array, jax.Array]:
+    """The losses that no critic has a part in, and the encoder's alone."""
+    model = objective.model
+    priors = cast(Priors, plan.regulariser)
+    mean = params["mean"]
+    std = std_of(jnp, mean, params["rho"], model.settings.noise)
+    weights = mean + std * sample["weight_noise"]
+
+    encoder_loss = jnp.zeros(())
+    for name in _SEQUENCES:
+        if isinstance(model, BeliefPolicy) and name in sample:
+            encoder_loss += belief_loss(
+                weights, params["decoder"], model, objective.decoder, plan.normaliser, sample[name]
+            )
+    regularisation = priors.weight * prior_penalty(mean, std, priors.evolving, priors.tasks)
+    if priors.snapshot:
+        regularisation += priors.kl_coef * weights_kl(mean, std, priors.snapshot)
+    return plan.encoder_weight * encoder_loss + regularisation, encoder_loss
+
+
+def _retention_loss(model: PolicyModel, weights: Array, plan: UpdatePlan, sample: Arrays) -> jax.Array:
+    loss = losses.imitation_loss(model, weights, plan.normaliser, sample["kept"])
+    if isinstance(model, BeliefPolicy) and (sequences := sample.get("kept_sequences")):
+        believed = with_current_beliefs(weights, model, plan.normaliser, sequences)
+        loss += losses.imitation_loss(model, weights, plan.normaliser, believed)
+    return loss
+
+
+def _actor_objective(
     params: Arrays,
     objective: SacObjective,
     update_inputs: UpdateInputs,
@@ -93,41 +151,23 @@ def _policy_objective(
     batch: Arrays,
     sample: Arrays,
 ) -> tuple[jax.Array, Arrays]:
-    """The sum of all the losses but the critics', since the actor and the encoder share one draw."""
+    """The actor's and the temperature's losses, and what holds the actor's outputs to earlier ones."""
     model = objective.model
     plan = update_inputs.plan
     regulariser = plan.regulariser
     mean = params["mean"]
     actor_inputs = batch["actor_inputs"]
 
-    encoder_loss = jnp.zeros(())
+    regularisation: Array = 0.0
     if isinstance(regulariser, Anchor):
         dist_params = losses.actor_outputs(model, mean, actor_inputs)
         anchored = losses.actor_outputs(model, regulariser.weights, actor_inputs)
         regularisation = regulariser.pull * losses.drift(dist_params, anchored)
     else:
-        std = std_of(jnp, mean, params["rho"], model.settings.noise)
-        weights = mean + std * sample["weight_noise"]
+        weights = mean + std_of(jnp, mean, params["rho"], model.settings.noise) * sample["weight_noise"]
         dist_params = losses.actor_outputs(model, weights, actor_inputs)
-        for name in _SEQUENCES:
-            if isinstance(model, BeliefPolicy) and name in sample:
-                encoder_loss += belief_loss(
-                    weights, params["decoder"], model, objective.decoder, plan.normaliser, sample[name]
-                )
-        regularisation = regulariser.weight * prior_penalty(
-            mean, std, regulariser.evolving, regulariser.tasks
-        )
-        if regulariser.snapshot:
-            regularisation += regulariser.kl_coef * weights_kl(mean, std, regulariser.snapshot)
-        if kept := sample.get("kept"):
-            regularisation += plan.retention_pull * losses.imitation_loss(
-                model, weights, plan.normaliser, kept
-            )
-        if isinstance(model, BeliefPolicy) and (sequences := sample.get("kept_sequences")):
-            believed = with_current_beliefs(weights, model, plan.normaliser, sequences)
-            regularisation += plan.retention_pull * losses.imitation_loss(
-                model, weights, plan.normaliser, believed
-            )
+        if "kept" in sample:
+            regularisation = plan.retention_pull * _retention_loss(model, weights, plan, sample)
 
     actor_loss, metrics = losses.actor_loss(dist_params, objective, update_inputs, state, batch)
     if objective.penalty:
@@ -141,9 +181,4 @@ def _policy_objective(
     )
     temperature_loss = losses.temperature_loss(params["log_temperature"], metrics["entropy"], target_entropy)
 
-    total = (
-        plan.actor_weight * (actor_loss + temperature_loss)
-        + plan.encoder_weight * encoder_loss
-        + regularisation
-    )
-    return total, metrics | {"belief_loss": encoder_loss}
+    return plan.actor_weight * (actor_loss + temperature_loss) + regularisation, metrics
