@@ -79,13 +79,14 @@ def plant_layer(
     train = {
         "tasks": min(max(_PLANT_STEPS // horizon, least_tasks), most_tasks),
         "memory": min(max(_STEPS_OF_A_BLOCK // horizon, 1), _MOST_TASKS_IN_A_BLOCK),
+        "lag": 1,
         "validation": 10.0,
         "failure_aim": 0.2,
     }
     # A PAC-Bayes certificate needs a number of tasks that was fixed beforehand.
     has_length = asked["train"].keys() & {"tasks", "steps", "preset"}
     if not (has_length or asked.get("certificate", {}).get("snapshots")):
-        train["patience"] = 4
+        train["patience"] = 4 if inherited else 2  # with a start, checkpoints come twice as often
     learner = dict(_PLANT_LEARNER)
     if inherited:
         learner["warm_steps"] = 3000  # the replay starts empty, and the critics first learn the new family

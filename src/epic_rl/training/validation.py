@@ -24,8 +24,8 @@ _STEPS_OF_A_VALIDATION = 100_000
 _RULE_OF_THREE = 3  # so many episodes for each allowed failure are the fewest that can show a rate
 _LEAST_EPISODES = 10
 _AMPLE_EPISODES = 1000
-_MORE_PATIENCE_WHILE_SHORT = 3
-_MORE_PATIENCE_WHILE_TEMPTED = 2
+_MORE_PATIENCE_WHILE_SHORT = 6
+_MORE_PATIENCE_WHILE_TEMPTED = 4
 
 
 class _Kept(NamedTuple):
