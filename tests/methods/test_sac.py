@@ -69,6 +69,17 @@ def test_the_actor_trades_value_and_entropy_against_cost():
     assert metrics["q_value"] == approx(2 * value, rel=1e-5)
 
 
+@pytest.mark.parametrize(("masks", "is_revived"), [(None, True), (np.array([[False, True]]), False)])
+def test_a_noise_free_actor_revives_an_option_that_it_has_lost_unless_it_is_forbidden(masks, is_revived):
+    objective = OBJECTIVE._replace(noise_free=True)
+
+    def loss(logits):
+        return losses.actor_loss((logits, None), objective, INPUTS, STATE, BATCH | {"masks": masks})[0]
+
+    gradient = jax.grad(loss)(jnp.array([[-40.0, 0.0]]))
+    assert gradient[0, 0] < -0.01 if is_revived else gradient[0, 0] == 0
+
+
 def test_only_the_temperature_follows_the_entropys_shortfall():
     by_temperature, by_entropy = jax.grad(losses.temperature_loss, argnums=(0, 1))(0.3, 1.0, 1.5)
     assert (by_temperature, by_entropy) == (-0.5, 0)

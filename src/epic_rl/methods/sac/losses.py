@@ -15,6 +15,8 @@ from epic_rl.policies.model import PolicyModel
 from epic_rl.rl.losses import poisson_loss, positive, squared_error
 from epic_rl.rl.optimisers import Arrays
 
+_BARRIER_WEIGHT = 0.1  # as a share of the temperature
+
 
 def with_network_inputs(model: PolicyModel, normaliser: Normaliser, transitions: Arrays) -> Arrays:
     """A minibatch for the losses: the transitions, with what the actor and the critics read at both ends."""
@@ -89,12 +91,23 @@ def actor_loss(
     value = jnp.mean(values)
     entropy = jnp.mean(entropies)
     loss = -(value_scale * value + temperature * entropy)
+    if objective.noise_free and isinstance(critic.distribution, Categorical):
+        loss += _BARRIER_WEIGHT * temperature * _log_barrier(critic.distribution, dist_params, batch["masks"])
     if objective.constrained:
         costs, _ = critic.value_and_entropy([state[COST_CRITIC]], inputs, *actions, link=positive)
         loss += update_inputs.multiplier * value_scale * jnp.mean(costs)
 
     q_value = value * value_scale * update_inputs.reward_scale
     return loss, {"actor_loss": loss, "entropy": entropy, "temperature": temperature, "q_value": q_value}
+
+
+def _log_barrier(distribution: Categorical, dist_params: DistParams, masks: Array) -> jax.Array:
+    """It keeps every option in use (Agarwal et al., 2021).
+
+    The entropy's gradient vanishes with an option's probability, so a greedy actor can lose one for good.
+    """
+    uniform = (jnp.zeros_like(dist_params[0]), None)
+    return jnp.mean(distribution.divergence(jnp, uniform, dist_params, masks))
 
 
 def temperature_loss(log_temperature: Array, entropy: Array, target_entropy: Array) -> jax.Array:
