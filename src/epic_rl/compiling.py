@@ -12,11 +12,13 @@ from platformdirs import user_cache_dir
 
 from epic_rl.errors import EpicError
 
+_SECONDS_OF_A_LARGE_COMPILE = 0.2
+
 if not jax.config.values["jax_compilation_cache_dir"]:
     _cache = os.environ.get("EPIC_RL_CACHE", user_cache_dir("epic-rl"))
     if _cache:
         jax.config.update("jax_compilation_cache_dir", _cache)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", _SECONDS_OF_A_LARGE_COMPILE)
 
 # JAX splits some sums among its threads, so with more than one the bits would depend on the core count.
 os.environ.setdefault("PJRT_NPROC", "1")
@@ -25,8 +27,6 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 # The matrices are small, so threads only add cost.
 _OPTIONS = {"xla_cpu_multi_thread_eigen": False}
-
-_SECONDS_OF_A_LARGE_COMPILE = 0.2
 
 _started_in: int | None = None
 

@@ -113,6 +113,12 @@ def _with_lazy_gradients(
     return result
 
 
+def _drawn_weights(params: Arrays, model: PolicyModel, sample: Arrays) -> tuple[Array, Array]:
+    """The one draw that the actor and the encoder share in an update, and its standard deviations."""
+    std = std_of(jnp, params["mean"], params["rho"], model.settings.noise)
+    return params["mean"] + std * sample["weight_noise"], std
+
+
 def _lazy_objective(
     params: Arrays, objective: SacObjective, plan: UpdatePlan, sample: Arrays
 ) -> tuple[jax.Array, jax.Array]:
@@ -120,8 +126,7 @@ def _lazy_objective(
     model = objective.model
     priors = cast(Priors, plan.regulariser)
     mean = params["mean"]
-    std = std_of(jnp, mean, params["rho"], model.settings.noise)
-    weights = mean + std * sample["weight_noise"]
+    weights, std = _drawn_weights(params, model, sample)
 
     encoder_loss = jnp.zeros(())
     for name in _SEQUENCES:
@@ -164,7 +169,7 @@ def _actor_objective(
         anchored = losses.actor_outputs(model, regulariser.weights, actor_inputs)
         regularisation = regulariser.pull * losses.drift(dist_params, anchored)
     else:
-        weights = mean + std_of(jnp, mean, params["rho"], model.settings.noise) * sample["weight_noise"]
+        weights, _ = _drawn_weights(params, model, sample)
         dist_params = losses.actor_outputs(model, weights, actor_inputs)
         if "kept" in sample:
             regularisation = plan.retention_pull * _retention_loss(model, weights, plan, sample)
